@@ -1,0 +1,37 @@
+import { randomUUID } from 'node:crypto';
+import type { Redis } from 'ioredis';
+import type { Outcome } from '../../bucket/arithmetic.js';
+import type { Charge } from '../../bucket/charge.js';
+import type { HealthListener, RemoteStore } from '../store.js';
+import { Link, type RedisSettings } from './link.js';
+
+/** Buckets on one Redis server, named directly or found through Sentinel. */
+export class RedisStore implements RemoteStore {
+  onHealth: HealthListener = () => {};
+  private readonly link: Link;
+
+  constructor(template: Redis, settings: RedisSettings) {
+    this.link = new Link(template, settings, {
+      // Two slots, so that a Cluster node given as a single server is found out at boot.
+      probeIds: () => ['{a}', '{b}'].map((tag) => tag + randomUUID()),
+      handles: () => false,
+      onChange: () => this.onHealth(this.link.outage),
+    });
+  }
+
+  reaches(): boolean {
+    return this.link.outage === undefined;
+  }
+
+  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+    return this.link.apply(charges, 0);
+  }
+
+  open(): Promise<void> {
+    return this.link.open();
+  }
+
+  close(): Promise<void> {
+    return this.link.close();
+  }
+}

@@ -1,0 +1,83 @@
+import { applyCharges, type Bucket, type Outcome } from '../bucket/arithmetic.js';
+import { Action, asksAdmission, type Charge } from '../bucket/charge.js';
+import type { Clock } from '../bucket/clock.js';
+import { refuses, retryAfterMs } from '../bucket/decision.js';
+import type { Store } from './store.js';
+
+/** How long a refund or reset in another process can go unnoticed here. */
+const FRESH_MS = 100;
+const MAX_ENTRIES = 10_000;
+
+interface Sighting {
+  readonly outcome: Outcome;
+  /** Redis read the bucket at some time between this and `outcome.at`. */
+  readonly askedAt: number;
+}
+
+/** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
+export class RefusalCacheStore implements Store {
+  private readonly sightings = new Map<string, Sighting>();
+
+  constructor(
+    private readonly inner: Store,
+    private readonly clock: Clock,
+  ) {}
+
+  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+    const now = this.clock.now();
+    if (this.sightings.size > 0) {
+      const refusal = this.recall(charges, now);
+      if (refusal) return Promise.resolve(refusal);
+      this.forget(charges);
+    }
+    return this.inner.apply(charges).then((outcomes) => {
+      if (outcomes.some(refuses)) this.remember(outcomes, now);
+      // A refusal that was on its way when these were sent has been remembered since.
+      else if (this.sightings.size > 0) this.forget(charges);
+      return outcomes;
+    });
+  }
+
+  open(): Promise<void> {
+    return this.inner.open();
+  }
+
+  close(): Promise<void> {
+    return this.inner.close();
+  }
+
+  private recall(charges: readonly Charge[], now: number): Outcome[] | undefined {
+    const buckets: Bucket[] = [];
+    let doubtMs = 0;
+    for (const charge of charges) {
+      const sighting = this.sightings.get(charge.id);
+      if (!sighting || !asksAdmission(charge)) return undefined;
+      const { level, at, tokensPerMs, blockedMs } = sighting.outcome;
+      if (now < at || now - sighting.askedAt >= FRESH_MS) return undefined;
+      if (charge.rule.tokensPerMs !== sighting.outcome.charge.rule.tokensPerMs) return undefined;
+      buckets.push({ level, at, tokensPerMs, blockedMs });
+      doubtMs = Math.max(doubtMs, at - sighting.askedAt);
+    }
+    const outcomes = applyCharges(charges, buckets, now);
+    let certain = false;
+    for (const outcome of outcomes) {
+      // A block has to start in Redis, where every process sees it.
+      if (outcome.reason === 'exhausted' && outcome.charge.blockMs > 0) return undefined;
+      // The retry time is rounded up, by less than the 1 ms added here.
+      certain ||= outcome.charge.action === Action.Take && retryAfterMs(outcome) >= doubtMs + 1;
+    }
+    return certain ? outcomes : undefined;
+  }
+
+  private remember(outcomes: Outcome[], askedAt: number): void {
+    // Forgetting frees nobody: it only costs a call to Redis.
+    if (this.sightings.size + outcomes.length > MAX_ENTRIES) this.sightings.clear();
+    for (const outcome of outcomes) {
+      if (!outcome.degraded) this.sightings.set(outcome.charge.id, { outcome, askedAt });
+    }
+  }
+
+  private forget(charges: readonly Charge[]): void {
+    for (const { id } of charges) this.sightings.delete(id);
+  }
+}

@@ -1,0 +1,58 @@
+import type { Outcome } from '../bucket/arithmetic.js';
+import { adjust, type Charge } from '../bucket/charge.js';
+import { refuses } from '../bucket/decision.js';
+import type { Store } from './store.js';
+
+type PartOf = (id: string) => unknown;
+
+/** All or nothing, on a store that is atomic only within one part, such as a Cluster slot. */
+export class SplitStore implements Store {
+  constructor(
+    private readonly inner: Store,
+    private readonly partOf: PartOf,
+  ) {}
+
+  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+    if (charges.length === 1) return this.inner.apply(charges);
+    return applyInParts(charges, this.partOf, (part) => this.inner.apply(part));
+  }
+
+  open(): Promise<void> {
+    return this.inner.open();
+  }
+
+  close(): Promise<void> {
+    return this.inner.close();
+  }
+}
+
+/** Takes first and gives back on a refusal: a rival may be refused meanwhile, but none is over-admitted. */
+export async function applyInParts(
+  charges: readonly Charge[],
+  partOf: PartOf,
+  apply: Store['apply'],
+): Promise<Outcome[]> {
+  const parts = groupBy(charges, ({ id }) => partOf(id));
+  const answers = (await Promise.all(parts.map(apply))).flat();
+  const byId = new Map(answers.map((outcome) => [outcome.charge.id, outcome]));
+  const outcomes = charges.map(({ id }) => byId.get(id)!);
+  if (!outcomes.some(refuses)) return outcomes;
+  return Promise.all(
+    outcomes.map(async (outcome, i) => {
+      if (!outcome.taken) return outcome;
+      const [after] = await apply([adjust(charges[i].rule, charges[i].id, -charges[i].cost)]);
+      return { ...after, charge: outcome.charge, reason: undefined };
+    }),
+  );
+}
+
+export function groupBy<T>(items: readonly T[], keyOf: (item: T) => unknown): T[][] {
+  const groups = new Map<unknown, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return [...groups.values()];
+}
