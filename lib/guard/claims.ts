@@ -1,0 +1,58 @@
+import { BadRequestException } from '@nestjs/common';
+import { type Charge, isCost, take } from '../bucket/charge.js';
+import { bucketId, type KeyDigester } from '../bucket/key.js';
+import { type RateLimitContext, withPlan } from '../limit.js';
+import { logger } from '../rate-limit.events.js';
+import type { RouteLimit } from './routes.js';
+
+/** One request, as a limit's callbacks see it. */
+export interface Caller {
+  readonly req: unknown;
+  readonly ctx: RateLimitContext;
+  readonly keys: KeyDigester;
+  /** The digest of who is counted when no `key` says otherwise. */
+  readonly fallback: () => string;
+}
+
+/** What a limit asks of a request. */
+export type Claim = Charge | 'skip' | 'later';
+
+const reported = new WeakSet<RouteLimit>();
+
+/** Runs a limit's callbacks. Unless this is the `last` chance, a limit whose key has no answer waits. */
+export async function claim(limit: RouteLimit, caller: Caller, last: boolean): Promise<Claim> {
+  try {
+    return await ask(limit, caller, last);
+  } catch (error) {
+    if (!limit.rule.dryRun) throw error;
+    if (!reported.has(limit)) logger.error(`The dry run of "${limit.rule.name}" would have failed a request: ${error}`);
+    reported.add(limit);
+    return 'skip';
+  }
+}
+
+async function ask(limit: RouteLimit, { req, ctx, keys, fallback }: Caller, last: boolean): Promise<Claim> {
+  let key: unknown;
+  if (!last) {
+    if (limit.afterGuards) return 'later';
+    try {
+      if (limit.key && isBlank((key = await limit.key(req, ctx)))) return 'later';
+    } catch {
+      return 'later';
+    }
+  }
+  // Before the last try at the key, so that `skipIf` can leave out the requests on which `key` throws.
+  if (limit.skipIf && (await limit.skipIf(req, ctx))) return 'skip';
+  if (last && limit.key) key = await limit.key(req, ctx);
+
+  const digest = isBlank(key) ? fallback() : keys.digest(key);
+  if (digest === undefined) throw new BadRequestException('The rate limit key must be one string or number.');
+  const cost = typeof limit.cost === 'number' ? limit.cost : await limit.cost(req, ctx);
+  if (!isCost(cost)) throw new BadRequestException('The rate limit cost must be a finite number, 0 or more.');
+  const rule = limit.plan ? withPlan(limit.rule, await limit.plan(req, ctx)) : limit.rule;
+  return take(rule, bucketId(rule, digest), cost);
+}
+
+function isBlank(key: unknown): boolean {
+  return key === undefined || key === null || key === '';
+}

@@ -1,0 +1,83 @@
+import { Subject } from 'rxjs';
+import type { Outcome } from './bucket/arithmetic.js';
+import { asksAdmission, type Charge } from './bucket/charge.js';
+import type { Clock } from './bucket/clock.js';
+import { toVerdict } from './bucket/decision.js';
+import { KeyDigester } from './bucket/key.js';
+import { logger, type RateLimitEvent, type RateLimitStatus } from './rate-limit.events.js';
+import type { ModuleSettings } from './rate-limit.options.js';
+import { createStore } from './store/create-store.js';
+import type { Store } from './store/store.js';
+import { WaitingRoom } from './waiting-room.js';
+
+const MEANWHILE = {
+  local: 'Each process limits by itself',
+  allow: 'Every request is let through',
+  deny: 'Limited requests get 503',
+};
+
+/** What the service and the guard share: the store, its life and health, and the room where turns are awaited. */
+export class Limiter {
+  status: RateLimitStatus = 'up';
+  readonly events = new Subject<RateLimitEvent>();
+  readonly keys: KeyDigester;
+  readonly clock: Clock;
+  readonly room: WaitingRoom;
+  private readonly store: Store;
+  private opening: Promise<void> | undefined;
+  private ready = false;
+
+  constructor(private readonly settings: ModuleSettings) {
+    this.clock = settings.clock;
+    this.keys = new KeyDigester(settings.ipv6Subnet);
+    this.room = new WaitingRoom(settings.clock);
+    this.store = createStore(settings, (cause) => this.reportHealth(cause));
+  }
+
+  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+    // Another module's start-up, or a test that never calls `init`, can get here first.
+    if (!this.ready) return this.open().then(() => this.apply(charges));
+    const outcomes = this.store.apply(charges);
+    return this.events.observed && asksAdmission(charges[0]) ? outcomes.then(this.reportDecisions) : outcomes;
+  }
+
+  open(): Promise<void> {
+    return (this.opening ??= this.openStore());
+  }
+
+  async close(): Promise<void> {
+    await this.opening?.catch(() => {});
+    this.opening ??= Promise.resolve();
+    this.ready = true;
+    await this.store.close();
+    this.events.complete();
+  }
+
+  private async openStore(): Promise<void> {
+    if (!this.settings.redis) logger.log('No "redis" option: buckets are in memory, and each process has its own.');
+    try {
+      await this.store.open();
+      this.ready = true;
+    } catch (error) {
+      await this.store.close();
+      throw error;
+    }
+  }
+
+  private readonly reportDecisions = (outcomes: Outcome[]): Outcome[] => {
+    for (const outcome of outcomes) {
+      this.events.next({ type: 'decision', ...toVerdict(outcome), dryRun: outcome.charge.rule.dryRun });
+    }
+    return outcomes;
+  };
+
+  private reportHealth(cause: Error | undefined): void {
+    const status = cause ? 'degraded' : 'up';
+    if (status === this.status) return;
+    this.status = status;
+    if (cause)
+      logger.warn(`Redis is out of reach (${cause.message}). ${MEANWHILE[this.settings.onOutage]} until it is back.`);
+    else logger.log('Redis is back, and decides again.');
+    this.events.next(cause ? { type: 'outage', cause: cause.message } : { type: 'recovery' });
+  }
+}

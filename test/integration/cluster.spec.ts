@@ -1,0 +1,158 @@
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import calculateSlot from 'cluster-key-slot';
+import { Cluster } from 'ioredis';
+import { tokenBucket } from 'nestjs-buckets';
+import { admitted, atOnce, cleanUp, inTurn, ourLogs, recordEvents, startService, timed } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+import { startProcesses } from '../support/processes.js';
+import { startCluster } from '../support/redis-server.mjs';
+
+const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
+const [ten, hundred] = [daily('ten', 10), daily('hundred', 100)];
+const client = (port, options = {}) => new Cluster([{ host: '127.0.0.1', port }], { lazyConnect: true, ...options });
+const countDegraded = (decisions) => decisions.filter(({ degraded }) => degraded).length;
+
+describe('a Cluster', () => {
+  let nodes, masters;
+  beforeAll(async () => {
+    nodes = await startCluster(1);
+    masters = nodes.slice(0, 3);
+  });
+  beforeEach(() => Promise.all(nodes.map(({ admin }) => admin.flushall())));
+  afterAll(() => Promise.all(nodes.map((node) => node.stop())));
+  const start = (options = {}) => startService({ redis: client(nodes[0].port, options) });
+
+  test('has callers spread over its slots, with all buckets of one caller in one', async () => {
+    const { limiter } = await start({ keyPrefix: 'app:' });
+    await atOnce(900, (key) => limiter.consumeAll([ten, hundred].map((limit) => ({ limit, key }))));
+    const keys = await Promise.all(masters.map(({ admin }) => admin.keys('app:rl:*')));
+    for (const own of keys) expect(own.length).toBeGreaterThan(500);
+    const slots = new Set(keys.flat().map(calculateSlot)).size;
+    expect([keys.flat().length, slots > 850, slots <= 900]).toEqual([1800, true, true]);
+  });
+
+  test('gives back what a refused list took on other slots', async () => {
+    const { limiter } = await start();
+    const list = [
+      { limit: hundred, key: 'tenant' },
+      { limit: ten, key: 'user' },
+    ];
+    const results = await inTurn(15, () => limiter.consumeAll(list));
+    expect(admitted(results)).toBe(10);
+    expect(results[10].decisions).toMatchObject([{ allowed: true, remaining: 90 }, { allowed: false }]);
+    expect((await limiter.peek(hundred, 'tenant')).remaining).toBe(90);
+  });
+
+  test('over-admits nothing when processes race across slots', async () => {
+    const callInEach = await startProcesses(3, { clusterPort: nodes[0].port });
+    const large = daily('large', 1000);
+    expect(
+      admitted(
+        await callInEach(100, 'consumeAll', [
+          { limit: large, key: 'tenant' },
+          { limit: ten, key: 'user' },
+        ]),
+      ),
+    ).toBe(10);
+    expect((await (await start()).limiter.peek(large, 'tenant')).remaining).toBe(990);
+  });
+
+  test('with one master frozen, degrades only its slots, and settles up afterwards', async () => {
+    const { limiter } = await start();
+    const events = recordEvents(limiter, 'outage', 'recovery');
+    const round = (cost) => atOnce(90, (key) => limiter.consume(ten, key, cost));
+    await round(4);
+    const onFrozen = await masters[1].admin.dbsize();
+    masters[1].freeze();
+    cleanUp(() => masters[1].thaw());
+    const first = await timed(() => round(1));
+    expect(first.ms).toBeLessThan(400);
+    expect([countDegraded(first.result), countDegraded(await round(2)), limiter.status]).toEqual([
+      onFrozen,
+      onFrozen,
+      'degraded',
+    ]);
+    masters[1].thaw();
+    await until(() => limiter.status === 'up', 2000);
+    const after = await round(1);
+    expect([countDegraded(after), new Set(after.map(({ remaining }) => remaining))]).toEqual([0, new Set([2])]);
+    expect(events.map(({ type }) => type)).toEqual(['outage', 'recovery']);
+  });
+
+  test('given as a single server, or with a wrong password, stops the boot', async () => {
+    await expect(startService({ redis: nodes[0].url })).rejects.toThrow('give an ioredis Cluster client');
+    await expect(start({ redisOptions: { username: 'nobody', password: 'x1' } })).rejects.toThrow('WRONGPASS');
+  });
+
+  test('stays exact, with no error, while slots move under load, also to a new master', async () => {
+    const { limiter } = await start();
+    const [a, b, c] = ['a', 'b', 'c'].map((name) => daily(name, 1e6));
+    const charged = new Map();
+    let degraded = 0;
+    const charge = async (key, limits) => {
+      const { allowed, decisions } = await limiter.consumeAll(limits.map((limit) => ({ limit, key })));
+      degraded += countDegraded(decisions) + Number(!allowed);
+      for (const limit of limits) charged.set(`${key} ${limit.name}`, (charged.get(`${key} ${limit.name}`) ?? 0) + 1);
+    };
+    const round = (limits) => atOnce(48, (i) => charge(i % 12, limits));
+    await round([a, b]);
+    let moving = true;
+    const load = (async () => {
+      while (moving) await round([a, b]);
+    })();
+
+    const [source] = masters;
+    const slots = new Set<number>((await source.admin.keys('*')).map(calculateSlot));
+    for (const [i, slot] of [...slots].entries()) {
+      const target = nodes[i % 2 ? 1 : 3];
+      await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
+      await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
+      // Each key moves alone, with calls in between that find the slot's keys on both nodes, and a new one.
+      for (const key of await source.admin.cluster('GETKEYSINSLOT', slot, 100)) {
+        await round([a, b, c]);
+        await source.admin.migrate('127.0.0.1', target.port, key, 0, 5000);
+      }
+      for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+    }
+    moving = false;
+    await load;
+
+    expect([slots.size > 1, degraded, ourLogs()]).toEqual([true, 0, []]);
+    for (const [bucket, count] of charged) {
+      const [key, name] = bucket.split(' ');
+      expect((await limiter.peek(daily(name, 1e6), key)).remaining).toBe(1e6 - count);
+    }
+  });
+});
+
+test("a killed master's replica takes over its slots, and its debts", async () => {
+  const nodes = await startCluster(1);
+  cleanUp(() => Promise.all(nodes.map((node) => node.stop())));
+  const [master, , , replica] = nodes;
+  await until(() => replica.admin.cluster('REPLICATE', master.id).catch(() => false));
+  const { limiter } = await startService({ redis: client(master.port) });
+  const round = (cost) => atOnce(90, (key) => limiter.consume(ten, key, cost));
+  await round(4);
+  const onMaster = await master.admin.dbsize();
+  await until(async () => (await replica.admin.dbsize()) === onMaster);
+  for (const { admin } of nodes) await until(async () => (await admin.cluster('NODES')).includes('slave'));
+
+  await master.kill();
+  expect(countDegraded(await round(3))).toBe(onMaster);
+  await until(async () => (await replica.admin.role())[0] === 'master', 20_000);
+  await until(() => limiter.status === 'up', 2000);
+  const after = await round(1);
+  expect([countDegraded(after), new Set(after.map(({ remaining }) => remaining))]).toEqual([0, new Set([2])]);
+});
+
+test('a Cluster that is absent at boot is an outage, which ends when it appears', async () => {
+  const nodes = await startCluster();
+  cleanUp(() => Promise.all(nodes.map((node) => node.stop())));
+  for (const node of nodes) await node.kill();
+  const { limiter } = await startService({ redis: client(nodes[0].port) });
+  expect([limiter.status, admitted(await atOnce(7, () => limiter.consume(ten, 'k')))]).toEqual(['degraded', 7]);
+  for (const node of nodes) await node.launch();
+  await until(() => limiter.status === 'up');
+  expect(await limiter.peek(ten, 'k')).toMatchObject({ remaining: 3, degraded: false });
+  expect(ourLogs().map(({ level }) => level)).toEqual(['warn', 'log']);
+});
