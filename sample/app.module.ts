@@ -1,0 +1,26 @@
+import { Module } from '@nestjs/common';
+import { TerminusModule } from '@nestjs/terminus';
+import { RateLimitModule, tokenBucket } from 'nestjs-buckets';
+import { BucketsController } from './buckets.controller.js';
+import { ChatController } from './chat.controller.js';
+import { HealthController } from './health.controller.js';
+import { LoginController } from './login.controller.js';
+import { MetricsController } from './metrics.controller.js';
+import { RateLimitHealthIndicator } from './rate-limit.health.js';
+import { SmsController } from './sms.controller.js';
+
+const { REDIS_URL } = process.env;
+
+@Module({
+  imports: [
+    RateLimitModule.forRoot({
+      ...(REDIS_URL ? { redis: REDIS_URL } : {}),
+      // The global guard applies this to every route, beside the route's own limits.
+      limits: [tokenBucket({ name: 'app', capacity: 300, rate: 100 })],
+    }),
+    TerminusModule,
+  ],
+  controllers: [BucketsController, LoginController, ChatController, SmsController, HealthController, MetricsController],
+  providers: [RateLimitHealthIndicator],
+})
+export class AppModule {}

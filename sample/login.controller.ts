@@ -1,0 +1,32 @@
+import { Body, Controller, HttpCode, Post, UnauthorizedException } from '@nestjs/common';
+import type { Request } from 'express';
+import { TokenBucket } from 'nestjs-buckets';
+
+interface Credentials {
+  account?: string;
+  password?: string;
+}
+
+/** The limit and the handler must agree on which spellings are one account. */
+const accountOf = (body?: Credentials): string =>
+  typeof body?.account === 'string' ? body.account.trim().toLowerCase() : '';
+
+@Controller()
+export class LoginController {
+  @Post('login')
+  @HttpCode(200)
+  @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: 'failures' })
+  @TokenBucket<Request>({
+    name: 'login-account',
+    capacity: 5,
+    rate: 5,
+    per: '15m',
+    count: 'failures',
+    blockFor: '15m',
+    key: (req) => accountOf(req.body),
+  })
+  login(@Body() body?: Credentials): { account: string } {
+    if (body?.password !== 'open sesame') throw new UnauthorizedException();
+    return { account: accountOf(body) };
+  }
+}

@@ -1,0 +1,18 @@
+import 'reflect-metadata';
+import { join } from 'node:path';
+import { NestFactory } from '@nestjs/core';
+import type { NestExpressApplication } from '@nestjs/platform-express';
+import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
+import { withRateLimitResponses } from 'nestjs-buckets';
+import { AppModule } from './app.module.js';
+
+const app = await NestFactory.create<NestExpressApplication>(AppModule);
+app.enableShutdownHooks();
+app.useStaticAssets(join(import.meta.dirname, 'public'));
+
+const config = new DocumentBuilder().setTitle('nestjs-buckets sample').build();
+const document = withRateLimitResponses(app, () => SwaggerModule.createDocument(app, config));
+SwaggerModule.setup('docs', app, document);
+
+await app.listen(process.env.PORT || 3000, '127.0.0.1');
+console.log(`Open ${await app.getUrl()}`);

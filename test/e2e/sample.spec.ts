@@ -1,0 +1,84 @@
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { atOnce, cleanUp, inTurn, sharedRedis, timed } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+import { startSample } from '../support/sample.mjs';
+
+const redis = sharedRedis();
+let sample;
+beforeAll(async () => {
+  sample = await startSample(redis.server.url);
+});
+afterAll(() => sample.stop());
+
+const get = (path, url = sample.url) => fetch(url + path);
+const post = (path, body) =>
+  fetch(sample.url + path, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+    body: JSON.stringify(body),
+  });
+const passed = (responses) => responses.filter(({ ok }) => ok).length;
+const metrics = async () => (await get('/metrics')).text();
+
+test('with no Redis, /token bursts 10', async () => {
+  const alone = await startSample();
+  cleanUp(alone.stop);
+  expect(passed(await atOnce(12, () => get('/token', alone.url)))).toBe(10);
+});
+
+test('/leaky lets 5 out, 500 ms apart', async () => {
+  const { result, ms } = await timed(() => atOnce(7, () => get('/leaky')));
+  expect([passed(result), ms >= 1995]).toEqual([5, true]);
+});
+
+test('/login counts failures alone, by account and by address', async () => {
+  const login = async (account, password) => (await post('/login', { account, password })).status;
+  expect(new Set(await inTurn(8, () => login('ada', 'open sesame')))).toEqual(new Set([200]));
+  expect(await inTurn(6, (i) => login(i % 2 ? 'ada' : ' Ada', 'guess'))).toEqual([401, 401, 401, 401, 401, 429]);
+  expect(await inTurn(16, (i) => login(`user ${i}`, 'guess'))).toEqual([...Array(15).fill(401), 429]);
+});
+
+test('/chat settles for the words used', async () => {
+  expect(await (await post('/chat', { prompt: 'one two three' })).json()).toEqual({
+    answer: 'three two one',
+    remaining: 997,
+  });
+});
+
+test('/sms paces the provider, and limits each phone', async () => {
+  const { result, ms } = await timed(() => atOnce(4, () => post('/sms', { phone: '+15550100' })));
+  expect([result.map(({ status }) => status).sort(), ms >= 395]).toEqual([[201, 201, 201, 429], true]);
+});
+
+test('Swagger has the 429 on limited operations', async () => {
+  const { paths }: any = await (await get('/docs-json')).json();
+  expect([Object.keys(paths['/token'].get.responses), Object.keys(paths['/metrics'].get.responses)]).toEqual([
+    ['200', '429'],
+    ['200'],
+  ]);
+});
+
+test("metrics count decisions, and hold no caller's key", async () => {
+  await inTurn(4, () => post('/sms', { phone: '+15550199' }));
+  await get('/token');
+  const text = await metrics();
+  expect(text).toContain(
+    'rate_limit_decisions_total{limit="BucketsController.token",outcome="allowed",dry_run="false"} 1',
+  );
+  expect(text).toMatch(/limit="sms-phone",outcome="exhausted",dry_run="false"} [1-9]/);
+  expect(text).not.toMatch(/5550199|127\.0\.0\.1/);
+});
+
+test('health and metrics tell of an outage, and the app stays in service', async () => {
+  const health = async () => {
+    const response = await get('/health');
+    return `${response.status} ${((await response.json()) as any).details.rateLimit.status}`;
+  };
+  expect(await health()).toBe('200 up');
+  redis.server.freeze();
+  expect([(await get('/token')).status, await health()]).toEqual([200, '200 degraded']);
+  expect(await metrics()).toMatch(/rate_limit_outages_total 1\n.*rate_limit_degraded 1/s);
+  redis.server.thaw();
+  await until(async () => (await health()) === '200 up');
+  expect(await metrics()).toContain('rate_limit_degraded 0');
+});
