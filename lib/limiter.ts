@@ -3,7 +3,7 @@ import type { Outcome } from './bucket/arithmetic.js';
 import { asksAdmission, type Charge } from './bucket/charge.js';
 import type { Clock } from './bucket/clock.js';
 import { toVerdict } from './bucket/decision.js';
-import { KeyDigester } from './bucket/key.js';
+import { BucketIds } from './bucket/key.js';
 import { logger, type RateLimitEvent, type RateLimitStatus } from './rate-limit.events.js';
 import type { ModuleSettings } from './rate-limit.options.js';
 import { createStore } from './store/create-store.js';
@@ -20,7 +20,7 @@ const MEANWHILE = {
 export class Limiter {
   status: RateLimitStatus = 'up';
   readonly events = new Subject<RateLimitEvent>();
-  readonly keys: KeyDigester;
+  readonly ids: BucketIds;
   readonly clock: Clock;
   readonly room: WaitingRoom;
   private readonly store: Store;
@@ -29,7 +29,7 @@ export class Limiter {
 
   constructor(private readonly settings: ModuleSettings) {
     this.clock = settings.clock;
-    this.keys = new KeyDigester(settings.ipv6Subnet);
+    this.ids = new BucketIds(settings.ipv6Subnet);
     this.room = new WaitingRoom(settings.clock);
     this.store = createStore(settings, (cause) => this.reportHealth(cause));
   }

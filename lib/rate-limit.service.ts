@@ -2,7 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import { adjust, type Charge, isCost, peek, reset, take } from './bucket/charge.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from './bucket/decision.js';
-import { bucketId, KEY_KINDS, type RateLimitKey } from './bucket/key.js';
+import { KEY_KINDS, type RateLimitKey } from './bucket/key.js';
 import type { Rule } from './bucket/rule.js';
 import { type Duration, Settings } from './bucket/settings.js';
 import { type Limit, readDefinedLimit } from './limit.js';
@@ -121,8 +121,8 @@ export class RateLimitService {
     const { rule, cost: declared } = readDefinedLimit(PLACE, limit);
     const cost = given !== undefined ? given : typeof declared === 'number' ? declared : 1;
     if (!isCost(cost)) throw new TypeError(`Rate limit "${rule.name}": the cost must be a finite number, 0 or more.`);
-    const digest = this.limiter.keys.digest(key);
-    if (digest === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
-    return take(rule, bucketId(rule, digest), cost);
+    const id = this.limiter.ids.of(rule, key);
+    if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
+    return take(rule, id, cost);
   }
 }

@@ -18,17 +18,19 @@ export function ipKey(address: string | undefined): IpKey {
 export const KEY_KINDS =
   'a string that is not empty, a number, a bigint, an id with its own toString, or ipKey(address)';
 
-/** Turns keys into digests, so that no caller's text reaches Redis or sets the size of a table. */
-export class KeyDigester {
+/** Names buckets by a digest of their key, so that no caller's text reaches Redis or sets the size of a table. */
+export class BucketIds {
   // Stacked limits, and floods, ask for one key many times in a row.
   private lastText = '';
   private lastKind = '';
   private lastDigest = '';
+  private lastTag = '';
+  private lastId = '';
 
   constructor(private readonly ipv6Subnet: number) {}
 
   /** Undefined if `key` is none of the allowed kinds. */
-  digest(key: unknown): string | undefined {
+  of({ tag }: Rule, key: unknown): string | undefined {
     const kind = key instanceof IpKey ? 'a' : 's';
     const text = key instanceof IpKey ? clientOf(key.address, this.ipv6Subnet) : textOf(key);
     if (!text) return undefined;
@@ -37,14 +39,14 @@ export class KeyDigester {
       this.lastDigest = sha256(text.isWellFormed() ? kind + text : JSON.stringify(text), 16);
       this.lastText = text;
       this.lastKind = kind;
+    } else if (tag === this.lastTag) {
+      return this.lastId;
     }
-    return this.lastDigest;
+    this.lastTag = tag;
+    // The braces make the caller the Cluster hash tag, so that all of one caller's buckets share a slot.
+    // Unlike `+`, `join` makes a flat string, which a Map finds several times faster.
+    return (this.lastId = ['{', this.lastDigest, '}', tag].join(''));
   }
-}
-
-/** The braces make the caller the Cluster hash tag, so that all of one caller's buckets share a slot. */
-export function bucketId(rule: Rule, digest: string): string {
-  return `{${digest}}${rule.tag}`;
 }
 
 /** With this length a key under the default prefix is 30 bytes, the most that Redis allocates 32 for. */

@@ -2,7 +2,7 @@ import { type ExecutionContext, HttpException } from '@nestjs/common';
 import type { Outcome } from '../bucket/arithmetic.js';
 import { type Charge, take } from '../bucket/charge.js';
 import { delayMs, refuses, toDecision, unavailable } from '../bucket/decision.js';
-import { bucketId, ipKey } from '../bucket/key.js';
+import { IpKey } from '../bucket/key.js';
 import type { RateLimitContext } from '../limit.js';
 import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
@@ -58,10 +58,11 @@ export class Admission {
     const { limits, hasCallbacks, judgesLate, countsSome, transport } = this.route;
     if (countsSome) transport.onStatus?.(this.args, (status) => this.conclude(status >= 400));
     if (hasCallbacks || judgesLate) return this.judge(limits, !judgesLate);
-    const digest = this.fallbackDigest();
+    const { ids } = this.checkpoint.limiter;
+    const address = this.address();
     return this.charge(
       limits,
-      limits.map(({ rule, cost }) => take(rule, bucketId(rule, digest), cost as number)),
+      limits.map(({ rule, cost }) => take(rule, ids.of(rule, address)!, cost as number)),
     );
   }
 
@@ -80,8 +81,8 @@ export class Admission {
     const caller = {
       req: this.route.transport.request(this.args),
       ctx: { execution: this.context, get: this.checkpoint.get },
-      keys: this.checkpoint.limiter.keys,
-      fallback: () => this.fallbackDigest(),
+      ids: this.checkpoint.limiter.ids,
+      address: () => this.address(),
     };
     const charged: RouteLimit[] = [];
     const charges: Charge[] = [];
@@ -148,8 +149,8 @@ export class Admission {
     return this.route.transport.origin(this.args)?.socket?.destroyed === true;
   }
 
-  private fallbackDigest(): string {
+  private address(): IpKey {
     const origin = this.route.transport.origin(this.args);
-    return this.checkpoint.limiter.keys.digest(ipKey(origin && this.checkpoint.addresses.of(origin)))!;
+    return new IpKey(origin && this.checkpoint.addresses.of(origin));
   }
 }

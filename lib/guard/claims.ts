@@ -1,6 +1,6 @@
 import { BadRequestException } from '@nestjs/common';
 import { type Charge, isCost, take } from '../bucket/charge.js';
-import { bucketId, type KeyDigester } from '../bucket/key.js';
+import type { BucketIds, IpKey } from '../bucket/key.js';
 import { type RateLimitContext, withPlan } from '../limit.js';
 import { logger } from '../rate-limit.events.js';
 import type { RouteLimit } from './routes.js';
@@ -9,9 +9,9 @@ import type { RouteLimit } from './routes.js';
 export interface Caller {
   readonly req: unknown;
   readonly ctx: RateLimitContext;
-  readonly keys: KeyDigester;
-  /** The digest of who is counted when no `key` says otherwise. */
-  readonly fallback: () => string;
+  readonly ids: BucketIds;
+  /** Who is counted when no `key` says otherwise. */
+  readonly address: () => IpKey;
 }
 
 /** What a limit asks of a request. */
@@ -31,7 +31,7 @@ export async function claim(limit: RouteLimit, caller: Caller, last: boolean): P
   }
 }
 
-async function ask(limit: RouteLimit, { req, ctx, keys, fallback }: Caller, last: boolean): Promise<Claim> {
+async function ask(limit: RouteLimit, { req, ctx, ids, address }: Caller, last: boolean): Promise<Claim> {
   let key: unknown;
   if (!last) {
     if (limit.afterGuards) return 'later';
@@ -45,12 +45,12 @@ async function ask(limit: RouteLimit, { req, ctx, keys, fallback }: Caller, last
   if (limit.skipIf && (await limit.skipIf(req, ctx))) return 'skip';
   if (last && limit.key) key = await limit.key(req, ctx);
 
-  const digest = isBlank(key) ? fallback() : keys.digest(key);
-  if (digest === undefined) throw new BadRequestException('The rate limit key must be one string or number.');
+  const id = ids.of(limit.rule, isBlank(key) ? address() : key);
+  if (id === undefined) throw new BadRequestException('The rate limit key must be one string or number.');
   const cost = typeof limit.cost === 'number' ? limit.cost : await limit.cost(req, ctx);
   if (!isCost(cost)) throw new BadRequestException('The rate limit cost must be a finite number, 0 or more.');
   const rule = limit.plan ? withPlan(limit.rule, await limit.plan(req, ctx)) : limit.rule;
-  return take(rule, bucketId(rule, digest), cost);
+  return take(rule, id, cost);
 }
 
 function isBlank(key: unknown): boolean {

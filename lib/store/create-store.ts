@@ -20,7 +20,7 @@ export function createStore(settings: StoreSettings, onHealth: HealthListener): 
   // We apply the client's own key prefix, as slots are worked out from whole keys.
   const redisSettings = { ...settings, prefix: `${redis.options.keyPrefix ?? ''}${settings.prefix}:` };
   if (!redis.isCluster) {
-    const server = new RedisStore(redis as Redis, redisSettings);
+    const server = new RedisStore((redis as Redis).options, redisSettings);
     return new RefusalCacheStore(new OutageStore(server, settings, onHealth), clock);
   }
   const cluster = new ClusterStore(redis as Cluster, redisSettings);

@@ -9,7 +9,7 @@ import { admitted, atOnce, cleanUp, compile, ownRedis, startService } from '../s
 import { freePort, until } from '../support/net.mjs';
 
 const limit = tokenBucket({ name: 'ten', capacity: 10, rate: 1, per: '1d' });
-const COMMANDS = ['eval', 'evalsha', 'time', 'mget', 'set', 'del'];
+const COMMANDS = ['eval', 'evalsha', 'time', 'mget', 'psetex', 'del'];
 
 async function expectRedisDecides(redis) {
   const { limiter } = await startService({ redis });

@@ -169,7 +169,7 @@ describe('batching', () => {
     await atOnce(61, (i) => limiter.consume(daily(1000), i % 3));
     const stats = await admin.info('commandstats');
     expect(stats).toMatch(/cmdstat_time:calls=2,/);
-    expect(stats).toMatch(/cmdstat_set:calls=4,/);
+    expect(stats).toMatch(/cmdstat_psetex:calls=4,/);
   });
 
   test('a lone call is on its way before the event loop turns', async () => {

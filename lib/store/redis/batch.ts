@@ -1,69 +1,83 @@
 import { applyCharges, type Bucket, emptyBucket, type Outcome } from '../../bucket/arithmetic.js';
 import { Action, type Charge } from '../../bucket/charge.js';
+import { SCRIPT, SCRIPT_SHA } from './script.js';
 
-const CHARGE_BYTES = 53;
+const TERMS_BYTES = 51;
 const PLAIN_BUCKET = 0xb1;
 const BLOCKED_BUCKET = 0xb2;
 
+export type Verb = 'evalsha' | 'eval';
+
+const bulk = (text: string): string => `$${Buffer.byteLength(text)}\r\n${text}\r\n`;
+const OPENINGS = { evalsha: bulk('evalsha') + bulk(SCRIPT_SHA), eval: bulk('eval') + bulk(SCRIPT) };
+
 /**
- * One call of the script, all little-endian.
+ * One call of the script, for at most 256 keys. Numbers are little-endian.
  *
- * Input: the time as a double (NaN for Redis's own), then each charge as `CHARGE` in the script.
- * Reply: the time, then for each key its stored value, or one zero byte.
+ * ARGV[1] is the time as a double (NaN for Redis's own), then three bytes for each charge: the index of
+ * its key, whether a later charge has that key, and whether its terms follow or are the last one's.
+ * The reply is the time, then for each key its stored value, or one zero byte.
  */
 export class Batch {
-  readonly keys: string[] = [];
-  readonly input: Buffer;
   /** The number of charges. */
-  readonly size: number = 0;
+  readonly size: number;
+  private readonly ids: string[] = [];
   private readonly keyIndexes: number[] = [];
+  private readonly withTerms: boolean[] = [];
+  private readonly inputBytes: number = 8;
 
   constructor(
     private readonly lists: readonly (readonly Charge[])[],
-    prefix: string,
+    private readonly prefix: string,
     private readonly manualTime: number | undefined,
   ) {
-    for (const charges of lists) this.size += charges.length;
-    this.input = Buffer.allocUnsafe(8 + this.size * CHARGE_BYTES);
-    const view = viewOf(this.input);
-    view.setFloat64(0, manualTime ?? NaN, true);
-
-    const indexes = new Map<string, number>();
-    let offset = 8;
+    const indexes = lists.length > 1 ? new Map<string, number>() : undefined;
+    let previous: Charge | undefined;
     for (const charges of lists) {
       for (const charge of charges) {
-        const { id, action, rule } = charge;
-        let index = indexes.get(id);
-        if (index === undefined) indexes.set(id, (index = this.keys.push(prefix + id) - 1));
+        let index = indexes?.get(charge.id);
+        if (index === undefined) {
+          index = this.ids.push(charge.id) - 1;
+          indexes?.set(charge.id, index);
+        }
+        // Terms include the length of the list, so only lists of one can share them.
+        const withTerms = charges.length > 1 || !previous || !sameTerms(charge, previous);
+        previous = charges.length > 1 ? undefined : charge;
         this.keyIndexes.push(index);
-        view.setUint16(offset, charges.length, true);
-        view.setUint16(offset + 2, index + 1, true);
-        view.setUint8(offset + 4, action);
-        view.setFloat64(offset + 5, charge.units, true);
-        view.setFloat64(offset + 13, action === Action.Adjust ? charge.floor : charge.ceiling, true);
-        view.setFloat64(offset + 21, charge.blockMs, true);
-        view.setFloat64(offset + 29, rule.unitsPerToken, true);
-        view.setFloat64(offset + 37, rule.tokensPerMs, true);
-        view.setFloat64(offset + 45, rule.capacityUnits, true);
-        offset += CHARGE_BYTES;
+        this.withTerms.push(withTerms);
+        this.inputBytes += withTerms ? 3 + TERMS_BYTES : 3;
       }
     }
+    this.size = this.keyIndexes.length;
+  }
+
+  /** The whole command as it goes on the wire. ioredis would take longer over the keys than Redis does. */
+  encode(verb: Verb): Buffer {
+    const { ids, prefix, inputBytes } = this;
+    const prefixBytes = Buffer.byteLength(prefix);
+    let head = `*${ids.length + 4}\r\n${OPENINGS[verb]}$${String(ids.length).length}\r\n${ids.length}\r\n`;
+    for (const id of ids) head += `$${prefixBytes + id.length}\r\n${prefix}${id}\r\n`;
+    head += `$${inputBytes}\r\n`;
+    // Only the prefix can be other than ASCII.
+    const command = Buffer.allocUnsafe(head.length + ids.length * (prefixBytes - prefix.length) + inputBytes + 2);
+    const end = this.writeInput(command, command.write(head));
+    command.writeUInt16BE(0x0d0a, end);
+    return command;
   }
 
   /** The outcomes of each list. They are dated at the reply, so that no wait counted from them ends early. */
-  read(reply: Buffer, repliedAt: number): Outcome[][] {
-    const view = viewOf(reply);
-    const now = view.getFloat64(0, true);
+  decode(reply: Buffer, repliedAt: number): Outcome[][] {
+    const now = reply.readDoubleLE(0);
     const buckets: Bucket[] = [];
     for (let offset = 8; offset < reply.length;) {
       const format = reply[offset++];
       const bucket = emptyBucket();
       buckets.push(bucket);
       if (format !== PLAIN_BUCKET && format !== BLOCKED_BUCKET) continue;
-      bucket.level = view.getFloat64(offset, true);
-      bucket.at = view.getFloat64(offset + 8, true);
-      bucket.tokensPerMs = view.getFloat64(offset + 16, true);
-      if (format === BLOCKED_BUCKET) bucket.blockedMs = view.getFloat64(offset + 24, true);
+      bucket.level = reply.readDoubleLE(offset);
+      bucket.at = reply.readDoubleLE(offset + 8);
+      bucket.tokensPerMs = reply.readDoubleLE(offset + 16);
+      if (format === BLOCKED_BUCKET) bucket.blockedMs = reply.readDoubleLE(offset + 24);
       offset += format === BLOCKED_BUCKET ? 32 : 24;
     }
 
@@ -75,8 +89,45 @@ export class Batch {
       return outcomes;
     });
   }
+
+  private writeInput(command: Buffer, start: number): number {
+    let offset = command.writeDoubleLE(this.manualTime ?? NaN, start);
+    const lastUses: number[] = [];
+    let next = 0;
+    for (const charges of this.lists) {
+      for (const charge of charges) {
+        const index = this.keyIndexes[next];
+        if (index < lastUses.length) command[lastUses[index] + 1] = 1;
+        lastUses[index] = offset;
+        command[offset++] = index;
+        command[offset++] = 0;
+        command[offset++] = Number(this.withTerms[next]);
+        if (this.withTerms[next++]) offset = writeTerms(command, offset, charge, charges.length);
+      }
+    }
+    return offset;
+  }
 }
 
-function viewOf(buffer: Buffer): DataView {
-  return new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+function writeTerms(command: Buffer, start: number, charge: Charge, listLength: number): number {
+  const { action, units, blockMs, rule } = charge;
+  let offset = command.writeUInt8(action, command.writeUInt16LE(listLength, start));
+  for (const value of [units, boundOf(charge), blockMs, rule.unitsPerToken, rule.tokensPerMs, rule.capacityUnits]) {
+    offset = command.writeDoubleLE(value, offset);
+  }
+  return offset;
+}
+
+function sameTerms(a: Charge, b: Charge): boolean {
+  return (
+    a.rule === b.rule &&
+    a.action === b.action &&
+    a.units === b.units &&
+    a.blockMs === b.blockMs &&
+    boundOf(a) === boundOf(b)
+  );
+}
+
+function boundOf({ action, floor, ceiling }: Charge): number {
+  return action === Action.Adjust ? floor : ceiling;
 }

@@ -115,7 +115,7 @@ export class Batcher {
     connection.evaluate(batch, jobs[0].lane === 'asking').then(
       (reply) => {
         this.landed(batch);
-        batch.read(reply, this.clock.now()).forEach((outcomes, i) => jobs[i].resolve(outcomes));
+        batch.decode(reply, this.clock.now()).forEach((outcomes, i) => jobs[i].resolve(outcomes));
       },
       (error: Error) => {
         this.landed(batch);

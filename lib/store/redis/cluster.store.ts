@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import calculateSlot from 'cluster-key-slot';
-import { type Cluster, Redis } from 'ioredis';
+import type { Cluster } from 'ioredis';
 import type { Outcome } from '../../bucket/arithmetic.js';
 import type { Charge } from '../../bucket/charge.js';
 import { applyInParts } from '../split.store.js';
@@ -90,8 +90,7 @@ export class ClusterStore implements RemoteStore {
   }
 
   private addLink(address: string): Link {
-    const template = new Redis({ ...this.topology.optionsFor(address), lazyConnect: true });
-    const link = new Link(template, this.settings, {
+    const link = new Link(this.topology.optionsFor(address), this.settings, {
       probeIds: () => this.probeIds(address),
       handles: (error) => REDIRECT.test(error.message),
       onChange: () => this.reportHealth(),

@@ -1,8 +1,7 @@
-import type { Redis, RedisOptions } from 'ioredis';
+import { Command, Redis, type RedisOptions } from 'ioredis';
 import { Unreachable } from '../store.js';
-import type { Batch } from './batch.js';
+import type { Batch, Verb } from './batch.js';
 import { isReply } from './errors.js';
-import { SCRIPT, SCRIPT_SHA } from './script.js';
 import { Watchdog } from './watchdog.js';
 
 /** ioredis may not queue, resend, reconnect or time out: a script that runs twice charges twice. */
@@ -41,8 +40,8 @@ export class Connection {
   private heartbeat: NodeJS.Timeout | undefined;
   private retired = false;
 
-  constructor(template: Redis, timeoutMs: number) {
-    this.client = template.duplicate({ ...ONE_SHOT, sentinelCommandTimeout: timeoutMs });
+  constructor(options: RedisOptions, timeoutMs: number) {
+    this.client = new Redis({ ...options, ...ONE_SHOT, sentinelCommandTimeout: timeoutMs });
     this.watchdog = new Watchdog(timeoutMs, () => this.end(new Error(`no answer in ${timeoutMs} ms`)));
     this.client.on('error', (error: Error) => this.end(error));
     this.client.on('close', () => this.end(new Error('the connection closed')));
@@ -65,11 +64,12 @@ export class Connection {
   }
 
   /** Rejects with `Unreachable`, which has the name and text of Redis's error reply if there was one. */
-  evaluate(batch: Batch, asking = false, command: 'evalsha' | 'eval' = 'evalsha'): Promise<Buffer> {
+  evaluate(batch: Batch, asking = false, verb: Verb = 'evalsha'): Promise<Buffer> {
     if (this.fault) return Promise.reject(new Unreachable('the connection closed'));
     if (asking) this.client.asking().catch(() => {});
-    const args = [command === 'eval' ? SCRIPT : SCRIPT_SHA, batch.keys.length, ...batch.keys, batch.input];
-    return this.await(this.client.callBuffer(command, args) as Promise<Buffer>, (error) => {
+    const command = new Command(verb);
+    command.toWritable = () => batch.encode(verb);
+    return this.await(this.client.sendCommand(command) as Promise<Buffer>, (error) => {
       if (error.message.startsWith('NOSCRIPT')) return this.evaluate(batch, asking, 'eval');
       this.onErrorReply?.(error);
       return Promise.reject(Object.assign(new Unreachable(error.message), { name: error.name }));

@@ -24,6 +24,6 @@ export function describe(error: NodeJS.ErrnoException, { password, sentinelPassw
 export function bootError(cause: string): Error {
   const mend = cause.includes('CROSSSLOT')
     ? 'This server is part of a Cluster: give an ioredis Cluster client.'
-    : 'Check the credentials and TLS settings, and that the ACL allows EVAL, EVALSHA, TIME, MGET, SET and DEL on keys with our prefix.';
+    : 'Check the credentials and TLS settings, and that the ACL allows EVAL, EVALSHA, TIME, MGET, PSETEX and DEL on keys with our prefix.';
   return new Error(`RateLimitModule: the "redis" connection does not work (${cause}). ${mend}`);
 }

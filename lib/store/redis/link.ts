@@ -1,4 +1,4 @@
-import type { Redis } from 'ioredis';
+import type { RedisOptions } from 'ioredis';
 import type { Outcome } from '../../bucket/arithmetic.js';
 import { adjust, type Charge, reset } from '../../bucket/charge.js';
 import type { Clock } from '../../bucket/clock.js';
@@ -54,7 +54,7 @@ export class Link {
   private closed = false;
 
   constructor(
-    private readonly template: Redis,
+    private readonly options: RedisOptions,
     private readonly settings: RedisSettings,
     private readonly owner: LinkOwner,
   ) {
@@ -95,7 +95,7 @@ export class Link {
   /** Only a write proves that Redis works: a replica, or a server out of memory, still answers reads. */
   private async attempt(): Promise<void> {
     const { prefix, timeoutMs } = this.settings;
-    const connection = new Connection(this.template, timeoutMs);
+    const connection = new Connection(this.options, timeoutMs);
     this.attempts.add(connection);
     try {
       const ids = this.owner.probeIds();
@@ -135,7 +135,7 @@ export class Link {
 
   private goDown(error: Error): void {
     if (this.outage) return;
-    const cause = describe(error, this.template.options);
+    const cause = describe(error, this.options);
     this.outage = new Unreachable(cause);
     this.watchdog?.stop();
     this.connection?.retire();

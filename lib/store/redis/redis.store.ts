@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Redis } from 'ioredis';
+import type { RedisOptions } from 'ioredis';
 import type { Outcome } from '../../bucket/arithmetic.js';
 import type { Charge } from '../../bucket/charge.js';
 import type { HealthListener, RemoteStore } from '../store.js';
@@ -10,8 +10,8 @@ export class RedisStore implements RemoteStore {
   onHealth: HealthListener = () => {};
   private readonly link: Link;
 
-  constructor(template: Redis, settings: RedisSettings) {
-    this.link = new Link(template, settings, {
+  constructor(options: RedisOptions, settings: RedisSettings) {
+    this.link = new Link(options, settings, {
       // Two slots, so that a Cluster node given as a single server is found out at boot.
       probeIds: () => ['{a}', '{b}'].map((tag) => tag + randomUUID()),
       handles: () => false,

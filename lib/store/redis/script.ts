@@ -6,63 +6,66 @@ import { hash } from 'node:crypto';
  * returns the time and the buckets as it found them, and batch.ts works out the same outcomes.
  *
  * batch.ts has the layout of ARGV[1] and of the reply; docs/production.md has the stored format.
+ * It is one loop over locals because, in Redis's Lua, functions and tables cost more than the arithmetic.
  */
 export const SCRIPT = `
-local pack, read, input = struct.pack, struct.unpack, ARGV[1]
-local CHARGE, REHEARSE, ADJUST, RESET = '<HHBdddddd', 1, 3, 4
+local call, pack, read, byte, keys, input = redis.call, struct.pack, struct.unpack, string.byte, KEYS, ARGV[1]
+local TAKE, REHEARSE, ADJUST, RESET = 0, 1, 3, 4
 
 -- Expiry runs on Redis's clock, so under a manual clock keys get a day to spare.
 local now, position = read('<d', input)
 local spare = 86400000
 if now ~= now then
-  local time = redis.call('TIME')
+  local time = call('TIME')
   now, spare = time[1] * 1000 + time[2] / 1000, 2
 end
 
--- MGET reads a key of another type as missing, and whatever is not a bucket counts as one too.
-local found, buckets = redis.call('MGET', unpack(KEYS)), {}
-for i = 1, #KEYS do
-  local value, format, level, at, pace, blocked = found[i], 0, 0, 0, 0, 0
-  if value and #value == 25 then
-    format, level, at, pace = read('<Bddd', value)
-  elseif value and #value == 33 then
-    format, level, at, pace, blocked = read('<Bdddd', value)
-    format = format - 1
-  end
-  if format == 0xB1 and level >= 0 and level < 1e30 and at > -1e30 and at < 1e30
-    and pace > 0 and pace < 1e30 and blocked >= 0 and blocked < 1e30 then
-    buckets[i] = {level, at > now and now or at, pace, blocked, at > now}
-  else
-    buckets[i], found[i] = {0, now, 0, 0, false}, '\\0'
-  end
-end
-
--- A list of several charges is gone through twice: to see if all fit, then to apply them.
+local found, kept = call('MGET', unpack(keys)), {}
+local size, action, units, bound, blockMs, scale, rate, capacity
 local length, admitted, left, rewind = #input, true, 0, false
 while position <= length do
-  local size, key, action, units, bound, blockMs, scale, rate, capacity, following = read(CHARGE, input, position)
+  local key, again, hasTerms = byte(input, position, position + 2)
+  local following = position + 3
+  key = key + 1
+  if hasTerms == 1 then
+    size, action, units, bound, blockMs, scale, rate, capacity, following = read('<HBdddddd', input, following)
+  end
+  -- A list of several charges is gone through twice: to see if all fit, then to apply them.
   if left == 0 then admitted, left, rewind = true, size, size > 1 and position end
   position, left = following, left - 1
 
-  local bucket = buckets[key]
-  local elapsed, pace = now - bucket[2], bucket[3]
-  if pace < rate then pace = rate end
-  local used, blocked = bucket[1] - elapsed * pace, bucket[4] - elapsed
-  if used > 0 then
-    used = used * scale + 0.5
-    used = used - used % 1
+  local bucket, level, at, pace, blockedFor, dirty = kept[key]
+  if bucket then
+    level, at, pace, blockedFor, dirty = bucket[1], bucket[2], bucket[3], bucket[4], bucket[5]
   else
-    used = 0
+    -- MGET reads a key of another type as missing, and whatever is not a bucket counts as missing too.
+    local value, format = found[key]
+    if value and #value == 25 then
+      blockedFor, format, level, at, pace = 0, read('<Bddd', value)
+    elseif value and #value == 33 then
+      format, level, at, pace, blockedFor = read('<Bdddd', value)
+      format = format - 1
+    end
+    if not (format == 0xB1 and level >= 0 and level < 1e30 and at > -1e30 and at < 1e30
+      and pace > 0 and pace < 1e30 and blockedFor >= 0 and blockedFor < 1e30) then
+      found[key], level, at, pace, blockedFor = '\\0', 0, now, 0, 0
+    end
+    if at > now then at, dirty = now, true end
   end
+
+  local fastest = pace > rate and pace or rate
+  local used, blocked = level - (now - at) * fastest, blockedFor - (now - at)
+  used = used > 0 and used * scale + 0.5 or 0
+  used = used - used % 1
   if blocked < 0 then blocked = 0 end
   local fits = blocked == 0 and used <= bound
 
   if rewind then
-    if action < REHEARSE and not fits then admitted = false end
+    if action == TAKE and not fits then admitted = false end
     if left == 0 then position, left, rewind = rewind, size, false end
   else
     local taken, changed = admitted and fits and action <= REHEARSE, true
-    if taken or used <= capacity then pace = rate end
+    if taken or used <= capacity then fastest = rate end
     if taken then
       used = used + units
     elseif action == ADJUST then
@@ -74,22 +77,21 @@ while position <= length do
     else
       changed = false
     end
-    if changed then bucket[1], bucket[2], bucket[3], bucket[4], bucket[5] = used / scale, now, pace, blocked, true end
-  end
-end
+    if changed then level, at, pace, blockedFor, dirty = used / scale, now, fastest, blocked, true end
 
-for i = 1, #KEYS do
-  local bucket = buckets[i]
-  if bucket[5] then
-    local level, pace, blocked = bucket[1], bucket[3], bucket[4]
-    local life = level / pace
-    if life < blocked then life = blocked end
-    if life > 1e13 then life = 1e13 end
-    if life == 0 then
-      redis.call('DEL', KEYS[i])
-    else
-      local value = blocked > 0 and pack('<Bdddd', 0xB2, level, now, pace, blocked) or pack('<Bddd', 0xB1, level, now, pace)
-      redis.call('SET', KEYS[i], value, 'PX', string.format('%d', life + spare))
+    if again == 1 and bucket then
+      bucket[1], bucket[2], bucket[3], bucket[4], bucket[5] = level, at, pace, blockedFor, dirty
+    elseif again == 1 then
+      kept[key] = {level, at, pace, blockedFor, dirty}
+    elseif dirty then
+      local life = level / pace
+      if life < blockedFor then life = blockedFor end
+      if life == 0 then
+        call('DEL', keys[key])
+      else
+        call('PSETEX', keys[key], string.format('%d', life < 1e13 and life + spare or 1e13),
+          blockedFor > 0 and pack('<Bdddd', 0xB2, level, at, pace, blockedFor) or pack('<Bddd', 0xB1, level, at, pace))
+      end
     end
   end
 end

@@ -6,7 +6,7 @@ export interface RedisClient {
   duplicate(): unknown;
 }
 
-/** Reads the `redis` option into a client that is only ever duplicated, for its address and credentials. */
+/** Reads the `redis` option into a client that we never connect: it lends its address and credentials. */
 export function readRedisTarget(redis: unknown): Redis | Cluster {
   const given = typeof redis === 'string' ? redis.trim() : redis;
   if (!given || given === 'undefined') {

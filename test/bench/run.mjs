@@ -1,0 +1,131 @@
+// npm run bench [-- name ...]. A full run also rewrites the figures and the chart in docs/.
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { RedisServer, startCluster } from '../support/redis-server.mjs';
+import { drive, httpCaller } from './load.mjs';
+import { publish, summary } from './report.mjs';
+
+const ROUNDS = 5;
+const ROUND = { ms: 1500 };
+const PEERS = ['buckets', 'flexible', 'throttler'];
+const base = { capacity: 1e9, inFlight: 256, keys: 10_000, contenders: PEERS };
+const WORKS = {
+  many: { ...base, title: '256 in flight, 10,000 keys' },
+  one: { ...base, title: '256 in flight, one key', keys: 1 },
+  serial: { ...base, title: 'One call at a time', inFlight: 1 },
+  flood: { ...base, title: 'Refused flood, one key', keys: 1, capacity: 10 },
+  cluster: { ...base, title: '3-node Cluster, 256 in flight', cluster: true },
+  http: {
+    ...base,
+    title: 'Fastify, 64 connections',
+    http: true,
+    inFlight: 64,
+    contenders: ['buckets', 'throttler', 'none'],
+  },
+  memory: { ...base, keys: 200_000, fill: true },
+  scale: base,
+};
+
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+const medians = (rows) =>
+  Object.fromEntries(Object.keys(rows[0]).map((key) => [key, median(rows.map((row) => row[key]))]));
+
+async function stat(servers, pattern) {
+  const texts = await Promise.all(servers.map(({ admin }) => admin.info()));
+  return [...texts.join().matchAll(new RegExp(`^(?:${pattern}):([\\d.]+)`, 'gm'))].reduce(
+    (sum, row) => sum + Number(row[1]),
+    0,
+  );
+}
+
+async function launch(name, work, [{ port }]) {
+  const child = fork(new URL('contender.mjs', import.meta.url), [name, JSON.stringify({ ...work, port })]);
+  const failed = once(child, 'exit').then(() => Promise.reject(new Error(`${name} failed, or was degraded`)));
+  const reply = async () => (await Promise.race([once(child, 'message'), failed]))[0];
+  const ready = await reply();
+  const overHttp = async (extent) => {
+    const callers = await Promise.all(Array.from({ length: work.inFlight }, () => httpCaller(ready.port)));
+    return Promise.race([drive(callers, extent), failed]).finally(() => callers.forEach(({ close }) => close()));
+  };
+  return { run: work.http ? overHttp : (extent) => (child.send(extent), reply()), stop: () => child.kill() };
+}
+
+async function measure(contender, work, servers) {
+  const read = () =>
+    Promise.all(['used_cpu_sys|used_cpu_user', 'total_net_input_bytes'].map((field) => stat(servers, field)));
+  const before = await read();
+  const result = await contender.run(ROUND);
+  const [cpuSeconds, bytesIn] = (await read()).map((value, i) => value - before[i]);
+  if (result.admitted !== (work.capacity === base.capacity ? result.count : 0)) throw new Error('Wrong decisions');
+  return { ...result, redisMicros: (cpuSeconds * 1e6) / result.count, bytesIn: bytesIn / result.count };
+}
+
+/** Rounds are interleaved and their order rotated, so that a slow spell of the machine falls on all alike. */
+async function race(label, entries, servers) {
+  const runners = [];
+  for (const [id, name, work] of entries) {
+    const contender = await launch(name, work, servers);
+    // The warm-up also creates every key.
+    await contender.run({ calls: work.keys });
+    await contender.run(ROUND);
+    runners.push({ id, work, contender, rounds: [] });
+  }
+  for (let round = 0; round < ROUNDS; round++) {
+    for (let i = 0; i < runners.length; i++) {
+      const { contender, work, rounds } = runners[(round + i) % runners.length];
+      rounds.push(await measure(contender, work, servers));
+    }
+    const speeds = runners.map(({ id, rounds }) => `${id} ${Math.round(rounds[round].perSecond)}/s`);
+    console.log(`${label} ${round + 1}/${ROUNDS}: ${speeds.join(', ')}`);
+  }
+  for (const { contender } of runners) contender.stop();
+  return Object.fromEntries(runners.map(({ id, rounds }) => [id, medians(rounds)]));
+}
+
+async function bytesPerBucket(work, servers) {
+  const bytes = {};
+  for (const name of PEERS) {
+    const contender = await launch(name, work, servers);
+    await contender.run({ calls: 1 });
+    await servers[0].admin.flushall();
+    const before = await stat(servers, 'used_memory');
+    await contender.run({ calls: work.keys });
+    bytes[name] = ((await stat(servers, 'used_memory')) - before) / work.keys;
+    console.log(`memory: ${name} ${Math.round(bytes[name])} bytes`);
+    contender.stop();
+  }
+  return bytes;
+}
+
+async function perform(label, work, servers) {
+  if (label === 'memory') return bytesPerBucket(work, servers);
+  if (label !== 'scale')
+    return race(
+      label,
+      work.contenders.map((name) => [name, name, work]),
+      servers,
+    );
+  // Each size gets the server to itself, as the size of Redis's tables is part of the question.
+  const sizes = {};
+  for (const keys of [100_000, 1_000_000])
+    Object.assign(sizes, await race(label, [[keys, 'buckets', { ...work, keys }]], servers));
+  return sizes;
+}
+
+const chosen = process.argv.slice(2);
+const redis = await RedisServer.start();
+const results = {};
+try {
+  for (const [label, work] of Object.entries(WORKS)) {
+    if (chosen.length > 0 && !chosen.includes(label)) continue;
+    await redis.admin.flushall();
+    const cluster = work.cluster ? await startCluster() : undefined;
+    results[label] = await perform(label, work, cluster ?? [redis]).finally(() =>
+      cluster?.forEach((node) => node.stop()),
+    );
+  }
+  console.log(`\n${summary(WORKS, results)}`);
+  if (chosen.length === 0) await publish(WORKS, results, /redis_version:(\S+)/.exec(await redis.admin.info())[1]);
+} finally {
+  await redis.stop();
+}
