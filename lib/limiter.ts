@@ -7,7 +7,7 @@ import { BucketIds } from './bucket/key.js';
 import { logger, type RateLimitEvent, type RateLimitStatus } from './rate-limit.events.js';
 import type { ModuleSettings } from './rate-limit.options.js';
 import { createStore } from './store/create-store.js';
-import type { Store } from './store/store.js';
+import { ask, type Store } from './store/store.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const MEANWHILE = {
@@ -34,11 +34,15 @@ export class Limiter {
     this.store = createStore(settings, (cause) => this.reportHealth(cause));
   }
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+  /** Resolves with what `read` makes of the outcomes, which spares the caller a second promise. */
+  apply<T>(charges: readonly Charge[], read: (outcomes: Outcome[]) => T): Promise<T> {
     // Another module's start-up, or a test that never calls `init`, can get here first.
-    if (!this.ready) return this.open().then(() => this.apply(charges));
-    const outcomes = this.store.apply(charges);
-    return this.events.observed && asksAdmission(charges[0]) ? outcomes.then(this.reportDecisions) : outcomes;
+    if (!this.ready) return this.open().then(() => this.apply(charges, read));
+    // Through a promise, so that subscribers run in the async context of the request.
+    if (this.events.observed && asksAdmission(charges[0])) return ask(this.store, charges).then(this.report).then(read);
+    return new Promise((resolve, reject) => {
+      this.store.apply(charges, (result) => (Array.isArray(result) ? resolve(read(result)) : reject(result)));
+    });
   }
 
   open(): Promise<void> {
@@ -64,7 +68,7 @@ export class Limiter {
     }
   }
 
-  private readonly reportDecisions = (outcomes: Outcome[]): Outcome[] => {
+  private readonly report = (outcomes: Outcome[]): Outcome[] => {
     for (const outcome of outcomes) {
       this.events.next({ type: 'decision', ...toVerdict(outcome), dryRun: outcome.charge.rule.dryRun });
     }

@@ -1,5 +1,6 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
+import type { Outcome } from './bucket/arithmetic.js';
 import { adjust, type Charge, isCost, peek, reset, take } from './bucket/charge.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from './bucket/decision.js';
 import { KEY_KINDS, type RateLimitKey } from './bucket/key.js';
@@ -32,6 +33,8 @@ export interface AcquireOptions {
 const MAX_ENTRIES = 256;
 const PLACE = 'RateLimitService';
 
+const onlyDecision = (outcomes: Outcome[]): Decision => toDecision(outcomes[0]);
+
 /** Limits anything by any key. A limit's callbacks are the guard's, and are not called here. */
 @Injectable()
 export class RateLimitService {
@@ -47,9 +50,12 @@ export class RateLimitService {
   }
 
   /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is yours to honour. */
-  async consume(limit: Limit, key: RateLimitKey, cost?: number): Promise<Decision> {
-    const outcomes = await this.limiter.apply([this.chargeFor(limit, key, cost)]);
-    return toDecision(outcomes[0]);
+  consume(limit: Limit, key: RateLimitKey, cost?: number): Promise<Decision> {
+    try {
+      return this.limiter.apply([this.chargeFor(limit, key, cost)], onlyDecision);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Charges every entry or none. Entries for one bucket are added up. */
@@ -64,7 +70,7 @@ export class RateLimitService {
       byId.set(charge.id, twin ? take(twin.rule, twin.id, twin.cost + charge.cost) : charge);
       return charge.id;
     });
-    const outcomes = ids.length > 0 ? await this.limiter.apply([...byId.values()]) : [];
+    const outcomes = ids.length > 0 ? await this.limiter.apply([...byId.values()], (all) => all) : [];
     const decisions = new Map(outcomes.map((outcome) => [outcome.charge.id, toDecision(outcome)]));
     return combine(ids.map((id) => decisions.get(id)!));
   }
@@ -77,7 +83,7 @@ export class RateLimitService {
     options.signal?.throwIfAborted();
 
     const askedAt = this.limiter.clock.now();
-    const [outcome] = await this.limiter.apply([take(rule, id, cost, maxWaitMs)]);
+    const outcome = await this.limiter.apply([take(rule, id, cost, maxWaitMs)], ([only]) => only);
     const decision = toDecision(outcome);
     if (!decision.allowed) throw new RateLimitException(decision);
     const turn = { due: outcome.at + decision.delayMs, line: id, earliest: askedAt + decision.delayMs - 1 };
@@ -110,8 +116,7 @@ export class RateLimitService {
   private async operate(limit: Limit, key: unknown, operation: (rule: Rule, id: string) => Charge): Promise<Decision> {
     const { rule, id } = this.chargeFor(limit, key, 0);
     try {
-      const [outcome] = await this.limiter.apply([operation(rule, id)]);
-      return toDecision(outcome);
+      return await this.limiter.apply([operation(rule, id)], onlyDecision);
     } catch (error) {
       throw error instanceof Unreachable ? new RateLimitException(unavailable(rule, true)) : error;
     }

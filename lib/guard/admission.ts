@@ -102,17 +102,21 @@ export class Admission {
 
   private charge(limits: readonly RouteLimit[], charges: Charge[]): Promise<boolean> {
     const { limiter } = this.checkpoint;
-    return limiter.apply(charges).then((outcomes) => {
-      outcomes.forEach((outcome, i) => {
-        this.tickets.push(new Ticket(limits[i], charges[i], outcome, limiter));
-        const delay = limits[i].rule.dryRun ? 0 : delayMs(outcome);
-        if (delay > 0 && outcome.at + delay > (this.held?.due ?? -Infinity))
-          this.held = { outcome, due: outcome.at + delay };
+    return limiter
+      .apply(charges, (all) => all)
+      .then((outcomes) => {
+        outcomes.forEach((outcome, i) => {
+          this.tickets.push(new Ticket(limits[i], charges[i], outcome, limiter));
+          const delay = limits[i].rule.dryRun ? 0 : delayMs(outcome);
+          if (delay > 0 && outcome.at + delay > (this.held?.due ?? -Infinity))
+            this.held = { outcome, due: outcome.at + delay };
+        });
+        if (!outcomes.some(refuses)) return this.proceed();
+        const refusals = outcomes.filter(refuses).map(toDecision);
+        return this.refuse(
+          new RateLimitException(refusals.reduce((a, b) => (b.retryAfterMs > a.retryAfterMs ? b : a))),
+        );
       });
-      if (!outcomes.some(refuses)) return this.proceed();
-      const refusals = outcomes.filter(refuses).map(toDecision);
-      return this.refuse(new RateLimitException(refusals.reduce((a, b) => (b.retryAfterMs > a.retryAfterMs ? b : a))));
-    });
   }
 
   private proceed(): boolean | Promise<boolean> {

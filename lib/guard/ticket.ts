@@ -28,7 +28,7 @@ export class Ticket {
     if (this.paid !== undefined && this.paid !== cost) {
       const difference = cost - this.paid;
       this.paid = cost;
-      [this.latest] = await this.limiter.apply([adjust(rule, id, difference)]);
+      this.latest = await this.limiter.apply([adjust(rule, id, difference)], ([only]) => only);
     }
     return toDecision(this.latest);
   }

@@ -78,15 +78,18 @@ export class BucketTable {
     let i = 0;
     for (const entry of this.entries.values()) sizes[(ranks[i++] = rank(entry, now))]++;
 
-    let cut = 0;
-    let fromCut = Math.max(count, sizes[0]);
+    let left = Math.max(count, sizes[0]);
+    // Every rank below `cut` goes, and `fromCut` of that rank.
+    let [cut, fromCut] = [0, left];
     while (fromCut > sizes[cut]) fromCut -= sizes[cut++];
     i = 0;
     for (const id of this.entries.keys()) {
+      if (left === 0) break;
       const its = ranks[i++];
       if (its > cut || (its === cut && fromCut-- <= 0)) continue;
       this.entries.delete(id);
       this.onDrop?.(id);
+      left--;
     }
   }
 }

@@ -2,7 +2,7 @@ import { applyCharges, emptyBucket, type Outcome } from '../bucket/arithmetic.js
 import type { Charge } from '../bucket/charge.js';
 import type { Clock } from '../bucket/clock.js';
 import { BucketTable } from './bucket-table.js';
-import type { Store } from './store.js';
+import type { Done, Store } from './store.js';
 
 /** Buckets in this process alone. */
 export class MemoryStore implements Store {
@@ -11,8 +11,8 @@ export class MemoryStore implements Store {
     private readonly table: BucketTable = new BucketTable(clock),
   ) {}
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
-    return Promise.resolve(this.applyNow(charges));
+  apply(charges: readonly Charge[], done: Done): void {
+    done(this.applyNow(charges));
   }
 
   applyNow(charges: readonly Charge[]): Outcome[] {

@@ -2,7 +2,7 @@ import { applyCharges, emptyBucket, type Outcome } from '../bucket/arithmetic.js
 import type { Charge } from '../bucket/charge.js';
 import type { Clock } from '../bucket/clock.js';
 import { LocalLedger } from './local-ledger.js';
-import { type HealthListener, type RemoteStore, type Store, Unreachable } from './store.js';
+import { type Done, type HealthListener, type RemoteStore, type Store, Unreachable } from './store.js';
 
 export interface OutageSettings {
   readonly onOutage: 'local' | 'allow' | 'deny';
@@ -30,11 +30,13 @@ export class OutageStore implements Store {
     };
   }
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
-    if (!this.remote.reaches(charges[0].id)) return this.standIn(charges, KNOWN_OUTAGE);
+  apply(charges: readonly Charge[], done: Done): void {
+    if (!this.remote.reaches(charges[0].id)) return done(this.standIn(charges, KNOWN_OUTAGE));
     // Calls reach Redis in order, so a caller's debt is there before their next request.
     if (this.ledger?.debts.size) for (const { id } of charges) void this.repay(id);
-    return this.remote.apply(charges).then(this.observe, (error: Unreachable) => this.standIn(charges, error));
+    this.remote.apply(charges, (result) =>
+      done(Array.isArray(result) ? this.observe(result) : this.standIn(charges, result)),
+    );
   }
 
   open(): Promise<void> {
@@ -47,14 +49,14 @@ export class OutageStore implements Store {
     this.ledger?.clear();
   }
 
-  private readonly observe = (outcomes: Outcome[]): Outcome[] => {
+  private observe(outcomes: Outcome[]): Outcome[] {
     for (const outcome of outcomes) this.ledger?.observe(outcome);
     return outcomes;
-  };
+  }
 
-  private async standIn(charges: readonly Charge[], error: Unreachable): Promise<Outcome[]> {
+  private standIn(charges: readonly Charge[], error: Unreachable): Outcome[] | Unreachable {
     // Noting it here is no promise that Redis gets it: the process may end first.
-    if (charges[0].durable) throw error;
+    if (charges[0].durable) return error;
     const outcomes = this.ledger?.decide(charges, error.inDoubt) ?? this.decideBlindly(charges);
     for (const outcome of outcomes) outcome.degraded = true;
     return outcomes;
@@ -77,11 +79,15 @@ export class OutageStore implements Store {
     }
   }
 
-  private repay(id: string): Promise<unknown> | undefined {
+  private repay(id: string): Promise<void> | undefined {
     const payment = this.remote.reaches(id) && this.ledger?.withdraw(id);
     if (!payment) return undefined;
-    return this.remote
-      .apply([payment])
-      .then(this.observe, (error: Unreachable) => this.ledger?.owe(payment, error.inDoubt ? 0 : payment.cost));
+    return new Promise((resolve) => {
+      this.remote.apply([payment], (result) => {
+        if (Array.isArray(result)) this.observe(result);
+        else this.ledger?.owe(payment, result.inDoubt ? 0 : payment.cost);
+        resolve();
+      });
+    });
   }
 }

@@ -2,7 +2,7 @@ import { applyCharges, type Bucket, type Outcome } from '../bucket/arithmetic.js
 import { Action, asksAdmission, type Charge } from '../bucket/charge.js';
 import type { Clock } from '../bucket/clock.js';
 import { refuses, retryAfterMs } from '../bucket/decision.js';
-import type { Store } from './store.js';
+import type { Done, Store } from './store.js';
 
 /** How long a refund or reset in another process can go unnoticed here. */
 const FRESH_MS = 100;
@@ -23,18 +23,18 @@ export class RefusalCacheStore implements Store {
     private readonly clock: Clock,
   ) {}
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+  apply(charges: readonly Charge[], done: Done): void {
     const now = this.clock.now();
     if (this.sightings.size > 0) {
       const refusal = this.recall(charges, now);
-      if (refusal) return Promise.resolve(refusal);
+      if (refusal) return done(refusal);
       this.forget(charges);
     }
-    return this.inner.apply(charges).then((outcomes) => {
-      if (outcomes.some(refuses)) this.remember(outcomes, now);
+    this.inner.apply(charges, (result) => {
+      if (Array.isArray(result) && result.some(refuses)) this.remember(result, now);
       // A refusal that was on its way when these were sent has been remembered since.
       else if (this.sightings.size > 0) this.forget(charges);
-      return outcomes;
+      done(result);
     });
   }
 

@@ -1,7 +1,7 @@
 import type { Outcome } from '../bucket/arithmetic.js';
 import { adjust, type Charge } from '../bucket/charge.js';
 import { refuses } from '../bucket/decision.js';
-import type { Store } from './store.js';
+import { ask, type Done, type Store } from './store.js';
 
 type PartOf = (id: string) => unknown;
 
@@ -12,9 +12,9 @@ export class SplitStore implements Store {
     private readonly partOf: PartOf,
   ) {}
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
-    if (charges.length === 1) return this.inner.apply(charges);
-    return applyInParts(charges, this.partOf, (part) => this.inner.apply(part));
+  apply(charges: readonly Charge[], done: Done): void {
+    if (charges.length === 1) this.inner.apply(charges, done);
+    else applyInParts(this.inner, charges, this.partOf).then(done, done);
   }
 
   open(): Promise<void> {
@@ -28,19 +28,19 @@ export class SplitStore implements Store {
 
 /** Takes first and gives back on a refusal: a rival may be refused meanwhile, but none is over-admitted. */
 export async function applyInParts(
+  store: Pick<Store, 'apply'>,
   charges: readonly Charge[],
   partOf: PartOf,
-  apply: Store['apply'],
 ): Promise<Outcome[]> {
   const parts = groupBy(charges, ({ id }) => partOf(id));
-  const answers = (await Promise.all(parts.map(apply))).flat();
+  const answers = (await Promise.all(parts.map((part) => ask(store, part)))).flat();
   const byId = new Map(answers.map((outcome) => [outcome.charge.id, outcome]));
   const outcomes = charges.map(({ id }) => byId.get(id)!);
   if (!outcomes.some(refuses)) return outcomes;
   return Promise.all(
     outcomes.map(async (outcome, i) => {
       if (!outcome.taken) return outcome;
-      const [after] = await apply([adjust(charges[i].rule, charges[i].id, -charges[i].cost)]);
+      const [after] = await ask(store, [adjust(charges[i].rule, charges[i].id, -charges[i].cost)]);
       return { ...after, charge: outcome.charge, reason: undefined };
     }),
   );

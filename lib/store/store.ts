@@ -1,10 +1,13 @@
 import type { Outcome } from '../bucket/arithmetic.js';
 import type { Charge } from '../bucket/charge.js';
 
-/** Where buckets live. */
+/** Gets one outcome for each charge, dated on the process's clock. It may be called at once, and may not throw. */
+export type Done = (result: Outcome[] | Unreachable) => void;
+
+/** Where buckets live. Stores wrap one another, and a promise in each layer would cost a tenth of the speed. */
 export interface Store {
-  /** Applies the charges, each to a different bucket, all or nothing. Outcomes are on the process's clock. */
-  apply(charges: readonly Charge[]): Promise<Outcome[]>;
+  /** Applies the charges, each to a different bucket, all or nothing. */
+  apply(charges: readonly Charge[], done: Done): void;
   /** Rejects only for a mistake in the configuration. */
   open(): Promise<void>;
   close(): Promise<void>;
@@ -13,7 +16,7 @@ export interface Store {
 /** Told, as often as it may have changed, why a part of a store is out of reach, or that none is. */
 export type HealthListener = (cause: Error | undefined) => void;
 
-/** A store that can be out of reach. Its `apply` then rejects with `Unreachable`. */
+/** A store that can be out of reach. Its `apply` then gives `Unreachable`. */
 export interface RemoteStore extends Store {
   /** False once the server of this bucket is known to be down. */
   reaches(id: string): boolean;
@@ -28,4 +31,11 @@ export class Unreachable extends Error {
   ) {
     super(message);
   }
+}
+
+/** `apply` as a promise. */
+export function ask(store: Pick<Store, 'apply'>, charges: readonly Charge[]): Promise<Outcome[]> {
+  return new Promise((resolve, reject) => {
+    store.apply(charges, (result) => (Array.isArray(result) ? resolve(result) : reject(result)));
+  });
 }

@@ -17,8 +17,8 @@ const HOUR_MS = 3_600_000;
 /** The refill is slow, so that our keys stay in Redis for the whole run, as the peers' do. */
 const numbers = (capacity) => ({ capacity, rate: 1, per: '1h' });
 
-async function connect({ port, cluster }) {
-  const client = cluster ? new Cluster([{ host: '127.0.0.1', port }]) : new Redis(port, '127.0.0.1');
+async function connect({ port, cluster, db }) {
+  const client = cluster ? new Cluster([{ host: '127.0.0.1', port }]) : new Redis(port, '127.0.0.1', { db });
   await once(client, 'ready');
   return client;
 }

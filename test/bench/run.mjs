@@ -105,11 +105,12 @@ async function perform(label, work, servers) {
       work.contenders.map((name) => [name, name, work]),
       servers,
     );
-  // Each size gets the server to itself, as the size of Redis's tables is part of the question.
-  const sizes = {};
-  for (const keys of [100_000, 1_000_000])
-    Object.assign(sizes, await race(label, [[keys, 'buckets', { ...work, keys }]], servers));
-  return sizes;
+  // Each size gets its own database, as the size of Redis's tables is part of the question.
+  return race(
+    label,
+    [100_000, 1_000_000].map((keys, db) => [keys, 'buckets', { ...work, keys, db }]),
+    servers,
+  );
 }
 
 const chosen = process.argv.slice(2);

@@ -1,7 +1,7 @@
-import type { Outcome } from '../../bucket/arithmetic.js';
 import type { Charge } from '../../bucket/charge.js';
 import { type Clock, systemClock } from '../../bucket/clock.js';
 import { groupBy } from '../split.store.js';
+import { type Done, Unreachable } from '../store.js';
 import { Batch } from './batch.js';
 import type { Connection } from './connection.js';
 
@@ -17,8 +17,7 @@ interface Job {
   readonly charges: readonly Charge[];
   readonly lane: Lane;
   readonly manualTime: number | undefined;
-  readonly resolve: (outcomes: Outcome[]) => void;
-  readonly reject: (error: Error) => void;
+  readonly done: Done;
 }
 
 /** Packs the charges bound for one server into script calls, in arrival order. */
@@ -36,15 +35,12 @@ export class Batcher {
     private readonly clock: Clock,
   ) {}
 
-  add(charges: readonly Charge[], lane: Lane): Promise<Outcome[]> {
-    return new Promise((resolve, reject) => {
-      const manualTime = this.clock === systemClock ? undefined : this.clock.now();
-      this.queue.push({ charges, lane, manualTime, resolve, reject });
-      this.queued += charges.length;
-      // A lone caller goes at once. Others wait for a full batch or the end of this turn of the loop.
-      if (this.inFlight === 0 || this.queued >= BATCH_CHARGES) this.flush(1);
-      else this.flushSoon();
-    });
+  add(charges: readonly Charge[], lane: Lane, done: Done): void {
+    this.queue.push({ charges, lane, manualTime: this.clock === systemClock ? undefined : this.clock.now(), done });
+    this.queued += charges.length;
+    // A lone caller goes at once. Others wait for a full batch or the end of this turn of the loop.
+    if (this.inFlight === 0 || this.queued >= BATCH_CHARGES) this.flush(1);
+    else this.flushSoon();
   }
 
   /** With no connection, charges wait. */
@@ -53,10 +49,10 @@ export class Batcher {
     this.flush(1);
   }
 
-  rejectUnsent(error: Error): void {
-    for (const job of this.queue.slice(this.head)) job.reject(error);
-    this.queue = [];
+  failUnsent(error: Unreachable): void {
+    const unsent = this.queue.splice(0).slice(this.head);
     this.head = this.queued = 0;
+    for (const job of unsent) job.done(error);
     if (this.inFlight === 0) this.onIdle?.();
   }
 
@@ -112,16 +108,16 @@ export class Batcher {
       jobs[0].manualTime,
     );
     this.inFlight += batch.size;
-    connection.evaluate(batch, jobs[0].lane === 'asking').then(
-      (reply) => {
-        this.landed(batch);
-        batch.decode(reply, this.clock.now()).forEach((outcomes, i) => jobs[i].resolve(outcomes));
-      },
-      (error: Error) => {
-        this.landed(batch);
-        for (const job of jobs) job.reject(error);
-      },
-    );
+    connection.evaluate(batch, 'evalsha', jobs[0].lane === 'asking', (reply) => {
+      this.landed(batch);
+      if (reply instanceof Error) {
+        // After an error reply there is no doubt: the script can fail only before its first write.
+        const error = reply instanceof Unreachable ? reply : new Unreachable(reply.message);
+        for (const job of jobs) job.done(error);
+      } else {
+        batch.decode(reply, this.clock.now()).forEach((outcomes, i) => jobs[i].done(outcomes));
+      }
+    });
   }
 
   private landed(batch: Batch): void {

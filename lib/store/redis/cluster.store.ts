@@ -1,10 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
-import type { Outcome } from '../../bucket/arithmetic.js';
 import type { Charge } from '../../bucket/charge.js';
 import { applyInParts } from '../split.store.js';
-import { type HealthListener, type RemoteStore, Unreachable } from '../store.js';
+import { type Done, type HealthListener, type RemoteStore, Unreachable } from '../store.js';
 import type { Lane } from './batcher.js';
 import { Link, type RedisSettings } from './link.js';
 import { Topology } from './topology.js';
@@ -34,9 +33,9 @@ export class ClusterStore implements RemoteStore {
     return this.running && owner !== undefined && this.links.get(owner)?.outage === undefined;
   }
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
+  apply(charges: readonly Charge[], done: Done): void {
     const slot = this.slotOf(charges[0].id);
-    return this.send(charges, this.topology.ownerOf(slot), slot, 0);
+    this.send(charges, this.topology.ownerOf(slot), slot, 0, done);
   }
 
   async open(): Promise<void> {
@@ -52,35 +51,30 @@ export class ClusterStore implements RemoteStore {
     await Promise.all([...this.links.values()].map((link) => link.close()));
   }
 
-  private send(charges: readonly Charge[], address: string | undefined, lane: Lane, hops: number): Promise<Outcome[]> {
+  private send(charges: readonly Charge[], address: string | undefined, lane: Lane, hops: number, done: Done): void {
     if (!this.running || address === undefined || hops > MAX_REDIRECTS) {
-      return Promise.reject(new Unreachable('no Cluster node serves this key'));
+      return done(new Unreachable('no Cluster node serves this key'));
     }
-    return this.linkTo(address)
-      .apply(charges, lane)
-      .catch((error: Error) => {
-        const redirect = REDIRECT.exec(error.message);
-        if (!redirect) throw error;
-        const [, kind, slot, announced] = redirect;
-        if (kind === undefined) return this.sendKeyByKey(charges, hops + 1);
-        // A node that knows no name for its peer gives the port alone.
-        const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
-        const target = this.topology.translate(host + announced);
-        if (kind === 'MOVED') this.topology.moved(Number(slot), target);
-        return this.send(charges, target, kind === 'ASK' ? 'asking' : 'alone', hops + 1);
-      });
+    this.linkTo(address).apply(charges, lane, (result) => {
+      const redirect = Array.isArray(result) ? null : REDIRECT.exec(result.message);
+      if (!redirect) return done(result);
+      const [, kind, slot, announced] = redirect;
+      if (kind === undefined) return this.sendKeyByKey(charges, hops + 1, done);
+      // A node that knows no name for its peer gives the port alone.
+      const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
+      const target = this.topology.translate(host + announced);
+      if (kind === 'MOVED') this.topology.moved(Number(slot), target);
+      this.send(charges, target, kind === 'ASK' ? 'asking' : 'alone', hops + 1, done);
+    });
   }
 
   /** While a slot migrates, its keys are on two nodes, and only a call with one key is sure to be served. */
-  private sendKeyByKey(charges: readonly Charge[], hops: number): Promise<Outcome[]> {
+  private sendKeyByKey(charges: readonly Charge[], hops: number, done: Done): void {
     const owner = this.topology.ownerOf(this.slotOf(charges[0].id));
-    return applyInParts(
-      charges,
-      (id) => id,
-      (part) => this.send(part, owner, 'alone', hops),
-    ).catch((error: Error) => {
-      throw new Unreachable(error.message, true);
-    });
+    const apply = (part: readonly Charge[], partDone: Done): void => this.send(part, owner, 'alone', hops, partDone);
+    applyInParts({ apply }, charges, (id) => id).then(done, (error: Error) =>
+      done(new Unreachable(error.message, true)),
+    );
   }
 
   private linkTo(address: string): Link {

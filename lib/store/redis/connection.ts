@@ -1,14 +1,14 @@
-import { Command, Redis, type RedisOptions } from 'ioredis';
+import { Redis, type RedisOptions } from 'ioredis';
 import { Unreachable } from '../store.js';
 import type { Batch, Verb } from './batch.js';
 import { isReply } from './errors.js';
+import { ReplyError, ReplyReader } from './replies.js';
 import { Watchdog } from './watchdog.js';
 
-/** ioredis may not queue, resend, reconnect or time out: a script that runs twice charges twice. */
-export const ONE_SHOT = {
+/** ioredis connects once, and after the handshake has no say: it would queue and resend, and so charge twice. */
+const ONE_SHOT = {
   lazyConnect: true,
   enableOfflineQueue: false,
-  autoResendUnfulfilledCommands: false,
   retryStrategy: null,
   sentinelRetryStrategy: () => null,
   reconnectOnError: null,
@@ -18,26 +18,37 @@ export const ONE_SHOT = {
   enableReadyCheck: false,
   enableAutoPipelining: false,
   maintNotifications: 'disabled',
-  showFriendlyErrorStack: false,
-  keyPrefix: '',
 } satisfies RedisOptions;
 
 const HANDSHAKE_MS = 5000;
 /** Without traffic, a frozen server would go unnoticed and `status` would say 'up'. */
 const HEARTBEAT_MS = 1000;
+const PING = Buffer.from('*1\r\n$4\r\nping\r\n');
+const ASKING = Buffer.from('*1\r\n$6\r\nasking\r\n');
 
-/** One socket to one server, used until its first fault. No call on it is left unanswered. */
+/** Gets a reply, or the error that Redis answered with, or `Unreachable` if it did not answer. */
+export type Answer = (reply: Buffer | Error) => void;
+
+const ignore: Answer = () => {};
+
+/**
+ * One socket to one server, used until its first fault. No call on it is left unanswered.
+ *
+ * ioredis finds the server, and does TLS and authentication. Then we write to its socket ourselves,
+ * as its handling of a command costs more than all the rest of a decision.
+ */
 export class Connection {
   /** Told of the first fault, and of whether any call was waiting. */
   onFault: ((error: Error, idle: boolean) => void) | undefined;
-  /** Told of an error reply before the call that got it is rejected. */
+  /** Told of an error reply before the call that got it is. */
   onErrorReply: ((error: Error) => void) | undefined;
-  /** The error that ended the connection, as ioredis gave it. */
+  /** The error that ended the connection. */
   fault: Error | undefined;
   private readonly client: Redis;
-  private readonly waiting = new Set<(error: Error) => void>();
+  /** In the order of their replies. */
+  private readonly waiting: Answer[] = [];
   private readonly watchdog: Watchdog;
-  private heartbeat: NodeJS.Timeout | undefined;
+  private timer: NodeJS.Timeout | undefined;
   private retired = false;
 
   constructor(options: RedisOptions, timeoutMs: number) {
@@ -47,32 +58,22 @@ export class Connection {
     this.client.on('close', () => this.end(new Error('the connection closed')));
   }
 
-  open(): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const deadline = setTimeout(() => this.end(new Error('no answer to the handshake')), HANDSHAKE_MS).unref();
-      this.waiting.add(reject);
-      this.client.connect().then(
-        () => {
-          clearTimeout(deadline);
-          this.waiting.delete(reject);
-          if (!this.fault) this.heartbeat = setInterval(() => this.ping(), HEARTBEAT_MS);
-          resolve();
-        },
-        (error: Error) => this.end(error),
-      );
-    });
+  /** Answers once connected, or with the reason why not. */
+  open(answer: Answer): void {
+    this.waiting.push(answer);
+    this.timer = setTimeout(() => this.end(new Error('no answer to the handshake')), HANDSHAKE_MS);
+    this.handshake().catch((error: Error) => this.end(error));
   }
 
-  /** Rejects with `Unreachable`, which has the name and text of Redis's error reply if there was one. */
-  evaluate(batch: Batch, asking = false, verb: Verb = 'evalsha'): Promise<Buffer> {
-    if (this.fault) return Promise.reject(new Unreachable('the connection closed'));
-    if (asking) this.client.asking().catch(() => {});
-    const command = new Command(verb);
-    command.toWritable = () => batch.encode(verb);
-    return this.await(this.client.sendCommand(command) as Promise<Buffer>, (error) => {
-      if (error.message.startsWith('NOSCRIPT')) return this.evaluate(batch, asking, 'eval');
-      this.onErrorReply?.(error);
-      return Promise.reject(Object.assign(new Unreachable(error.message), { name: error.name }));
+  evaluate(batch: Batch, verb: Verb, asking: boolean, answer: Answer): void {
+    if (asking) this.send(ASKING, ignore);
+    this.send(batch.encode(verb), (reply) => {
+      if (reply instanceof ReplyError) {
+        if (verb === 'evalsha' && reply.message.startsWith('NOSCRIPT'))
+          return this.evaluate(batch, 'eval', asking, answer);
+        this.onErrorReply?.(reply);
+      }
+      answer(reply);
     });
   }
 
@@ -86,39 +87,42 @@ export class Connection {
   retire(): void {
     this.onFault = this.onErrorReply = undefined;
     this.retired = true;
-    if (this.waiting.size === 0) this.end(new Error('retired'));
+    if (this.waiting.length === 0) this.end(new Error('retired'));
   }
 
   end(error: Error): void {
     if (this.fault) return;
     this.fault = error;
     this.watchdog.stop();
-    clearInterval(this.heartbeat);
+    clearTimeout(this.timer);
     this.client.disconnect();
-    this.onFault?.(error, this.waiting.size === 0);
-    for (const reject of this.waiting) reject(new Unreachable('Redis did not answer', true));
-    this.waiting.clear();
+    this.onFault?.(error, this.waiting.length === 0);
+    for (const answer of this.waiting.splice(0)) answer(new Unreachable('Redis did not answer', true));
   }
 
-  private ping(): void {
-    // Any answer will do, even that the ACL forbids PING.
-    if (this.waiting.size === 0) this.await(this.client.ping(), async () => '').catch(() => {});
+  private async handshake(): Promise<void> {
+    await this.client.connect();
+    // Once this is answered, even by the ACL, so is everything that ioredis has sent.
+    await this.client.ping().catch((error: Error) => isReply(error) || Promise.reject(error));
+    if (this.fault) return;
+    const reader = new ReplyReader((reply) => this.receive(reply));
+    this.client.stream.removeAllListeners('data').on('data', (chunk: Buffer) => reader.read(chunk));
+    clearTimeout(this.timer);
+    this.timer = setInterval(() => this.waiting.length > 0 || this.send(PING, ignore), HEARTBEAT_MS);
+    this.receive(Buffer.alloc(0));
   }
 
-  private await<T>(call: Promise<T>, recover: (error: Error) => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      if (this.waiting.size === 0) this.watchdog.expect();
-      this.waiting.add(reject);
-      const answered = (result: T | Promise<T>): void => {
-        this.waiting.delete(reject);
-        if (this.waiting.size > 0) this.watchdog.expect();
-        else if (this.retired) this.retire();
-        else this.watchdog.rest();
-        resolve(result);
-      };
-      call.then(answered, (error: Error) =>
-        isReply(error) && !this.fault ? answered(recover(error)) : this.end(error),
-      );
-    });
+  private send(command: Buffer, answer: Answer): void {
+    if (this.fault) return answer(new Unreachable('the connection closed'));
+    this.client.stream.write(command);
+    if (this.waiting.push(answer) === 1) this.watchdog.expect();
+  }
+
+  private receive(reply: Buffer | Error): void {
+    const answer = this.waiting.shift();
+    if (this.waiting.length > 0) this.watchdog.expect();
+    else this.watchdog.rest();
+    answer?.(reply);
+    if (this.retired) this.retire();
   }
 }

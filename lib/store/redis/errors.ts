@@ -3,7 +3,7 @@ import type { RedisOptions } from 'ioredis';
 const PASSING =
   /\b(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK)\b|max number of clients/;
 
-/** Whether Redis itself said no. It then wrote nothing: our script can fail only before its first write. */
+/** Whether Redis itself said no. */
 export function isReply(error: Error): boolean {
   return error.name === 'ReplyError';
 }

@@ -1,13 +1,11 @@
 import type { RedisOptions } from 'ioredis';
-import type { Outcome } from '../../bucket/arithmetic.js';
-import { adjust, type Charge, reset } from '../../bucket/charge.js';
+import type { Charge } from '../../bucket/charge.js';
 import type { Clock } from '../../bucket/clock.js';
-import { createRule } from '../../bucket/rule.js';
-import { Unreachable } from '../store.js';
-import { Batch } from './batch.js';
+import { type Done, Unreachable } from '../store.js';
 import { Batcher, type Lane } from './batcher.js';
 import { Connection } from './connection.js';
 import { bootError, describe, isMistake } from './errors.js';
+import { probe } from './probe.js';
 import { Watchdog } from './watchdog.js';
 
 export interface RedisSettings {
@@ -28,18 +26,6 @@ export interface LinkOwner {
 const RETRY_EVERY_MS = 500;
 /** How long a boot waits for a server that neither answers nor refuses. */
 export const BOOT_PATIENCE_MS = 2000;
-
-const PROBE = createRule({
-  name: 'probe',
-  tag: '',
-  capacity: 1,
-  rate: 1,
-  periodMs: 1000,
-  immediate: Infinity,
-  maxWaitMs: 0,
-  blockMs: 0,
-  dryRun: false,
-});
 
 /** Keeps a working connection to one server. Charges wait while it connects, but never once it is down. */
 export class Link {
@@ -79,41 +65,27 @@ export class Link {
     void this.attempt();
   }
 
-  apply(charges: readonly Charge[], lane: Lane): Promise<Outcome[]> {
-    return this.outage ? Promise.reject(this.outage) : this.batcher.add(charges, lane);
+  apply(charges: readonly Charge[], lane: Lane, done: Done): void {
+    if (this.outage) done(this.outage);
+    else this.batcher.add(charges, lane, done);
   }
 
   async close(): Promise<void> {
     if (this.connection) await this.batcher.drained();
     this.closed = true;
     this.outage = new Unreachable('the app has shut down');
-    this.batcher.rejectUnsent(this.outage);
+    this.batcher.failUnsent(this.outage);
     this.connection?.end(this.outage);
     this.stopTrying();
   }
 
-  /** Only a write proves that Redis works: a replica, or a server out of memory, still answers reads. */
   private async attempt(): Promise<void> {
-    const { prefix, timeoutMs } = this.settings;
-    const connection = new Connection(this.options, timeoutMs);
+    const connection = new Connection(this.options, this.settings.timeoutMs);
     this.attempts.add(connection);
-    try {
-      const ids = this.owner.probeIds();
-      await connection.open();
-      if (ids.length > 0) {
-        // Between them, the two calls use every command that the ACL must allow.
-        const write = new Batch([ids.map((id) => adjust(PROBE, id, 1))], prefix, undefined);
-        const undo = new Batch([ids.map((id) => reset(PROBE, id))], prefix, undefined);
-        await Promise.all([connection.evaluate(write, false, 'eval'), connection.evaluate(undo)]);
-      }
-      if (connection.fault) throw connection.fault;
-    } catch (error) {
-      connection.end(error as Error);
-      if (this.attempts.delete(connection)) this.goDown(connection.fault!);
-      return;
-    }
-    this.attempts.delete(connection);
-    this.goUp(connection);
+    const error = await probe(connection, this.settings.prefix, this.owner.probeIds());
+    if (!this.attempts.delete(connection)) return;
+    if (error) this.goDown(error);
+    else this.goUp(connection);
   }
 
   private goUp(connection: Connection): void {
@@ -140,7 +112,7 @@ export class Link {
     this.watchdog?.stop();
     this.connection?.retire();
     this.use(undefined);
-    this.batcher.rejectUnsent(this.outage);
+    this.batcher.failUnsent(this.outage);
     if (this.boot && isMistake(error)) {
       this.boot.reject(bootError(cause));
     } else {

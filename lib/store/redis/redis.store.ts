@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { RedisOptions } from 'ioredis';
-import type { Outcome } from '../../bucket/arithmetic.js';
 import type { Charge } from '../../bucket/charge.js';
-import type { HealthListener, RemoteStore } from '../store.js';
+import type { Done, HealthListener, RemoteStore } from '../store.js';
 import { Link, type RedisSettings } from './link.js';
 
 /** Buckets on one Redis server, named directly or found through Sentinel. */
@@ -23,8 +22,8 @@ export class RedisStore implements RemoteStore {
     return this.link.outage === undefined;
   }
 
-  apply(charges: readonly Charge[]): Promise<Outcome[]> {
-    return this.link.apply(charges, 0);
+  apply(charges: readonly Charge[], done: Done): void {
+    this.link.apply(charges, 0, done);
   }
 
   open(): Promise<void> {

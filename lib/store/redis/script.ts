@@ -10,6 +10,7 @@ import { hash } from 'node:crypto';
  */
 export const SCRIPT = `
 local call, pack, read, byte, keys, input = redis.call, struct.pack, struct.unpack, string.byte, KEYS, ARGV[1]
+local digits = string.format
 local TAKE, REHEARSE, ADJUST, RESET = 0, 1, 3, 4
 
 -- Expiry runs on Redis's clock, so under a manual clock keys get a day to spare.
@@ -89,7 +90,7 @@ while position <= length do
       if life == 0 then
         call('DEL', keys[key])
       else
-        call('PSETEX', keys[key], string.format('%d', life < 1e13 and life + spare or 1e13),
+        call('PSETEX', keys[key], digits('%d', life < 1e13 and life + spare or 1e13),
           blockedFor > 0 and pack('<Bdddd', 0xB2, level, at, pace, blockedFor) or pack('<Bddd', 0xB1, level, at, pace))
       end
     end

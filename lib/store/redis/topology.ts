@@ -1,5 +1,4 @@
 import type { Cluster, RedisOptions } from 'ioredis';
-import { ONE_SHOT } from './connection.js';
 import { bootError, describe, isMistake } from './errors.js';
 import { BOOT_PATIENCE_MS } from './link.js';
 
@@ -19,7 +18,7 @@ export class Topology {
       shardedSubscribers: false,
       slotsRefreshTimeout: Math.max(timeoutMs, RETRY_EVERY_MS),
       clusterRetryStrategy: () => RETRY_EVERY_MS,
-      redisOptions: { ...template.options.redisOptions, disconnectTimeout: ONE_SHOT.disconnectTimeout },
+      redisOptions: { ...template.options.redisOptions, disconnectTimeout: 0 },
     });
     this.cluster.on('error', () => {});
     this.cluster.on('refresh', () => {
