@@ -1,0 +1,4 @@
+import { check } from './check.js';
+
+await check('socket.io');
+await check('ws');
