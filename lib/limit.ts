@@ -111,6 +111,8 @@ export function readLimit(place: string, kind: BucketKind, options: unknown, ano
   const unnamed = settings.get('name') === undefined ? anonymous : undefined;
   const name = unnamed?.name ?? settings.text('name');
   const capacity = settings.positive('capacity');
+  const dryRun = settings.choice('dryRun', [false, true]);
+  const identity = unnamed ? `route ${unnamed.identity}` : `name ${name}`;
   const withinCapacity = (value: number): boolean => value >= 1 && value <= Math.max(1, capacity);
   return {
     place,
@@ -118,14 +120,15 @@ export function readLimit(place: string, kind: BucketKind, options: unknown, ano
     named: !unnamed,
     rule: createRule({
       name,
-      tag: limitTag(unnamed ? `route ${unnamed.identity}` : `name ${name}`),
+      // A dry run must not use up, or stand in for, an enforced limit of the same name.
+      tag: limitTag(dryRun ? `dry ${identity}` : identity),
       capacity,
       rate: settings.positive('rate'),
       periodMs: settings.positiveDuration('per', '1s'),
       immediate: kind === 'token' ? Infinity : settings.number('immediate', 'from 1 to capacity', withinCapacity, 1),
       maxWaitMs: settings.duration('maxWait', '30s'),
       blockMs: settings.duration('blockFor', '0s'),
-      dryRun: settings.choice('dryRun', [false, true]),
+      dryRun,
     }),
     cost:
       typeof settings.get('cost') === 'function'
@@ -157,6 +160,9 @@ export function readDefinedLimit(place: string, limit: Limit): ReadLimit {
 export function withPlan(rule: Rule, plan: unknown): Rule {
   if (plan === undefined || plan === null) return rule;
   const settings = new Settings(`The plan of rate limit "${rule.name}"`, plan);
+  // Other fields are let be, as a plan is often a database row; but these would be a period in disguise.
+  const alias = Object.keys(plan).find((field) => /^(pre$|period|ttl|window|interval|duration)/i.test(field));
+  if (alias && settings.get('per') === undefined) settings.reject(alias, 'If that is the period, call it "per".');
   const periodMs = settings.get('per') === undefined ? rule.periodMs : settings.positiveDuration('per');
   return createRule({ ...rule, capacity: settings.positive('capacity'), rate: settings.positive('rate'), periodMs });
 }

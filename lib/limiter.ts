@@ -4,10 +4,10 @@ import { asksAdmission, type Charge } from './bucket/charge.js';
 import type { Clock } from './bucket/clock.js';
 import { toVerdict } from './bucket/decision.js';
 import { BucketIds } from './bucket/key.js';
-import { logger, type RateLimitEvent, type RateLimitStatus } from './rate-limit.events.js';
+import { logger, type RateLimitEvent } from './rate-limit.events.js';
 import type { ModuleSettings } from './rate-limit.options.js';
 import { createStore } from './store/create-store.js';
-import { ask, type Store } from './store/store.js';
+import { ask, Misconfigured, type Store } from './store/store.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const MEANWHILE = {
@@ -18,7 +18,8 @@ const MEANWHILE = {
 
 /** What the service and the guard share: the store, its life and health, and the room where turns are awaited. */
 export class Limiter {
-  status: RateLimitStatus = 'up';
+  /** Why Redis is out of reach, while it is. */
+  outage: Error | undefined;
   readonly events = new Subject<RateLimitEvent>();
   readonly ids: BucketIds;
   readonly clock: Clock;
@@ -76,12 +77,16 @@ export class Limiter {
   };
 
   private reportHealth(cause: Error | undefined): void {
-    const status = cause ? 'degraded' : 'up';
-    if (status === this.status) return;
-    this.status = status;
-    if (cause)
+    const before = this.outage;
+    this.outage = cause;
+    if (cause && !before) {
       logger.warn(`Redis is out of reach (${cause.message}). ${MEANWHILE[this.settings.onOutage]} until it is back.`);
-    else logger.log('Redis is back, and decides again.');
-    this.events.next(cause ? { type: 'outage', cause: cause.message } : { type: 'recovery' });
+      this.events.next({ type: 'outage', cause: cause.message });
+    } else if (before && !cause) {
+      logger.log('Redis is back, and decides again.');
+      this.events.next({ type: 'recovery' });
+    } else if (cause instanceof Misconfigured && !(before instanceof Misconfigured)) {
+      logger.error(`Redis answers again, but turns us away (${cause.message}). Waiting will not mend that.`);
+    }
   }
 }

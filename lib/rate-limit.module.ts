@@ -8,16 +8,17 @@ import {
   type OnModuleDestroy,
   type OnModuleInit,
 } from '@nestjs/common';
-import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { Checkpoint } from './guard/admission.js';
 import { bindEnhancers } from './guard/enhancers.js';
+import { checkFieldResolvers } from './guard/field-resolvers.js';
 import { Routes } from './guard/routes.js';
 import { Limiter } from './limiter.js';
+import { RateLimitFilter } from './rate-limit.filter.js';
 import { CHECKPOINT, RateLimitGuard } from './rate-limit.guard.js';
 import { type ModuleSettings, type RateLimitModuleOptions, readModuleOptions } from './rate-limit.options.js';
 import { RateLimitService } from './rate-limit.service.js';
 import { ClientAddresses } from './transport/client-address.js';
-import { checkFieldResolvers } from './guard/field-resolvers.js';
 import { recordHandshakes } from './transport/ws.js';
 
 const SETTINGS = Symbol.for('nestjs-buckets:settings');
@@ -71,8 +72,16 @@ export class RateLimitModule
     @Inject(CHECKPOINT) private readonly checkpoint: Checkpoint,
     @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
+    @Inject(HttpAdapterHost) adapterHost: HttpAdapterHost,
   ) {
     super();
+    if ([...modules.values()].filter(({ metatype }) => metatype === RateLimitModule).length > 1) {
+      throw new TypeError(
+        'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
+      );
+    }
+    // Nest tries global filters last to first, so the app's own come before this one.
+    config.addGlobalFilter(new RateLimitFilter(adapterHost));
     // Unlike APP_GUARD, this puts it ahead of the root module's own global guards.
     if (settings.globalGuard) config.addGlobalGuard(guard);
     checkpoint.routes.all.forEach(bindEnhancers);

@@ -33,6 +33,9 @@ export interface AcquireOptions {
 const MAX_ENTRIES = 256;
 const PLACE = 'RateLimitService';
 
+/** Under a `plan`, the declared rate is not this caller's, and must not take the place of the one that is. */
+const correction = (limit: Limit): Partial<Charge> => ({ durable: true, keepsPace: limit.plan !== undefined });
+
 const onlyDecision = (outcomes: Outcome[]): Decision => toDecision(outcomes[0]);
 
 /** Limits anything by any key. A limit's callbacks are the guard's, and are not called here. */
@@ -46,7 +49,7 @@ export class RateLimitService {
   }
 
   get status(): RateLimitStatus {
-    return this.limiter.status;
+    return this.limiter.outage ? 'degraded' : 'up';
   }
 
   /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is yours to honour. */
@@ -88,6 +91,7 @@ export class RateLimitService {
     if (!decision.allowed) throw new RateLimitException(decision);
     const turn = { due: outcome.at + decision.delayMs, line: id, earliest: askedAt + decision.delayMs - 1 };
     if (await this.limiter.room.wait(turn, options.signal)) return decision;
+    if (outcome.taken) await this.limiter.apply([adjust(rule, id, -cost)], onlyDecision);
     throw new RateLimitException(unavailable(rule, decision.degraded));
   }
 
@@ -99,13 +103,13 @@ export class RateLimitService {
   /** Charges `amount`, even into debt, or gives it back if negative. Answers as `peek` would afterwards. */
   async adjust(limit: Limit, key: RateLimitKey, amount: number): Promise<Decision> {
     if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
-    return this.operate(limit, key, (rule, id) => adjust(rule, id, amount, { durable: true }));
+    return this.operate(limit, key, (rule, id) => adjust(rule, id, amount, correction(limit)));
   }
 
   /** Refuses this key for `duration`. A longer block that is in force stays. */
   async block(limit: Limit, key: RateLimitKey, duration: Duration): Promise<void> {
     const blockMs = new Settings(`${PLACE}.block`, { duration }).positiveDuration('duration');
-    await this.operate(limit, key, (rule, id) => adjust(rule, id, 0, { blockMs, durable: true }));
+    await this.operate(limit, key, (rule, id) => adjust(rule, id, 0, { blockMs, ...correction(limit) }));
   }
 
   /** Forgets this key's use and lifts its block. */

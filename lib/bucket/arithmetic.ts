@@ -45,7 +45,9 @@ export function applyCharges(charges: readonly Charge[], buckets: readonly Bucke
 }
 
 function applyCharge(charge: Charge, bucket: Bucket, now: number, admitted: boolean): Outcome {
-  const { action, rule } = charge;
+  const { action } = charge;
+  const inUse = charge.keepsPace && bucket.level > (now - bucket.at) * bucket.tokensPerMs;
+  const rule = inUse ? { ...charge.rule, tokensPerMs: bucket.tokensPerMs } : charge.rule;
   let used = usedAt(bucket, rule, now);
   let blockedMs = blockedAt(bucket, now);
   let reason = refusal(charge, used, blockedMs);
@@ -57,7 +59,8 @@ function applyCharge(charge: Charge, bucket: Bucket, now: number, admitted: bool
   if (taken) {
     used += charge.units;
   } else if (action >= Action.Adjust) {
-    used = action === Action.Reset ? 0 : Math.max(used + charge.units, charge.floor);
+    used += charge.units;
+    used = action === Action.Reset ? 0 : Math.max(0, used, Math.min(charge.floor, used + charge.lift));
     blockedMs = action === Action.Reset ? 0 : Math.max(blockedMs, charge.blockMs);
     reason = refusal(charge, used, blockedMs);
   } else if (reason === 'exhausted' && charge.blockMs > 0) {

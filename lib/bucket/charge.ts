@@ -22,8 +22,11 @@ export interface Charge {
   readonly units: number;
   /** The highest level, in units, at which the cost is admitted. Negative if it never is. */
   readonly ceiling: number;
-  /** Adjust leaves the level at least this high, in units. */
+  /** Adjust then raises the level toward `floor`, by at most `lift`. Both are in units. */
   readonly floor: number;
+  readonly lift: number;
+  /** A bucket in use goes on draining at the rate it has, whatever the rule's. */
+  readonly keepsPace: boolean;
   /** Adjust blocks for this long; Take and Rehearse do when they refuse. */
   readonly blockMs: number;
   /** Set when booking a turn: how far off the turn may be, however full the bucket. */
@@ -42,6 +45,8 @@ export function take(rule: Rule, id: string, cost: number, bookWithinMs?: number
     units,
     ceiling: cost > rule.capacity ? -1 : ceilingFor(rule, units, bookWithinMs),
     floor: 0,
+    lift: 0,
+    keepsPace: false,
     blockMs: rule.blockMs,
     bookWithinMs,
     durable: false,

@@ -14,9 +14,8 @@ export function LeakyBucket<Req = AnyRequest>(options: LeakyBucketOptions<Req>):
 }
 
 function limitWith(kind: BucketKind, options: unknown): ClassDecorator & MethodDecorator {
-  return (type: object, _name?: unknown, method?: PropertyDescriptor): void => {
-    const target = method?.value ?? type;
-    declare(target, { type: 'limit', kind, options });
+  return (owner: object, name?: string | symbol, method?: PropertyDescriptor): void => {
+    const target = declare({ type: 'limit', kind, options }, owner, name, method?.value);
     // The limit brings its guard, so it holds where no global guard reaches.
     bind(GUARDS_METADATA, target, RateLimitGuard, 'first');
   };

@@ -27,8 +27,7 @@ const usageParameter = createParamDecorator((name: string | undefined, context: 
 /** Hands the handler its use of the limit with this name, or of the nearest one. */
 export function RateLimitUsage(name?: string): ParameterDecorator {
   return (prototype, method, index) => {
-    const handler = Reflect.get(prototype, method!);
-    declare(handler, { type: 'usage', name });
+    const handler = declare({ type: 'usage', name }, prototype, method, Reflect.get(prototype, method!));
     bind(GUARDS_METADATA, handler, RateLimitGuard, 'first');
     usageParameter(name)(prototype, method, index);
   };

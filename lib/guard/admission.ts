@@ -7,7 +7,7 @@ import type { RateLimitContext } from '../limit.js';
 import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import type { ClientAddresses } from '../transport/client-address.js';
-import { type HeaderStyle, writeLimitHeaders } from '../transport/headers.js';
+import { type HeaderStyle, writeLimitHeaders, writeRetryAfter } from '../transport/headers.js';
 import type { Args, HttpResponse } from '../transport/transport.js';
 import { TRANSPORTS, type TransportName } from '../transport/transports.js';
 import { claim } from './claims.js';
@@ -134,9 +134,7 @@ export class Admission {
 
   private async refuse(error: unknown): Promise<never> {
     await Promise.all(this.tickets.map((ticket) => ticket.giveBack()));
-    const response = this.writeHeaders();
-    const retryAfter = error instanceof RateLimitException ? error.retryAfter : undefined;
-    if (retryAfter !== undefined) response?.header('Retry-After', String(retryAfter));
+    writeRetryAfter(this.writeHeaders(), error);
     throw error instanceof HttpException ? this.route.transport.refusal(error) : error;
   }
 

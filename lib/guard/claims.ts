@@ -22,7 +22,7 @@ const reported = new WeakSet<RouteLimit>();
 /** Runs a limit's callbacks. Unless this is the `last` chance, a limit whose key has no answer waits. */
 export async function claim(limit: RouteLimit, caller: Caller, last: boolean): Promise<Claim> {
   try {
-    return await ask(limit, caller, last);
+    return await runCallbacks(limit, caller, last);
   } catch (error) {
     if (!limit.rule.dryRun) throw error;
     if (!reported.has(limit)) logger.error(`The dry run of "${limit.rule.name}" would have failed a request: ${error}`);
@@ -31,7 +31,7 @@ export async function claim(limit: RouteLimit, caller: Caller, last: boolean): P
   }
 }
 
-async function ask(limit: RouteLimit, { req, ctx, ids, address }: Caller, last: boolean): Promise<Claim> {
+async function runCallbacks(limit: RouteLimit, { req, ctx, ids, address }: Caller, last: boolean): Promise<Claim> {
   let key: unknown;
   if (!last) {
     if (limit.afterGuards) return 'later';

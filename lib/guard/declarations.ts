@@ -1,6 +1,7 @@
 import type { BucketKind } from '../limit.js';
 
 const DECLARATIONS = 'nestjs-buckets:declarations';
+const FIRST = 'nestjs-buckets:first-declaration';
 
 /** What one decorator says, unread until the boot so that an error can name its place. */
 export type Declaration =
@@ -13,9 +14,22 @@ export function declarationsOf(target: object): readonly Declaration[] {
   return Reflect.getOwnMetadata(DECLARATIONS, target) ?? [];
 }
 
-export function declare(target: object, declaration: Declaration): void {
+/** Takes the arguments of a class or method decorator, and gives the class or method. */
+export function declare(declaration: Declaration, owner: object, name?: string | symbol, method?: object): object {
+  const target = method ?? owner;
   // Decorators are applied bottom to top.
   Reflect.defineMetadata(DECLARATIONS, [declaration, ...declarationsOf(target)], target);
+  if (name !== undefined && !Reflect.hasOwnMetadata(FIRST, owner, name))
+    Reflect.defineMetadata(FIRST, declaration, owner, name);
+  return target;
+}
+
+/** Whether a decorator has put a function without our metadata in the place of a method that had it. */
+export function lostDeclarations(prototype: object | null, name: string): boolean {
+  if (!prototype) return false;
+  if (!Object.hasOwn(prototype, name)) return lostDeclarations(Object.getPrototypeOf(prototype), name);
+  const first: Declaration | undefined = Reflect.getOwnMetadata(FIRST, prototype, name);
+  return first !== undefined && !declarationsOf(Reflect.get(prototype, name)).includes(first);
 }
 
 /** Puts an enhancer first or last among those of a class or method, once. */

@@ -55,7 +55,8 @@ export function findHosts(modules: ModulesContainer): Host[] {
 }
 
 export function identityOf(type: Type): string {
-  return type.name + addressOf(type);
+  // Nest's `mixin` gives a class a random name in each process.
+  return type.name.replace(/^[0-9a-f]{21}$/, 'mixin') + addressOf(type);
 }
 
 /** Where a class or method is served: its path, verb, host, version and so on. */

@@ -4,8 +4,8 @@ import type { ReadLimit } from '../limit.js';
 import { logger } from '../rate-limit.events.js';
 import { labelLimits, type Labelled } from '../transport/headers.js';
 import type { Transport } from '../transport/transport.js';
-import { type TransportName, TRANSPORTS } from '../transport/transports.js';
-import { declarationsOf } from './declarations.js';
+import { TRANSPORTS } from '../transport/transports.js';
+import { declarationsOf, lostDeclarations } from './declarations.js';
 import {
   addressOf,
   findHosts,
@@ -35,6 +35,9 @@ export interface Route {
   readonly hasUsage: boolean;
 }
 
+/** Tracing libraries wrap a handler after the boot and copy its metadata, so this leads back to it. */
+const ORIGINAL = 'nestjs-buckets:handler';
+
 type ByTransport = Partial<Record<string, Route>>;
 
 /** Works out every handler's limits at boot, so that a mistake stops it, and a request only looks them up. */
@@ -42,7 +45,7 @@ export class Routes {
   /** The routes found at boot. */
   readonly all: Route[] = [];
   // By class too, as an inherited handler is one function in all its classes.
-  private readonly byHost = new Map<Type, Map<object, ByTransport>>();
+  private readonly byHost = new Map<Type, WeakMap<object, ByTransport>>();
   private readonly names = new Names();
   private readonly skipping: Layer[] = [];
   private readonly appLayer: Layer;
@@ -60,7 +63,9 @@ export class Routes {
 
   find(context: ExecutionContext): Route | undefined {
     const [type, handler] = [context.getClass(), context.getHandler()];
-    return (this.byHost.get(type)?.get(handler) ?? this.addUnscanned(type, handler))[context.getType()];
+    const known = this.byHost.get(type);
+    const routes = known?.get(handler) ?? known?.get(Reflect.getMetadata(ORIGINAL, handler));
+    return (routes ?? this.addUnscanned(type, handler))[context.getType()];
   }
 
   private scan(host: Host): void {
@@ -84,20 +89,27 @@ export class Routes {
   private add(host: Host, classLayers: Layer[], { name, handler }: Method, atBoot: boolean): Route[] {
     const place = `${host.type.name}.${name}`;
     const own = this.register(readLayer(handler, place, `${host.identity} ${name}${addressOf(handler)}`));
+    if (lostDeclarations(host.type.prototype, name)) {
+      throw new TypeError(`${place}: a decorator replaced the method and lost its rate limits. Put them above it.`);
+    }
     const transports = transportsOf(handler);
     if (transports.length === 0 && own.limits.length > 0) {
       throw new TypeError(`${own.limits[0].place}: this is no handler, so no guard runs for it. ${NO_HANDLER_MEND}`);
     }
     const routes: ByTransport = {};
     for (const transportName of transports) {
-      const limits = stack(this.around(transportName, handler, classLayers).concat(own));
+      const transport = TRANSPORTS[transportName];
+      const limits = stack(this.around(transport, handler, classLayers).concat(own)).map((limit) =>
+        // Without a status, nothing would tell us that a guard has rejected the call, and so give it back.
+        limit.count === 'successes' && !transport.onStatus ? { ...limit, afterGuards: true } : limit,
+      );
       const hasUsage = checkUsage(handler, place, limits);
       if (limits.length === 0) continue;
       routes[transportName] = {
         place,
         host: host.type,
         handler,
-        transport: TRANSPORTS[transportName],
+        transport,
         limits: labelLimits(limits),
         // After the boot it is too late to bind the guard that runs last.
         judgesLate: atBoot && limits.some(({ key, afterGuards }) => key || afterGuards),
@@ -107,15 +119,16 @@ export class Routes {
       };
     }
     if (transports.length > 0 || !atBoot) {
-      this.byHost.set(host.type, (this.byHost.get(host.type) ?? new Map()).set(handler, routes));
+      this.byHost.set(host.type, (this.byHost.get(host.type) ?? new WeakMap()).set(handler, routes));
+      Reflect.defineMetadata(ORIGINAL, handler, handler);
     }
     return Object.values(routes) as Route[];
   }
 
-  private around(transport: TransportName, handler: object, classLayers: Layer[]): Layer[] {
+  private around(transport: Transport, handler: object, classLayers: Layer[]): Layer[] {
     // A list of 100 items would pay its query's limits 100 times more.
     if (isFieldResolver(handler)) return [];
-    return TRANSPORTS[transport].hasAppLimits ? [this.appLayer, ...classLayers] : classLayers;
+    return transport.hasAppLimits ? [this.appLayer, ...classLayers] : classLayers;
   }
 
   /** Base classes first. An unnamed limit on a base class has a bucket for each class that extends it. */

@@ -43,26 +43,27 @@ export function stack(layers: readonly Layer[]): ReadLimit[] {
 
 /** The names declared in the app. One name is one bucket, so it can have only one set of numbers. */
 export class Names {
+  /** By tag, which a dry run has of its own. */
   private readonly first = new Map<string, ReadLimit>();
 
   has(name: string): boolean {
-    return this.first.has(name);
+    return [...this.first.values()].some(({ rule }) => rule.name === name);
   }
 
   register({ limits }: Layer): void {
     const here = new Set<string>();
     for (const limit of limits.filter(({ named }) => named)) {
-      const { name } = limit.rule;
-      const other = this.first.get(name) ?? limit;
-      if (here.has(name)) throw new TypeError(`${limit.place}: the "name" ${name} is here twice. Give each its own.`);
+      const { name, tag } = limit.rule;
+      const other = this.first.get(tag) ?? limit;
+      if (here.has(tag)) throw new TypeError(`${limit.place}: the "name" ${name} is here twice. Give each its own.`);
       if (numbersOf(other) !== numbersOf(limit)) {
         throw new TypeError(
           `${limit.place}: the "name" ${name} is ${numbersOf(limit)} here, but ${numbersOf(other)} in ${other.place}. ` +
             'Give each its own name, or declare the limit once and use it in both places.',
         );
       }
-      here.add(name);
-      this.first.set(name, other);
+      here.add(tag);
+      this.first.set(tag, other);
     }
   }
 }

@@ -1,7 +1,7 @@
 import { blockedAt, type Outcome, usedAt } from '../bucket/arithmetic.js';
 import { Action, adjust, asksAdmission, type Charge, peek, take } from '../bucket/charge.js';
 import type { Clock } from '../bucket/clock.js';
-import { createRule, type Rule } from '../bucket/rule.js';
+import { createRule, type Rule, toUnits } from '../bucket/rule.js';
 import { BucketTable } from './bucket-table.js';
 import { MemoryStore } from './memory.store.js';
 
@@ -10,6 +10,10 @@ interface Debt {
   /** Tokens at the time `at`; negative when Redis owes a refund. */
   readonly owed: number;
   readonly at: number;
+  /** Tokens that were sent and not answered for. Redis may have them or not. */
+  readonly inDoubt: number;
+  /** Whether a block began here. One that was only seen in Redis may have been lifted since. */
+  readonly blocks: boolean;
 }
 
 /**
@@ -44,25 +48,17 @@ export class LocalLedger {
   /** Charges `inDoubt` may have reached Redis, so they count here but are not owed. */
   decide(charges: readonly Charge[], inDoubt: boolean): Outcome[] {
     const outcomes = this.memory.applyNow(charges.map((charge) => this.shareOf(charge)));
-    outcomes.forEach(({ taken, blockedMs }, i) => {
-      const spent = taken || charges[i].action === Action.Adjust;
-      if (spent || blockedMs > 0) this.owe(charges[i], spent && !inDoubt ? charges[i].cost : 0);
+    outcomes.forEach(({ taken, reason }, i) => {
+      const charge = charges[i];
+      if (taken || charge.action === Action.Adjust) this.owe(charge, charge.cost, inDoubt, false);
+      else if (reason === 'exhausted' && charge.blockMs > 0) this.owe(charge, 0, false, true);
     });
     return outcomes;
   }
 
-  owe({ id, rule }: Charge, tokens: number): void {
-    const entry = this.table.get(id);
-    if (!entry) return;
-    const at = this.clock.now();
-    const owed = this.stillOwed(id, at) + tokens;
-    this.debts.set(id, { rule, owed, at });
-    if (owed < 0) entry.keepUntil = at - owed / rule.tokensPerMs;
-  }
-
   /**
-   * Takes a debt off the books, as the charge that pays it. The charge also lifts Redis's level to
-   * the ledger's, which makes up for decisions lost on the way without counting any twice.
+   * Takes a debt off the books, as the charge that pays it. What is in doubt is paid only as far as
+   * Redis's level is below the ledger's, which makes up for lost calls without counting any twice.
    */
   withdraw(id: string): Charge | undefined {
     const debt = this.debts.get(id);
@@ -71,13 +67,33 @@ export class LocalLedger {
     const now = this.clock.now();
     const owed = this.stillOwed(id, now);
     this.debts.delete(id);
-    const floor = usedAt(entry, { ...debt.rule, tokensPerMs: entry.tokensPerMs }, now);
-    return adjust(debt.rule, id, owed, { floor, blockMs: blockedAt(entry, now) });
+    return adjust(debt.rule, id, owed, {
+      floor: usedAt(entry, { ...debt.rule, tokensPerMs: entry.tokensPerMs }, now),
+      lift: toUnits(debt.inDoubt, debt.rule.unitsPerToken),
+      blockMs: debt.blocks ? blockedAt(entry, now) : 0,
+    });
+  }
+
+  /** Puts a payment that failed back on the books. */
+  restore(payment: Charge, inDoubt: boolean): void {
+    this.owe(payment, payment.cost, inDoubt, payment.blockMs > 0);
+    this.owe(payment, payment.lift / payment.rule.unitsPerToken, true, false);
   }
 
   clear(): void {
     this.table.clear();
     this.debts.clear();
+  }
+
+  private owe({ id, rule }: Charge, tokens: number, doubtful: boolean, blocks: boolean): void {
+    const entry = this.table.get(id);
+    if (!entry) return;
+    const at = this.clock.now();
+    const before = this.debts.get(id);
+    const owed = this.stillOwed(id, at) + (doubtful ? 0 : tokens);
+    const inDoubt = (before?.inDoubt ?? 0) + (doubtful ? Math.max(0, tokens) : 0);
+    this.debts.set(id, { rule, owed, at, inDoubt, blocks: blocks || before?.blocks === true });
+    if (owed < 0) entry.keepUntil = at - owed / rule.tokensPerMs;
   }
 
   /** A debt drains as its bucket would have, or a long outage would end in a long lock-out. */

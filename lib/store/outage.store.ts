@@ -1,3 +1,4 @@
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { applyCharges, emptyBucket, type Outcome } from '../bucket/arithmetic.js';
 import type { Charge } from '../bucket/charge.js';
 import type { Clock } from '../bucket/clock.js';
@@ -12,11 +13,15 @@ export interface OutageSettings {
 
 /** Debts go out a few at a time, so that live requests do not queue behind all of them. */
 const REPAYMENTS_AT_ONCE = 512;
+/** A loop of calls that are all answered at once would never let the process hear that Redis is back. */
+const ANSWERS_PER_TURN = 1024;
 const KNOWN_OUTAGE = new Unreachable('Redis is out of reach');
 
 /** Answers for a remote store while it is out of reach, and settles up afterwards. */
 export class OutageStore implements Store {
   private readonly ledger: LocalLedger | undefined;
+  private answered = 0;
+  private nextTurn: Promise<void> | undefined;
 
   constructor(
     private readonly remote: RemoteStore,
@@ -31,11 +36,11 @@ export class OutageStore implements Store {
   }
 
   apply(charges: readonly Charge[], done: Done): void {
-    if (!this.remote.reaches(charges[0].id)) return done(this.standIn(charges, KNOWN_OUTAGE));
+    if (!this.remote.reaches(charges[0].id)) return this.answerHere(charges, KNOWN_OUTAGE, done);
     // Calls reach Redis in order, so a caller's debt is there before their next request.
     if (this.ledger?.debts.size) for (const { id } of charges) void this.repay(id);
     this.remote.apply(charges, (result) =>
-      done(Array.isArray(result) ? this.observe(result) : this.standIn(charges, result)),
+      Array.isArray(result) ? done(this.observe(result)) : this.answerHere(charges, result, done),
     );
   }
 
@@ -52,6 +57,16 @@ export class OutageStore implements Store {
   private observe(outcomes: Outcome[]): Outcome[] {
     for (const outcome of outcomes) this.ledger?.observe(outcome);
     return outcomes;
+  }
+
+  private answerHere(charges: readonly Charge[], error: Unreachable, done: Done): void {
+    const result = this.standIn(charges, error);
+    if (++this.answered <= ANSWERS_PER_TURN) return done(result);
+    this.nextTurn ??= nextTurnOfTheLoop().then(() => {
+      this.answered = 0;
+      this.nextTurn = undefined;
+    });
+    void this.nextTurn.then(() => done(result));
   }
 
   private standIn(charges: readonly Charge[], error: Unreachable): Outcome[] | Unreachable {
@@ -85,7 +100,7 @@ export class OutageStore implements Store {
     return new Promise((resolve) => {
       this.remote.apply([payment], (result) => {
         if (Array.isArray(result)) this.observe(result);
-        else this.ledger?.owe(payment, result.inDoubt ? 0 : payment.cost);
+        else this.ledger?.restore(payment, result.inDoubt);
         resolve();
       });
     });

@@ -17,6 +17,7 @@ interface Sighting {
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
   private readonly sightings = new Map<string, Sighting>();
+  private expiry: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly inner: Store,
@@ -70,6 +71,11 @@ export class RefusalCacheStore implements Store {
   }
 
   private remember(outcomes: Outcome[], askedAt: number): void {
+    // On real time, so that it also happens under a manual clock that stands still.
+    this.expiry ??= setTimeout(() => {
+      this.expiry = undefined;
+      this.sightings.clear();
+    }, FRESH_MS).unref();
     // Forgetting frees nobody: it only costs a call to Redis.
     if (this.sightings.size + outcomes.length > MAX_ENTRIES) this.sightings.clear();
     for (const outcome of outcomes) {

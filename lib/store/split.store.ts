@@ -1,6 +1,7 @@
 import type { Outcome } from '../bucket/arithmetic.js';
 import { adjust, type Charge } from '../bucket/charge.js';
 import { refuses } from '../bucket/decision.js';
+import { groupBy } from './group-by.js';
 import { ask, type Done, type Store } from './store.js';
 
 type PartOf = (id: string) => unknown;
@@ -44,15 +45,4 @@ export async function applyInParts(
       return { ...after, charge: outcome.charge, reason: undefined };
     }),
   );
-}
-
-export function groupBy<T>(items: readonly T[], keyOf: (item: T) => unknown): T[][] {
-  const groups = new Map<unknown, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return [...groups.values()];
 }

@@ -33,6 +33,9 @@ export class Unreachable extends Error {
   }
 }
 
+/** An outage that will not pass until someone mends a password, a permission or a certificate. */
+export class Misconfigured extends Unreachable {}
+
 /** `apply` as a promise. */
 export function ask(store: Pick<Store, 'apply'>, charges: readonly Charge[]): Promise<Outcome[]> {
   return new Promise((resolve, reject) => {

@@ -2,7 +2,7 @@ import type { Outcome } from '../bucket/arithmetic.js';
 import { msUntilMore, remaining, retryAfterMs, toDecision } from '../bucket/decision.js';
 import type { Rule } from '../bucket/rule.js';
 import type { ReadLimit } from '../limit.js';
-import { HEADER_MAX, toSeconds } from '../rate-limit.exception.js';
+import { HEADER_MAX, RateLimitException, toSeconds } from '../rate-limit.exception.js';
 import type { HttpResponse } from './transport.js';
 
 export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
@@ -32,6 +32,12 @@ export function labelLimits(limits: readonly ReadLimit[]): Labelled<ReadLimit>[]
 export function writeLimitHeaders(response: HttpResponse, style: HeaderStyle, standings: readonly Standing[]): void {
   if (style === 'standard' || style === 'both') writeStandard(response, standings);
   if (style === 'legacy' || style === 'both') writeLegacy(response, standings);
+}
+
+export function writeRetryAfter(response: HttpResponse | undefined, error: unknown): void {
+  if (error instanceof RateLimitException && error.retryAfter !== undefined) {
+    response?.header('retry-after', String(error.retryAfter));
+  }
 }
 
 /** As in draft-ietf-httpapi-ratelimit-headers-10. */

@@ -9,8 +9,8 @@ const NAMES = {
   none: 'no limiter',
 };
 const COLOURS = { buckets: '#12805c', flexible: '#7d8798', throttler: '#b4bbc7', none: '#dfe3ea' };
-/** A charge takes this much of a call to Redis, so the bytes that Redis read bound how many reached it. */
-const CHARGE_BYTES = 53;
+/** A charge takes at least this much of a call, so the bytes that Redis read bound how many reached it. */
+const CHARGE_BYTES = 3;
 
 const count = (value) => Number(value.toPrecision(3)).toLocaleString('en-US');
 const fixed = (value) => Number(value.toPrecision(2)).toString();

@@ -55,6 +55,23 @@ test('a decorator that nothing would enforce stops the boot', async () => {
   await expect(Test.createTestingModule({ controllers }).compile()).rejects.toThrow('import RateLimitModule.forRoot()');
 });
 
+test('a decorator that replaces a limited method, and so loses its limit, stops the boot', async () => {
+  const Replace = (): MethodDecorator => () => ({ value: () => 'ok' }) as any;
+  @Controller()
+  class Wrapped {
+    @Get() @Replace() @TokenBucket(daily(1)) list() {}
+  }
+  await expect(startApp({}, { controllers: [Wrapped] })).rejects.toThrow(
+    'Wrapped.list: a decorator replaced the method',
+  );
+});
+
+test('a second forRoot stops the boot', async () => {
+  await expect(startApp({}, { imports: [RateLimitModule.forRoot({ prefix: 'other' })] })).rejects.toThrow(
+    'import it once',
+  );
+});
+
 test('@RateLimitUsage with a name that the handler lacks stops the boot', async () => {
   @Controller()
   class Chat {

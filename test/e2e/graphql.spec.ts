@@ -1,9 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
+import { Inject } from '@nestjs/common';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Args, GraphQLModule, Mutation, Query, ResolveField, Resolver, Subscription } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { createClient } from 'graphql-ws';
-import { LeakyBucket, RateLimitUsage, SkipRateLimit, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { LeakyBucket, RateLimitService, RateLimitUsage, SkipRateLimit, TokenBucket, tokenBucket } from 'nestjs-buckets';
 import { WebSocket } from 'ws';
 import { daily, route } from '../support/app-parts.js';
 import { cleanUp, inTurn, logs, sharedRedis, startApp, timed } from '../support/harness.js';
@@ -14,13 +15,20 @@ const metered = tokenBucket({ name: 'metered', key: () => 'k', ...daily(100, { c
 
 const typeDefs = `
   type Book { title: String, cover: String }
-  type Query { search(text: String): String, books: [Book], paced: String, metered(used: Int): Int }
+  type Query { search(text: String): String, books: [Book], paced: String, metered(used: Int): Int, outbound: Int }
   type Mutation { login(password: String): Boolean }
   type Subscription { ticks: Int }
 `;
 
 @Resolver()
 class Root {
+  constructor(@Inject(RateLimitService) private readonly limiter) {}
+
+  @Query('outbound')
+  outbound() {
+    return this.limiter.acquire(metered, 'k', { cost: 101 });
+  }
+
   @Query('search')
   @TokenBucket(daily(5, { key: (req, ctx) => (ctx.execution.getArgByIndex(1).text === '[]' ? [] : req.headers.user) }))
   search() {
@@ -111,6 +119,10 @@ describe.each([
     expect([(await request('/')).status, await codes('{ books { title } }')]).toEqual([200, []]);
     expect(await request('/')).toMatchObject({ status: 429, body: { retryAfter: 86_400 } });
     expect(await codes('{ books { title } }')).toEqual(['RATE_LIMITED']);
+  });
+
+  test('a rejection of acquire in a resolver is a refusal too', async () => {
+    expect(await (await start()).codes('{ outbound }')).toEqual(['RATE_LIMITED']);
   });
 
   test('a mutation can count its failures alone', async () => {

@@ -1,7 +1,15 @@
 import { describe, expect, test } from '@jest/globals';
-import { Controller, Get, Injectable, Module, Scope, UseGuards } from '@nestjs/common';
-import { APP_GUARD, RouterModule } from '@nestjs/core';
-import { LeakyBucket, ManualClock, RateLimitGuard, SkipRateLimit, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { Controller, Get, Inject, Injectable, mixin, Module, Scope, UseGuards } from '@nestjs/common';
+import { APP_FILTER, APP_GUARD, RouterModule } from '@nestjs/core';
+import {
+  LeakyBucket,
+  ManualClock,
+  RateLimitGuard,
+  RateLimitService,
+  SkipRateLimit,
+  TokenBucket,
+  tokenBucket,
+} from 'nestjs-buckets';
 import { AuthGuard, daily, route } from '../support/app-parts.js';
 import { atOnce, inTurn, ourLogs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -23,6 +31,24 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
         headers: { 'retry-after': '3', ratelimit: '"default";r=0;t=3', 'ratelimit-policy': '"default";q=1;w=3' },
         body: { statusCode: 429, message: 'Too Many Requests', retryAfter: 3 },
       });
+    });
+
+    test("from the app's own code has Retry-After too, unless the app's own filter takes it", async () => {
+      @Controller()
+      class Outbound {
+        constructor(@Inject(RateLimitService) private readonly limiter) {}
+        @Get() call() {
+          return this.limiter.acquire(named('partner', 1), 'k');
+        }
+      }
+      const { request } = await start({ controllers: [Outbound] });
+      expect(await inTurn(2, () => request('/'))).toMatchObject([
+        { status: 200 },
+        { status: 429, headers: { 'retry-after': '86370' }, body: { retryAfter: 86_370 } },
+      ]);
+      const own = { catch: (_, host) => host.switchToHttp().getResponse().status(418).send() };
+      const filtered = await start({ controllers: [Outbound], providers: [{ provide: APP_FILTER, useValue: own }] });
+      expect(await filtered.statuses(2, '/')).toEqual([200, 418]);
     });
 
     test('has no Retry-After when the cost can never fit', async () => {
@@ -151,6 +177,12 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       expect([await other.statuses(1, '/v1/users'), await other.statuses(2, '/v2/users')]).toEqual([[429], [200, 429]]);
     });
 
+    test('are shared between processes for a mixin, though its name is random', async () => {
+      const options = redis.options();
+      const startOne = () => start({ controllers: [mixin(twin('users'))] }, options);
+      expect(await inTurn(2, async () => (await startOne()).statuses(1, '/users'))).toEqual([[200], [429]]);
+    });
+
     test('differ for controllers that inherit one handler', async () => {
       @TokenBucket(daily(2))
       class Base {
@@ -237,6 +269,22 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       expect([await statuses(1, '/', { user: 'ada' }), await statuses(1, '/', { user: 'bob' })]).toEqual([
         [429],
         [200],
+      ]);
+    });
+
+    test('so it does when tracing wraps the handler after the boot', async () => {
+      const limited = route(UseGuards(AuthGuard), TokenBucket(daily(1, { key: byUser })));
+      const { prototype } = limited.controllers[0];
+      const configure = () => {
+        const wrapper = () => 'traced';
+        for (const key of Reflect.getMetadataKeys(prototype.list))
+          Reflect.defineMetadata(key, Reflect.getMetadata(key, prototype.list), wrapper);
+        prototype.list = wrapper;
+      };
+      const { request, statuses } = await start({ ...limited, configure });
+      expect([await statuses(2, '/', { user: 'ada' }), (await request('/', { user: 'bob' })).body]).toEqual([
+        [200, 429],
+        'traced',
       ]);
     });
 

@@ -40,18 +40,22 @@ describe.each(setups)('on %s and %s', (_, platform, store) => {
       expect(await statuses(3, '/', { user: 'bob' })).toEqual([200, 200, 429]);
     });
 
-    test.each([{ capacity: NaN, rate: 1 }, { capacity: 5 }, { capacity: 5, rate: 1, per: 60 }, 'pro', false])(
-      '%j is a server error that names the limit',
-      async (bad) => {
-        const { statuses, plans } = await startWithPlans();
-        plans.set('ada', bad);
-        expect(await statuses(1, '/', { user: 'ada' })).toEqual([500]);
-        expect(logs.at(-1)).toMatchObject({
-          level: 'error',
-          text: expect.stringContaining('The plan of rate limit "quota"'),
-        });
-      },
-    );
+    test.each([
+      { capacity: NaN, rate: 1 },
+      { capacity: 5 },
+      { capacity: 5, rate: 1, per: 60 },
+      { capacity: 5, rate: 1, period: '1d' },
+      'pro',
+      false,
+    ])('%j is a server error that names the limit', async (bad) => {
+      const { statuses, plans } = await startWithPlans();
+      plans.set('ada', bad);
+      expect(await statuses(1, '/', { user: 'ada' })).toEqual([500]);
+      expect(logs.at(-1)).toMatchObject({
+        level: 'error',
+        text: expect.stringContaining('The plan of rate limit "quota"'),
+      });
+    });
   });
 
   describe('count', () => {

@@ -8,7 +8,7 @@ import {
   RpcException,
   Transport,
 } from '@nestjs/microservices';
-import { RateLimitService, RateLimitUsage, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { RateLimitException, RateLimitService, RateLimitUsage, TokenBucket, tokenBucket } from 'nestjs-buckets';
 import { firstValueFrom } from 'rxjs';
 import { daily } from '../support/app-parts.js';
 import { cleanUp, compile, inTurn, recordEvents, sharedRedis, startApp } from '../support/harness.js';
@@ -41,6 +41,11 @@ class Jobs {
     return (await usage.settle(used)).remaining;
   }
 
+  @MessagePattern('outbound')
+  outbound() {
+    throw new RateLimitException({ retryAfterMs: 86_400_000 } as any);
+  }
+
   @EventPattern('happened')
   @TokenBucket(daily(1))
   happened() {
@@ -64,7 +69,7 @@ describe.each([
   ['a microservice', standalone],
   ['a hybrid app', hybrid({})],
   ['a hybrid app with inheritAppConfig', hybrid({ inheritAppConfig: true })],
-])('in %s', (_, startServer) => {
+])('in %s', (name, startServer) => {
   async function start() {
     const transport = { transport: Transport.TCP, options: { host: '127.0.0.1', port: await freePort() } } as const;
     const app = await startServer(
@@ -99,6 +104,11 @@ describe.each([
       95,
       { code: 'BAD_REQUEST' },
     ]);
+  });
+
+  test("a RateLimitException from the app's own code is a refusal, where global filters reach", async () => {
+    const expected = name === 'a hybrid app' ? { status: 'error', message: 'Internal server error' } : REFUSAL;
+    expect(await (await start()).send('outbound')).toEqual(expected);
   });
 
   test('a refused event is dropped', async () => {

@@ -63,6 +63,12 @@ class Chat {
     return OK;
   }
 
+  @SubscribeMessage('win')
+  @TokenBucket(daily(1, { count: 'successes' }))
+  win() {
+    return OK;
+  }
+
   @SubscribeMessage('metered')
   @TokenBucket(metered)
   async metered(@MessageBody() used, @RateLimitUsage('metered') usage) {
@@ -141,6 +147,12 @@ describe.each([
     const { ask } = await (await start()).connect();
     const replies = await inTurn(4, (i) => ask('guess', ['right', 'right', 'wrong', 'right'][i]));
     expect(replies).toMatchObject([OK, OK, { data: { message: 'wrong', cause: { pattern: 'guess' } } }, REFUSAL]);
+  });
+
+  test('a message that a guard rejects is no success', async () => {
+    const { ask } = await (await start()).connect();
+    await ask('win', 'stranger');
+    expect(await inTurn(2, () => ask('win'))).toEqual([OK, REFUSAL]);
   });
 
   test('messages under way together each settle their own charge', async () => {

@@ -202,10 +202,10 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     });
   });
 
-  test('a dry run reports, but refuses nothing and holds nothing', async () => {
+  test('a dry run reports, but refuses and holds nothing, and leaves an enforced limit of its name alone', async () => {
     const { limiter } = await start();
     const dry = leaky(2, 1, { dryRun: true });
-    const real = tokenBucket({ name: 'real', capacity: 4, rate: 1 });
+    const real = token(4, 1);
     const results = await inTurn(5, () => limiter.consumeAll([dry, real].map((limit) => ({ limit, key: 'k' }))));
     expect(results.map(({ allowed }) => allowed)).toEqual([true, true, true, true, false]);
     expect(results.map(({ delayMs }) => delayMs)).toEqual([0, 0, 0, 0, 0]);
@@ -228,6 +228,16 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
       clock.advance(retryAfterMs);
       expect(await burst(3, token(2, 2, '1d'))).toBe(1);
       expect((await limiter.peek(token(2, 2, '1d'), 'k')).retryAfterMs).toBe(DAY / 2);
+    });
+
+    test("correcting a limit that has a plan keeps the caller's own rate", async () => {
+      const { clock, limiter } = await start();
+      const declared = token(100, 100, '1s', { plan: () => undefined });
+      await limiter.consume(token(2, 2, '1d'), 'k', 2);
+      await limiter.adjust(declared, 'k', 5);
+      await limiter.block(declared, 'k', '1s');
+      clock.advance(DAY / 2);
+      expect((await limiter.peek(token(2, 2, '1d'), 'k')).resetAfterMs).toBe(3 * DAY);
     });
 
     test('a refusal under a smaller plan forgives nothing', async () => {

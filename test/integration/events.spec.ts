@@ -11,11 +11,12 @@ test('every decision is an event, those refused in the process too', async () =>
   const events = recordEvents(limiter, 'decision');
   await inTurn(3, () => limiter.consume(limit, 'k'));
   await limiter.peek(limit, 'k');
-  await limiter.consume({ ...limit, dryRun: true }, 'k');
+  await inTurn(2, () => limiter.consume({ ...limit, dryRun: true }, 'k'));
   expect(events.map(({ name, allowed, reason, dryRun }) => [name, allowed, reason, dryRun])).toEqual([
     ['once', true, undefined, false],
     ['once', false, 'exhausted', false],
     ['once', false, 'exhausted', false],
+    ['once', true, undefined, true],
     ['once', false, 'exhausted', true],
   ]);
 });

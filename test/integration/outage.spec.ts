@@ -136,6 +136,19 @@ describe('at boot', () => {
     expect(await limiter.peek(limit, 'k')).toMatchObject({ remaining: 3, degraded: false });
   });
 
+  test('a wrong password that shows only once Redis appears is logged, once', async () => {
+    const server = new RedisServer(await freePort());
+    cleanUp(() => server.stop());
+    const { limiter } = await startService({ redis: server.url.replace('//', '//nobody:hunter2@') });
+    await server.launch();
+    await sleep(1200);
+    expect(ourLogs()).toMatchObject([
+      { level: 'warn' },
+      { level: 'error', text: expect.stringContaining('WRONGPASS') },
+    ]);
+    expect(limiter.status).toBe('degraded');
+  });
+
   test('with Redis frozen, the app starts degraded', async () => {
     const server = await ownRedis();
     server.freeze();
@@ -243,6 +256,28 @@ describe('meanwhile', () => {
     expect([await leftInRedis(), await leftInRedis('guesser')]).toEqual([1, 0]);
   });
 
+  test('paying up does not undo what another process has reset', async () => {
+    const { server, limiter, burst, fail, recover, leftInRedis } = await start();
+    await burst(8);
+    await limiter.block(limit, 'blocked', '1d');
+    const other = await startService({ redis: server.url });
+    for (const key of ['k', 'blocked']) await other.limiter.reset(limit, key);
+    await fail();
+    expect([await burst(1), await burst(1, 'blocked')]).toEqual([1, 0]);
+    await recover();
+    expect([await leftInRedis(), await leftInRedis('blocked')]).toEqual([9, 10]);
+  });
+
+  test('a tight loop of calls does not keep the process from hearing that Redis is back', async () => {
+    const { server, limiter, fail } = await start();
+    await fail();
+    const launched = server.launch();
+    const deadline = performance.now() + 10_000;
+    while (limiter.status === 'degraded' && performance.now() < deadline) await limiter.consume(limit, 'k');
+    expect(limiter.status).toBe('up');
+    await launched;
+  });
+
   test('the debts of many callers are all paid, each before its next request', async () => {
     const { server, limiter, fail, recover } = await start();
     await fail();
@@ -310,6 +345,19 @@ describe('meanwhile', () => {
     await recovered();
     expect(await leftInRedis()).toBe(6);
   });
+});
+
+test('closing returns while callers keep calling', async () => {
+  const { app, limiter } = await start();
+  let closed = false;
+  const deadline = performance.now() + 5000;
+  const callers = atOnce(2000, async (i) => {
+    while (!closed && performance.now() < deadline) await limiter.consume(limit, i, 0);
+    return closed;
+  });
+  await app.close();
+  closed = true;
+  expect(new Set(await callers)).toEqual(new Set([true]));
 });
 
 test('closing with Redis frozen answers every call, and returns promptly', async () => {

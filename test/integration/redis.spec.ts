@@ -190,8 +190,8 @@ describe('the refusal cache', () => {
     const clock = new ManualClock();
     const started = await start({ clock });
     await started.limiter.consume(cached, 'k', 11 - cost);
-    await started.limiter.consume(cached, 'k', cost);
     await started.admin.config('RESETSTAT');
+    await started.limiter.consume(cached, 'k', cost);
     return { ...started, clock };
   }
 
@@ -201,10 +201,17 @@ describe('the refusal cache', () => {
     for (const decision of await atOnce(500, () => limiter.consume(limit, 'k'))) {
       expect(decision).toMatchObject({ reason: 'exhausted', retryAfterMs: 901, resetAfterMs: 9901 });
     }
-    expect(await scriptCalls()).toBe(0);
     clock.advance(1);
     await limiter.consume(limit, 'k');
-    expect(await scriptCalls()).toBe(1);
+    // The first refusal, and this one.
+    expect(await scriptCalls()).toBe(2);
+  });
+
+  test('lets go in real time too, when a manual clock stands still', async () => {
+    const { limiter, admin } = await refused();
+    await admin.flushall();
+    await sleep(110);
+    expect((await limiter.consume(limit, 'k')).allowed).toBe(true);
   });
 
   test('never refuses past the retry time', async () => {

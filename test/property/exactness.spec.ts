@@ -120,7 +120,11 @@ test('the stores decide identically, with fractions, changing numbers, batches a
       const plans = [a, { ...b, rate: b.rate / 7 }];
       run++;
       const perform = (limiter, { action, plan, who, part }) => {
-        const [limit, key, cost] = [limitOf('a', plans[plan]), `${run} ${who}`, plans[plan].capacity * part ** 3];
+        const [limit, key, cost] = [
+          limitOf('a', plans[plan], who ? { plan: () => undefined } : {}),
+          `${run} ${who}`,
+          plans[plan].capacity * part ** 3,
+        ];
         if (action === 'block') return limiter.block(limit, key, '1s');
         if (action === 'charge' || action === 'refund')
           return limiter.adjust(limit, key, action === 'charge' ? cost : -cost);

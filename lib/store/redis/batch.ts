@@ -1,8 +1,8 @@
 import { applyCharges, type Bucket, emptyBucket, type Outcome } from '../../bucket/arithmetic.js';
-import { Action, type Charge } from '../../bucket/charge.js';
+import { Action, asksAdmission, type Charge } from '../../bucket/charge.js';
 import { SCRIPT, SCRIPT_SHA } from './script.js';
 
-const TERMS_BYTES = 51;
+const TERMS_BYTES = 60;
 const PLAIN_BUCKET = 0xb1;
 const BLOCKED_BUCKET = 0xb2;
 
@@ -110,24 +110,20 @@ export class Batch {
 }
 
 function writeTerms(command: Buffer, start: number, charge: Charge, listLength: number): number {
-  const { action, units, blockMs, rule } = charge;
-  let offset = command.writeUInt8(action, command.writeUInt16LE(listLength, start));
-  for (const value of [units, boundOf(charge), blockMs, rule.unitsPerToken, rule.tokensPerMs, rule.capacityUnits]) {
+  const { action, units, lift, blockMs, rule } = charge;
+  const bound = action === Action.Adjust ? charge.floor : charge.ceiling;
+  let offset = command.writeUInt16LE(listLength, start);
+  command[offset++] = action;
+  command[offset++] = Number(charge.keepsPace);
+  for (const value of [units, bound, lift, blockMs, rule.unitsPerToken, rule.tokensPerMs, rule.capacityUnits]) {
     offset = command.writeDoubleLE(value, offset);
   }
   return offset;
 }
 
+/** Only requests for admission come in runs, and their other terms follow from these. */
 function sameTerms(a: Charge, b: Charge): boolean {
   return (
-    a.rule === b.rule &&
-    a.action === b.action &&
-    a.units === b.units &&
-    a.blockMs === b.blockMs &&
-    boundOf(a) === boundOf(b)
+    asksAdmission(a) && a.action === b.action && a.rule === b.rule && a.units === b.units && a.ceiling === b.ceiling
   );
-}
-
-function boundOf({ action, floor, ceiling }: Charge): number {
-  return action === Action.Adjust ? floor : ceiling;
 }

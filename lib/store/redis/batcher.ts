@@ -1,6 +1,6 @@
 import type { Charge } from '../../bucket/charge.js';
 import { type Clock, systemClock } from '../../bucket/clock.js';
-import { groupBy } from '../split.store.js';
+import { groupBy } from '../group-by.js';
 import { type Done, Unreachable } from '../store.js';
 import { Batch } from './batch.js';
 import type { Connection } from './connection.js';
@@ -35,18 +35,22 @@ export class Batcher {
     private readonly clock: Clock,
   ) {}
 
+  get backlog(): number {
+    return this.queued;
+  }
+
   add(charges: readonly Charge[], lane: Lane, done: Done): void {
     this.queue.push({ charges, lane, manualTime: this.clock === systemClock ? undefined : this.clock.now(), done });
     this.queued += charges.length;
     // A lone caller goes at once. Others wait for a full batch or the end of this turn of the loop.
-    if (this.inFlight === 0 || this.queued >= BATCH_CHARGES) this.flush(1);
+    if (this.inFlight === 0 || this.queued >= BATCH_CHARGES) this.flush();
     else this.flushSoon();
   }
 
   /** With no connection, charges wait. */
   sendThrough(connection: Connection | undefined): void {
     this.connection = connection;
-    this.flush(1);
+    this.flush();
   }
 
   failUnsent(error: Unreachable): void {
@@ -65,11 +69,11 @@ export class Batcher {
     this.flushScheduled = true;
     setImmediate(() => {
       this.flushScheduled = false;
-      this.flush(1);
+      this.flush();
     });
   }
 
-  private flush(atLeast: number): void {
+  private flush(atLeast: number = 1): void {
     while (this.connection && this.queued >= atLeast && this.inFlight < CHARGES_IN_FLIGHT) {
       const { connection } = this;
       const jobs = this.dequeue();

@@ -3,7 +3,7 @@ import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
 import type { Charge } from '../../bucket/charge.js';
 import { applyInParts } from '../split.store.js';
-import { type Done, type HealthListener, type RemoteStore, Unreachable } from '../store.js';
+import { type Done, type HealthListener, Misconfigured, type RemoteStore, Unreachable } from '../store.js';
 import type { Lane } from './batcher.js';
 import { Link, type RedisSettings } from './link.js';
 import { Topology } from './topology.js';
@@ -117,7 +117,7 @@ export class ClusterStore implements RemoteStore {
     for (const [address, link] of this.links) {
       if (!link.outage) continue;
       if (masters.has(address)) {
-        cause ??= new Unreachable(`${address}: ${link.outage.message}`);
+        if (!(cause instanceof Misconfigured)) cause = link.outage;
       } else {
         this.links.delete(address);
         void link.close();

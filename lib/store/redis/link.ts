@@ -1,7 +1,7 @@
 import type { RedisOptions } from 'ioredis';
 import type { Charge } from '../../bucket/charge.js';
 import type { Clock } from '../../bucket/clock.js';
-import { type Done, Unreachable } from '../store.js';
+import { type Done, Misconfigured, Unreachable } from '../store.js';
 import { Batcher, type Lane } from './batcher.js';
 import { Connection } from './connection.js';
 import { bootError, describe, isMistake } from './errors.js';
@@ -23,7 +23,10 @@ export interface LinkOwner {
   onChange(): void;
 }
 
-const RETRY_EVERY_MS = 500;
+/** A server that answers, but has fallen this many charges behind, is as good as down. */
+const MAX_BACKLOG = 1_000_000;
+const SHUT_DOWN = new Unreachable('the app has shut down');
+export const RETRY_EVERY_MS = 500;
 /** How long a boot waits for a server that neither answers nor refuses. */
 export const BOOT_PATIENCE_MS = 2000;
 
@@ -66,14 +69,15 @@ export class Link {
   }
 
   apply(charges: readonly Charge[], lane: Lane, done: Done): void {
-    if (this.outage) done(this.outage);
+    if (this.batcher.backlog >= MAX_BACKLOG) this.goDown(new Error(`${MAX_BACKLOG} decisions are waiting for it`));
+    if (this.outage || this.closed) done(this.outage ?? SHUT_DOWN);
     else this.batcher.add(charges, lane, done);
   }
 
   async close(): Promise<void> {
-    if (this.connection) await this.batcher.drained();
     this.closed = true;
-    this.outage = new Unreachable('the app has shut down');
+    if (this.connection) await this.batcher.drained();
+    this.outage = SHUT_DOWN;
     this.batcher.failUnsent(this.outage);
     this.connection?.end(this.outage);
     this.stopTrying();
@@ -92,8 +96,7 @@ export class Link {
     this.stopTrying();
     connection.onErrorReply = (error) => this.owner.handles(error) || this.goDown(error);
     connection.onFault = (error, idle) => {
-      if (this.closed) return;
-      if (!idle) return this.goDown(error);
+      if (!idle || this.closed) return this.goDown(error);
       // Servers and proxies hang up on idle clients. That is an outage only if they do not take us back.
       this.use(undefined);
       this.connect();
@@ -106,16 +109,20 @@ export class Link {
   }
 
   private goDown(error: Error): void {
-    if (this.outage) return;
     const cause = describe(error, this.options);
-    this.outage = new Unreachable(cause);
+    if (this.outage) {
+      if (!isMistake(error) || this.outage instanceof Misconfigured) return;
+      this.outage = new Misconfigured(cause);
+      return this.owner.onChange();
+    }
+    this.outage = isMistake(error) ? new Misconfigured(cause) : new Unreachable(cause);
     this.watchdog?.stop();
     this.connection?.retire();
     this.use(undefined);
     this.batcher.failUnsent(this.outage);
-    if (this.boot && isMistake(error)) {
+    if (this.boot && this.outage instanceof Misconfigured) {
       this.boot.reject(bootError(cause));
-    } else {
+    } else if (!this.closed) {
       // Attempts overlap, so that one that hangs does not delay the recovery, and a slow one can finish.
       this.retry = setInterval(() => void this.attempt(), RETRY_EVERY_MS);
       this.owner.onChange();

@@ -22,14 +22,15 @@ if now ~= now then
 end
 
 local found, kept = call('MGET', unpack(keys)), {}
-local size, action, units, bound, blockMs, scale, rate, capacity
+local size, action, keepsPace, units, bound, lift, blockMs, scale, ruleRate, capacity
 local length, admitted, left, rewind = #input, true, 0, false
 while position <= length do
   local key, again, hasTerms = byte(input, position, position + 2)
   local following = position + 3
   key = key + 1
   if hasTerms == 1 then
-    size, action, units, bound, blockMs, scale, rate, capacity, following = read('<HBdddddd', input, following)
+    size, action, keepsPace, units, bound, lift, blockMs, scale, ruleRate, capacity, following =
+      read('<HBBddddddd', input, following)
   end
   -- A list of several charges is gone through twice: to see if all fit, then to apply them.
   if left == 0 then admitted, left, rewind = true, size, size > 1 and position end
@@ -54,6 +55,7 @@ while position <= length do
     if at > now then at, dirty = now, true end
   end
 
+  local rate = keepsPace == 1 and level > (now - at) * pace and pace or ruleRate
   local fastest = pace > rate and pace or rate
   local used, blocked = level - (now - at) * fastest, blockedFor - (now - at)
   used = used > 0 and used * scale + 0.5 or 0
@@ -70,7 +72,8 @@ while position <= length do
     if taken then
       used = used + units
     elseif action == ADJUST then
-      used, blocked = math.max(used + units, bound), math.max(blocked, blockMs)
+      used = used + units
+      used, blocked = math.max(0, used, math.min(bound, used + lift)), math.max(blocked, blockMs)
     elseif action == RESET then
       used, blocked = 0, 0
     elseif blockMs > 0 and blocked == 0 and bound >= 0 and not fits then

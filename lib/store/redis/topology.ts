@@ -1,8 +1,6 @@
 import type { Cluster, RedisOptions } from 'ioredis';
 import { bootError, describe, isMistake } from './errors.js';
-import { BOOT_PATIENCE_MS } from './link.js';
-
-const RETRY_EVERY_MS = 500;
+import { BOOT_PATIENCE_MS, RETRY_EVERY_MS } from './link.js';
 
 /** Which master serves each slot. ioredis finds that out; it carries none of our charges. */
 export class Topology {
@@ -21,9 +19,13 @@ export class Topology {
       redisOptions: { ...template.options.redisOptions, disconnectTimeout: 0 },
     });
     this.cluster.on('error', () => {});
+    let lastMap = '';
     this.cluster.on('refresh', () => {
       this.owners = Array.from(this.cluster.slots, (nodes) => nodes?.[0]);
-      onChange();
+      // It is refreshed twice a second while a master is down, mostly to no news.
+      const map = this.owners.join();
+      if (map !== lastMap) onChange();
+      lastMap = map;
     });
   }
 
