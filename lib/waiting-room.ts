@@ -1,6 +1,6 @@
 import type { Clock } from './bucket/clock.js';
 
-export const MAX_WAITING = 100_000;
+const MAX_WAITING = 100_000;
 
 export interface Turn {
   readonly due: number;

@@ -100,23 +100,18 @@ export class Admission {
     return charges.length > 0 ? this.charge(charged, charges) : this.proceed();
   }
 
-  private charge(limits: readonly RouteLimit[], charges: Charge[]): Promise<boolean> {
+  private async charge(limits: readonly RouteLimit[], charges: Charge[]): Promise<boolean> {
     const { limiter } = this.checkpoint;
-    return limiter
-      .apply(charges, (all) => all)
-      .then((outcomes) => {
-        outcomes.forEach((outcome, i) => {
-          this.tickets.push(new Ticket(limits[i], charges[i], outcome, limiter));
-          const delay = limits[i].rule.dryRun ? 0 : delayMs(outcome);
-          if (delay > 0 && outcome.at + delay > (this.held?.due ?? -Infinity))
-            this.held = { outcome, due: outcome.at + delay };
-        });
-        if (!outcomes.some(refuses)) return this.proceed();
-        const refusals = outcomes.filter(refuses).map(toDecision);
-        return this.refuse(
-          new RateLimitException(refusals.reduce((a, b) => (b.retryAfterMs > a.retryAfterMs ? b : a))),
-        );
-      });
+    const outcomes = await limiter.apply(charges, (all) => all);
+    outcomes.forEach((outcome, i) => {
+      this.tickets.push(new Ticket(limits[i], charges[i], outcome, limiter));
+      const due = outcome.at + (limits[i].rule.dryRun ? 0 : delayMs(outcome));
+      if (due > outcome.at && due > (this.held?.due ?? -Infinity)) this.held = { outcome, due };
+    });
+    if (!outcomes.some(refuses)) return this.proceed();
+    const refusals = outcomes.filter(refuses).map(toDecision);
+    const longest = refusals.reduce((a, b) => (b.retryAfterMs > a.retryAfterMs ? b : a));
+    return this.refuse(new RateLimitException(longest));
   }
 
   private proceed(): boolean | Promise<boolean> {

@@ -6,7 +6,7 @@ import { logger } from '../rate-limit.events.js';
 import type { RouteLimit } from './routes.js';
 
 /** One request, as a limit's callbacks see it. */
-export interface Caller {
+interface Caller {
   readonly req: unknown;
   readonly ctx: RateLimitContext;
   readonly ids: BucketIds;
@@ -15,7 +15,7 @@ export interface Caller {
 }
 
 /** What a limit asks of a request. */
-export type Claim = Charge | 'skip' | 'later';
+type Claim = Charge | 'skip' | 'later';
 
 const reported = new WeakSet<RouteLimit>();
 

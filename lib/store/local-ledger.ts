@@ -39,10 +39,7 @@ export class LocalLedger {
     // Until a debt is paid, the ledger knows more than Redis.
     if (this.debts.size > 0 && this.debts.has(id)) return;
     if (outcome.used === 0 && outcome.blockedMs === 0 && !this.table.get(id)) return;
-    const entry = this.table.save(outcome, outcome);
-    entry.level /= this.instances;
-    entry.tokensPerMs /= this.instances;
-    entry.capacity /= this.instances;
+    this.table.save(outcome, outcome, this.instances);
   }
 
   /** Charges `inDoubt` may have reached Redis, so they count here but are not owed. */
@@ -62,15 +59,15 @@ export class LocalLedger {
    */
   withdraw(id: string): Charge | undefined {
     const debt = this.debts.get(id);
-    const entry = this.table.get(id);
-    if (!debt || !entry) return undefined;
+    const bucket = this.table.get(id);
+    if (!debt || !bucket) return undefined;
     const now = this.clock.now();
     const owed = this.stillOwed(id, now);
     this.debts.delete(id);
     return adjust(debt.rule, id, owed, {
-      floor: usedAt(entry, { ...debt.rule, tokensPerMs: entry.tokensPerMs }, now),
+      floor: usedAt(bucket, { ...debt.rule, tokensPerMs: bucket.tokensPerMs }, now),
       lift: toUnits(debt.inDoubt, debt.rule.unitsPerToken),
-      blockMs: debt.blocks ? blockedAt(entry, now) : 0,
+      blockMs: debt.blocks ? blockedAt(bucket, now) : 0,
     });
   }
 
@@ -86,14 +83,13 @@ export class LocalLedger {
   }
 
   private owe({ id, rule }: Charge, tokens: number, doubtful: boolean, blocks: boolean): void {
-    const entry = this.table.get(id);
-    if (!entry) return;
+    if (!this.table.get(id)) return;
     const at = this.clock.now();
     const before = this.debts.get(id);
     const owed = this.stillOwed(id, at) + (doubtful ? 0 : tokens);
     const inDoubt = (before?.inDoubt ?? 0) + (doubtful ? Math.max(0, tokens) : 0);
     this.debts.set(id, { rule, owed, at, inDoubt, blocks: blocks || before?.blocks === true });
-    if (owed < 0) entry.keepUntil = at - owed / rule.tokensPerMs;
+    if (owed < 0) this.table.keepUntil(id, at - owed / rule.tokensPerMs);
   }
 
   /** A debt drains as its bucket would have, or a long outage would end in a long lock-out. */

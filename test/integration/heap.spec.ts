@@ -14,7 +14,7 @@ test.each([
     const args = ['--expose-gc', 'test/support/heap.mjs', JSON.stringify({ millions, ...(await options()) })];
     const { grown, idle } = JSON.parse((await promisify(execFile)(process.execPath, args)).stdout);
     expect(grown).toHaveLength(millions);
-    expect(Math.max(...grown)).toBeLessThan(120);
+    expect(Math.max(...grown)).toBeLessThan(90);
     expect(grown.at(-1) - grown[0]).toBeLessThan(10);
     expect(idle).toBeLessThan(5);
   },

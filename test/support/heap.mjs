@@ -10,7 +10,13 @@ const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot({
 });
 const limiter = app.get(RateLimitService);
 const limit = tokenBucket({ name: 'heap', capacity: 10, rate: 1 });
-const heap = () => (globalThis.gc(), process.memoryUsage().heapUsed / 2 ** 20);
+function heap() {
+  // The second pass waits for the first one's buffers to be freed.
+  globalThis.gc();
+  globalThis.gc();
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  return (heapUsed + arrayBuffers) / 2 ** 20;
+}
 
 const empty = heap();
 const grown = [];

@@ -48,7 +48,8 @@ test('drained buckets are dropped with no further call, and no others', () => {
   use('slow', 10);
   flood(1);
   clock.advance(5000);
-  expect(table.size).toBe(1);
+  expect([table.size, use('slow', 0).level]).toEqual([1, 5]);
+  expect([use('new', 2).level, use('slow', 0).level]).toEqual([2, 5]);
   clock.advance(5000);
   expect(table.size).toBe(0);
 });
