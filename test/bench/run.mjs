@@ -2,6 +2,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { RedisServer, startCluster } from '../support/redis-server.mjs';
+import { whenCalm } from './calm.mjs';
 import { drive, httpCaller } from './load.mjs';
 import { publish, summary } from './report.mjs';
 
@@ -73,7 +74,7 @@ async function race(label, entries, servers) {
   for (let round = 0; round < ROUNDS; round++) {
     for (let i = 0; i < runners.length; i++) {
       const { contender, work, rounds } = runners[(round + i) % runners.length];
-      rounds.push(await measure(contender, work, servers));
+      rounds.push(await whenCalm(() => measure(contender, work, servers)));
     }
     const speeds = runners.map(({ id, rounds }) => `${id} ${Math.round(rounds[round].perSecond)}/s`);
     console.log(`${label} ${round + 1}/${ROUNDS}: ${speeds.join(', ')}`);
