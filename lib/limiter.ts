@@ -1,7 +1,6 @@
 import { Subject } from 'rxjs';
 import type { Outcome } from './bucket/arithmetic.js';
 import { asksAdmission, type Charge } from './bucket/charge.js';
-import type { Clock } from './bucket/clock.js';
 import { toVerdict } from './bucket/decision.js';
 import { BucketIds } from './bucket/key.js';
 import { logger, type RateLimitEvent } from './rate-limit.events.js';
@@ -22,14 +21,12 @@ export class Limiter {
   outage: Error | undefined;
   readonly events = new Subject<RateLimitEvent>();
   readonly ids: BucketIds;
-  readonly clock: Clock;
   readonly room: WaitingRoom;
   private readonly store: Store;
   private opening: Promise<void> | undefined;
   private ready = false;
 
   constructor(private readonly settings: ModuleSettings) {
-    this.clock = settings.clock;
     this.ids = new BucketIds(settings.ipv6Subnet);
     this.room = new WaitingRoom(settings.clock);
     this.store = createStore(settings, (cause) => this.reportHealth(cause));

@@ -85,11 +85,11 @@ export class RateLimitService {
     const maxWaitMs = options.maxWait === undefined ? rule.maxWaitMs : settings.duration('maxWait');
     options.signal?.throwIfAborted();
 
-    const askedAt = this.limiter.clock.now();
     const outcome = await this.limiter.apply([take(rule, id, cost, maxWaitMs)], ([only]) => only);
     const decision = toDecision(outcome);
     if (!decision.allowed) throw new RateLimitException(decision);
-    const turn = { due: outcome.at + decision.delayMs, line: id, earliest: askedAt + decision.delayMs - 1 };
+    const due = outcome.at + decision.delayMs;
+    const turn = { due, line: id, earliest: due - outcome.lagMs - 1 };
     if (await this.limiter.room.wait(turn, options.signal)) return decision;
     if (outcome.taken) await this.limiter.apply([adjust(rule, id, -cost)], onlyDecision);
     throw new RateLimitException(unavailable(rule, decision.degraded));

@@ -25,6 +25,8 @@ export interface Outcome extends Bucket {
   /** Whether the cost was taken. A charge that fits is not, when another in its list is refused. */
   readonly taken: boolean;
   degraded: boolean;
+  /** It was judged at some time in the `lagMs` before `at`. */
+  lagMs: number;
 }
 
 export function emptyBucket(): Bucket {
@@ -77,7 +79,7 @@ function applyCharge(charge: Charge, bucket: Bucket, now: number, admitted: bool
     bucket.blockedMs = blockedMs;
   }
   const tokensPerMs = fastest(bucket, rule);
-  return { charge, level, at: now, tokensPerMs, blockedMs, used, reason, taken, degraded: false };
+  return { charge, level, at: now, tokensPerMs, blockedMs, used, reason, taken, degraded: false, lagMs: 0 };
 }
 
 function refusal({ ceiling }: Charge, used: number, blockedMs: number): RefusalReason | undefined {

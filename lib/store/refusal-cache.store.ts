@@ -8,15 +8,9 @@ import type { Done, Store } from './store.js';
 const FRESH_MS = 100;
 const MAX_ENTRIES = 10_000;
 
-interface Sighting {
-  readonly outcome: Outcome;
-  /** Redis read the bucket at some time between this and `outcome.at`. */
-  readonly askedAt: number;
-}
-
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
-  private readonly sightings = new Map<string, Sighting>();
+  private readonly sightings = new Map<string, Outcome>();
   private expiry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -25,14 +19,13 @@ export class RefusalCacheStore implements Store {
   ) {}
 
   apply(charges: readonly Charge[], done: Done): void {
-    const now = this.clock.now();
     if (this.sightings.size > 0) {
-      const refusal = this.recall(charges, now);
+      const refusal = this.recall(charges, this.clock.now());
       if (refusal) return done(refusal);
       this.forget(charges);
     }
     this.inner.apply(charges, (result) => {
-      if (Array.isArray(result) && result.some(refuses)) this.remember(result, now);
+      if (Array.isArray(result) && result.some(refuses)) this.remember(result);
       // A refusal that was on its way when these were sent has been remembered since.
       else if (this.sightings.size > 0) this.forget(charges);
       done(result);
@@ -53,11 +46,11 @@ export class RefusalCacheStore implements Store {
     for (const charge of charges) {
       const sighting = this.sightings.get(charge.id);
       if (!sighting || !asksAdmission(charge)) return undefined;
-      const { level, at, tokensPerMs, blockedMs } = sighting.outcome;
-      if (now < at || now - sighting.askedAt >= FRESH_MS) return undefined;
-      if (charge.rule.tokensPerMs !== sighting.outcome.charge.rule.tokensPerMs) return undefined;
+      const { level, at, tokensPerMs, blockedMs, lagMs } = sighting;
+      if (now < at || now - at + lagMs >= FRESH_MS) return undefined;
+      if (charge.rule.tokensPerMs !== sighting.charge.rule.tokensPerMs) return undefined;
       buckets.push({ level, at, tokensPerMs, blockedMs });
-      doubtMs = Math.max(doubtMs, at - sighting.askedAt);
+      doubtMs = Math.max(doubtMs, lagMs);
     }
     const outcomes = applyCharges(charges, buckets, now);
     let certain = false;
@@ -70,7 +63,7 @@ export class RefusalCacheStore implements Store {
     return certain ? outcomes : undefined;
   }
 
-  private remember(outcomes: Outcome[], askedAt: number): void {
+  private remember(outcomes: Outcome[]): void {
     // On real time, so that it also happens under a manual clock that stands still.
     this.expiry ??= setTimeout(() => {
       this.expiry = undefined;
@@ -79,7 +72,7 @@ export class RefusalCacheStore implements Store {
     // Forgetting frees nobody: it only costs a call to Redis.
     if (this.sightings.size + outcomes.length > MAX_ENTRIES) this.sightings.clear();
     for (const outcome of outcomes) {
-      if (!outcome.degraded) this.sightings.set(outcome.charge.id, { outcome, askedAt });
+      if (!outcome.degraded) this.sightings.set(outcome.charge.id, outcome);
     }
   }
 

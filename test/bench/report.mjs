@@ -56,7 +56,7 @@ function chart(works, results) {
   let y = 12;
   const shapes = races(works, results).flatMap(([title, race]) => {
     const longest = Math.max(...Object.values(race).map(({ perSecond }) => perSecond));
-    const heading = `<text x="16" y="${(y += 22)}" font-weight="bold">${title}: ${lead(race).toFixed(1)}× the faster peer</text>`;
+    const heading = `<text x="16" y="${(y += 22)}" font-weight="bold">${title}: ${lead(race).toFixed(2)}× the faster peer</text>`;
     const bars = Object.entries(race).map(([name, { perSecond }]) => {
       const width = Math.round((440 * perSecond) / longest);
       y += 19;

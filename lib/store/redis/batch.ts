@@ -66,7 +66,7 @@ export class Batch {
   }
 
   /** The outcomes of each list. They are dated at the reply, so that no wait counted from them ends early. */
-  decode(reply: Buffer, repliedAt: number): Outcome[][] {
+  decode(reply: Buffer, sentAt: number, repliedAt: number): Outcome[][] {
     const now = reply.readDoubleLE(0);
     const buckets: Bucket[] = [];
     for (let offset = 8; offset < reply.length;) {
@@ -85,7 +85,11 @@ export class Batch {
     const nextBucket = (): Bucket => buckets[this.keyIndexes[next++]];
     return this.lists.map((charges) => {
       const outcomes = applyCharges(charges, charges.map(nextBucket), now);
-      for (const outcome of outcomes) outcome.at = this.manualTime ?? repliedAt;
+      if (this.manualTime !== undefined) return outcomes;
+      for (const outcome of outcomes) {
+        outcome.at = repliedAt;
+        outcome.lagMs = repliedAt - sentAt;
+      }
       return outcomes;
     });
   }

@@ -112,6 +112,7 @@ export class Batcher {
       jobs[0].manualTime,
     );
     this.inFlight += batch.size;
+    const sentAt = this.clock.now();
     connection.evaluate(batch, 'evalsha', jobs[0].lane === 'asking', (reply) => {
       this.landed(batch);
       if (reply instanceof Error) {
@@ -119,7 +120,7 @@ export class Batcher {
         const error = reply instanceof Unreachable ? reply : new Unreachable(reply.message);
         for (const job of jobs) job.done(error);
       } else {
-        batch.decode(reply, this.clock.now()).forEach((outcomes, i) => jobs[i].done(outcomes));
+        batch.decode(reply, sentAt, this.clock.now()).forEach((outcomes, i) => jobs[i].done(outcomes));
       }
     });
   }

@@ -10,7 +10,6 @@ import { hash } from 'node:crypto';
  */
 export const SCRIPT = `
 local call, pack, read, byte, keys, input = redis.call, struct.pack, struct.unpack, string.byte, KEYS, ARGV[1]
-local digits = string.format
 local TAKE, REHEARSE, ADJUST, RESET = 0, 1, 3, 4
 
 -- Expiry runs on Redis's clock, so under a manual clock keys get a day to spare.
@@ -18,11 +17,12 @@ local now, position = read('<d', input)
 local spare = 86400000
 if now ~= now then
   local time = call('TIME')
-  now, spare = time[1] * 1000 + time[2] / 1000, 2
+  now, spare = time[1] * 1000 + time[2] / 1000, 102
 end
 
 local found, kept = call('MGET', unpack(keys)), {}
 local size, action, keepsPace, units, bound, lift, blockMs, scale, ruleRate, capacity
+local lastLife, lifeText
 local length, admitted, left, rewind = #input, true, 0, false
 while position <= length do
   local key, again, hasTerms = byte(input, position, position + 2)
@@ -48,8 +48,8 @@ while position <= length do
       format, level, at, pace, blockedFor = read('<Bdddd', value)
       format = format - 1
     end
-    if not (format == 0xB1 and level >= 0 and level < 1e30 and at > -1e30 and at < 1e30
-      and pace > 0 and pace < 1e30 and blockedFor >= 0 and blockedFor < 1e30) then
+    if not (format == 0xB1 and level >= 0 and pace > 0 and blockedFor >= 0
+      and level + pace + blockedFor + at * at < 1e30) then
       found[key], level, at, pace, blockedFor = '\\0', 0, now, 0, 0
     end
     if at > now then at, dirty = now, true end
@@ -93,7 +93,10 @@ while position <= length do
       if life == 0 then
         call('DEL', keys[key])
       else
-        call('PSETEX', keys[key], digits('%d', life < 1e13 and life + spare or 1e13),
+        -- Rounded up, so that neighbours often share the text.
+        life = life < 1e13 and life - life % 100 + spare or 1e13
+        if life ~= lastLife then lastLife, lifeText = life, string.format('%d', life) end
+        call('PSETEX', keys[key], lifeText,
           blockedFor > 0 and pack('<Bdddd', 0xB2, level, at, pace, blockedFor) or pack('<Bddd', 0xB1, level, at, pace))
       end
     end
