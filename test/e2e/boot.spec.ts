@@ -4,6 +4,7 @@ import { Test } from '@nestjs/testing';
 import {
   LeakyBucket,
   leakyBucket,
+  RateLimitGuard,
   RateLimitModule,
   RateLimitUsage,
   SkipRateLimit,
@@ -64,6 +65,14 @@ test('a decorator that replaces a limited method, and so loses its limit, stops 
   await expect(startApp({}, { controllers: [Wrapped] })).rejects.toThrow(
     'Wrapped.list: a decorator replaced the method',
   );
+});
+
+test('a unit test of a decorated controller can override the guard, instead of importing the module', async () => {
+  const { controllers } = route(TokenBucket(daily(1)));
+  const builder = Test.createTestingModule({ controllers })
+    .overrideGuard(RateLimitGuard)
+    .useValue({ canActivate: () => true });
+  expect((await builder.compile()).get(controllers[0]).list()).toBe('ok');
 });
 
 test('a second forRoot stops the boot', async () => {

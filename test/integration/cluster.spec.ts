@@ -79,6 +79,13 @@ describe('a Cluster', () => {
     expect(events.map(({ type }) => type)).toEqual(['outage', 'recovery']);
   });
 
+  test('needs no more than the documented ACL', async () => {
+    const rules = '~rl:* +eval +evalsha +time +mget +psetex +del +cluster|slots +asking'.split(' ');
+    for (const { admin } of nodes) await admin.acl('SETUSER', 'limiter', 'on', '>secret', ...rules);
+    const { limiter } = await start({ redisOptions: { username: 'limiter', password: 'secret' } });
+    expect(countDegraded(await atOnce(30, (key) => limiter.consume(ten, key)))).toBe(0);
+  });
+
   test('given as a single server, or with a wrong password, stops the boot', async () => {
     await expect(startService({ redis: nodes[0].url })).rejects.toThrow('give an ioredis Cluster client');
     await expect(start({ redisOptions: { username: 'nobody', password: 'x1' } })).rejects.toThrow('WRONGPASS');
