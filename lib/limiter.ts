@@ -6,7 +6,7 @@ import { BucketIds } from './bucket/key.js';
 import { logger, type RateLimitEvent } from './rate-limit.events.js';
 import type { ModuleSettings } from './rate-limit.options.js';
 import { createStore } from './store/create-store.js';
-import { ask, Misconfigured, type Store } from './store/store.js';
+import { ask, Misconfigured, type Read, type Store } from './store/store.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const MEANWHILE = {
@@ -32,15 +32,12 @@ export class Limiter {
     this.store = createStore(settings, (cause) => this.reportHealth(cause));
   }
 
-  /** Resolves with what `read` makes of the outcomes, which spares the caller a second promise. */
-  apply<T>(charges: readonly Charge[], read: (outcomes: Outcome[]) => T): Promise<T> {
+  apply<T = Outcome[]>(charges: readonly Charge[], read?: Read<T>): Promise<T> {
     // Another module's start-up, or a test that never calls `init`, can get here first.
     if (!this.ready) return this.open().then(() => this.apply(charges, read));
     // Through a promise, so that subscribers run in the async context of the request.
     if (this.events.observed && asksAdmission(charges[0])) return ask(this.store, charges).then(this.report).then(read);
-    return new Promise((resolve, reject) => {
-      this.store.apply(charges, (result) => (Array.isArray(result) ? resolve(read(result)) : reject(result)));
-    });
+    return ask(this.store, charges, read);
   }
 
   open(): Promise<void> {

@@ -29,7 +29,7 @@ export interface AcquireOptions {
   signal?: AbortSignal;
 }
 
-/** A list is one atomic step in Redis, which serves nobody else meanwhile. */
+/** A list is one atomic step in Redis, which serves nobody else meanwhile, and a call has a byte to index keys. */
 const MAX_ENTRIES = 256;
 const PLACE = 'RateLimitService';
 
@@ -73,7 +73,7 @@ export class RateLimitService {
       byId.set(charge.id, twin ? take(twin.rule, twin.id, twin.cost + charge.cost) : charge);
       return charge.id;
     });
-    const outcomes = ids.length > 0 ? await this.limiter.apply([...byId.values()], (all) => all) : [];
+    const outcomes = ids.length > 0 ? await this.limiter.apply([...byId.values()]) : [];
     const decisions = new Map(outcomes.map((outcome) => [outcome.charge.id, toDecision(outcome)]));
     return combine(ids.map((id) => decisions.get(id)!));
   }
@@ -85,13 +85,13 @@ export class RateLimitService {
     const maxWaitMs = options.maxWait === undefined ? rule.maxWaitMs : settings.duration('maxWait');
     options.signal?.throwIfAborted();
 
-    const outcome = await this.limiter.apply([take(rule, id, cost, maxWaitMs)], ([only]) => only);
+    const [outcome] = await this.limiter.apply([take(rule, id, cost, maxWaitMs)]);
     const decision = toDecision(outcome);
     if (!decision.allowed) throw new RateLimitException(decision);
     const due = outcome.at + decision.delayMs;
     const turn = { due, line: id, earliest: due - outcome.lagMs - 1 };
     if (await this.limiter.room.wait(turn, options.signal)) return decision;
-    if (outcome.taken) await this.limiter.apply([adjust(rule, id, -cost)], onlyDecision);
+    if (outcome.taken) await this.limiter.apply([adjust(rule, id, -cost)]);
     throw new RateLimitException(unavailable(rule, decision.degraded));
   }
 

@@ -29,12 +29,12 @@ export function withRateLimitResponses<Document extends { paths: object }>(
 
   // A finished document does not say which handler serves an operation, so they are marked while it is
   // made. Classes are marked too, as an inherited handler can be limited in one and not in another.
-  const targets = [...new Set(limited.flatMap(({ host, handler }) => [host, handler]))];
-  const unmark = targets.map((target, i) =>
-    limited.some(({ host }) => host === target)
-      ? mark(RESPONSES, target, { description: String(i) })
-      : mark(EXTENSIONS, target, i),
-  );
+  const hosts = [...new Set(limited.map(({ host }) => host))];
+  const handlers = [...new Set(limited.map(({ handler }) => handler))];
+  const unmark = [
+    ...hosts.map((host, i) => mark(RESPONSES, host, { description: String(i) })),
+    ...handlers.map((handler, i) => mark(EXTENSIONS, handler, i)),
+  ];
   let document: Document;
   try {
     document = createDocument();
@@ -42,7 +42,7 @@ export function withRateLimitResponses<Document extends { paths: object }>(
     for (const undo of unmark.reverse()) undo();
   }
 
-  const pairs = new Set(limited.map(({ host, handler }) => `${targets.indexOf(host)} ${targets.indexOf(handler)}`));
+  const pairs = new Set(limited.map(({ host, handler }) => `${hosts.indexOf(host)} ${handlers.indexOf(handler)}`));
   for (const operation of Object.values(document.paths).flatMap((path) => Object.values<Operation>(path))) {
     const { responses } = operation;
     if (!responses) continue;

@@ -38,8 +38,7 @@ export class Settings {
   }
 
   number(option: string, expected: string, accepts: (value: number) => boolean, fallback?: number): number {
-    const given = this.get(option, fallback);
-    const digits = typeof given === 'object' ? '' : String(given).trim();
+    const digits = this.typed(option, fallback);
     const value = DECIMAL.test(digits) ? Number(digits.replaceAll('_', '')) : NaN;
     if (value > Number.MAX_SAFE_INTEGER) this.reject(option, 'Give a number below 2^53.');
     return accepts(value) ? value : this.reject(option, `Give ${expected}.`);
@@ -51,8 +50,7 @@ export class Settings {
 
   /** In milliseconds, 0 included. */
   duration(option: string, fallback?: Duration): number {
-    const given = this.get(option, fallback);
-    const text = typeof given === 'object' ? '' : String(given).trim();
+    const text = this.typed(option, fallback);
     if (DECIMAL.test(text)) {
       this.reject(option, `A bare number has no unit: write '${text}s' for seconds or '${text}ms' for milliseconds.`);
     }
@@ -84,6 +82,12 @@ export class Settings {
     const given = this.get(option);
     if (given === undefined || typeof given === 'function') return given as T | undefined;
     return this.reject(option, 'Give a function: (req, ctx) => ...');
+  }
+
+  /** The value as text. An object has none, or `[5]` would pass for 5. */
+  private typed(option: string, fallback: unknown): string {
+    const given = this.get(option, fallback);
+    return typeof given === 'object' ? '' : String(given).trim();
   }
 }
 

@@ -102,7 +102,7 @@ export class Admission {
 
   private async charge(limits: readonly RouteLimit[], charges: Charge[]): Promise<boolean> {
     const { limiter } = this.checkpoint;
-    const outcomes = await limiter.apply(charges, (all) => all);
+    const outcomes = await limiter.apply(charges);
     outcomes.forEach((outcome, i) => {
       this.tickets.push(new Ticket(limits[i], charges[i], outcome, limiter));
       const due = outcome.at + (limits[i].rule.dryRun ? 0 : delayMs(outcome));

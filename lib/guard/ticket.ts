@@ -21,21 +21,24 @@ export class Ticket {
     this.paid = outcome.taken ? charge.cost : undefined;
   }
 
-  /** Moves the charge to `cost`, from wherever it stands, so that repeating a call changes nothing. */
   async settle(cost: number): Promise<Decision> {
-    const { rule, id } = this.charge;
-    if (!isCost(cost)) throw new TypeError(`Rate limit "${rule.name}": settle takes a finite number, 0 or more.`);
-    if (this.paid !== undefined && this.paid !== cost) {
-      const difference = cost - this.paid;
-      this.paid = cost;
-      this.latest = await this.limiter.apply([adjust(rule, id, difference)], ([only]) => only);
-    }
-    return toDecision(this.latest);
+    const { name } = this.charge.rule;
+    if (!isCost(cost)) throw new TypeError(`Rate limit "${name}": settle takes a finite number, 0 or more.`);
+    return toDecision(await this.moveTo(cost));
   }
 
-  giveBack(): Promise<unknown> {
-    const settled = this.settle(0);
+  giveBack(): Promise<Outcome> {
+    const moved = this.moveTo(0);
     this.paid = undefined;
-    return settled;
+    return moved;
+  }
+
+  /** Moves the charge to `cost`, from wherever it stands, so that repeating a call changes nothing. */
+  private async moveTo(cost: number): Promise<Outcome> {
+    if (this.paid === undefined || this.paid === cost) return this.latest;
+    const correction = adjust(this.charge.rule, this.charge.id, cost - this.paid);
+    this.paid = cost;
+    [this.latest] = await this.limiter.apply([correction]);
+    return this.latest;
   }
 }

@@ -13,7 +13,7 @@ const [LEVEL, AT, PACE, BLOCKED, CAPACITY, KEEP_UNTIL, ROW] = [0, 1, 2, 3, 4, 5,
 
 /**
  * Buckets in the process, never more than `maxSize`. One timer drops those that have drained.
- * They are rows of one array: as objects they would take three times the memory, and burden the collector.
+ * They are rows of one array: as objects they would burden the collector.
  */
 export class BucketTable {
   /** Where each bucket's row starts, oldest first. */

@@ -36,9 +36,18 @@ export class Unreachable extends Error {
 /** An outage that will not pass until someone mends a password, a permission or a certificate. */
 export class Misconfigured extends Unreachable {}
 
-/** `apply` as a promise. */
-export function ask(store: Pick<Store, 'apply'>, charges: readonly Charge[]): Promise<Outcome[]> {
+/** What a caller makes of the outcomes. Doing it here spares the caller a second promise. */
+export type Read<T> = (outcomes: Outcome[]) => T;
+
+/** `apply` as a promise: of the outcomes, or of what `read` makes of them. */
+export function ask<T = Outcome[]>(
+  store: Pick<Store, 'apply'>,
+  charges: readonly Charge[],
+  read?: Read<T>,
+): Promise<T> {
   return new Promise((resolve, reject) => {
-    store.apply(charges, (result) => (Array.isArray(result) ? resolve(result) : reject(result)));
+    store.apply(charges, (result) =>
+      Array.isArray(result) ? resolve(read ? read(result) : (result as T)) : reject(result),
+    );
   });
 }
