@@ -15,7 +15,9 @@ export interface RateLimitUsage {
 
 const usageParameter = createParamDecorator((name: string | undefined, context: ExecutionContext): RateLimitUsage => {
   const admission = Admission.inScope(context);
-  const limit = admission?.route.limits.findLast(({ rule }) => name === undefined || rule.name === name);
+  const candidates = admission?.route.limits.filter(({ rule }) => name === undefined || rule.name === name) ?? [];
+  // Adding a dry run must not take the settling away from an enforced limit.
+  const limit = candidates.findLast(({ rule }) => !rule.dryRun) ?? candidates.at(-1);
   if (!admission || !limit)
     throw new Error('@RateLimitUsage needs RateLimitGuard, which did not run for this request.');
   const ticket = admission.tickets.find((issued) => issued.limit === limit);

@@ -174,6 +174,21 @@ describe.each(setups)('on %s and %s', (_, platform, store) => {
       expect((await limiter.peek(tokens, 'ada')).remaining).toBe(left);
     });
 
+    test.each(['tokens', undefined])('named %s, corrects the enforced limit and not a nearer dry run', async (name) => {
+      @Controller()
+      class Trial {
+        @Get()
+        @TokenBucket(tokens)
+        @TokenBucket({ ...tokens, capacity: 500, dryRun: true })
+        ask(@RateLimitUsage(name) usage: RateLimitUsage) {
+          return usage.settle(100);
+        }
+      }
+      const { request, limiter } = await start({ controllers: [Trial] });
+      await request('/');
+      expect((await limiter.peek(tokens, 'ada')).remaining).toBe(900);
+    });
+
     test('belongs to its own request', async () => {
       const { request, limiter } = await start({ controllers: [Chat] });
       await inTurn(3, () => atOnce(2, (i) => request(`/?used=${10 + i}`)));
