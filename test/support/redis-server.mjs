@@ -4,10 +4,17 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Redis } from 'ioredis';
+import { findOrFetch } from './binaries.mjs';
 import { freePort, until } from './net.mjs';
-import { redisBinary } from './redis-binary.mjs';
 
 const HOST = '127.0.0.1';
+
+export const redisBinary = () =>
+  findOrFetch({
+    names: ['redis-server', 'valkey-server'],
+    packages: ['redis-server', 'redis-tools'],
+    path: 'usr/bin/redis-server',
+  });
 
 /** A real server on a free loopback port, with `admin` as a client for the test's own use. */
 export class RedisServer {
