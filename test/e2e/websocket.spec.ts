@@ -1,9 +1,15 @@
 import { once } from 'node:events';
 import { describe, expect, test } from '@jest/globals';
-import { UseGuards } from '@nestjs/common';
+import { Catch, UseFilters, UseGuards } from '@nestjs/common';
 import { IoAdapter } from '@nestjs/platform-socket.io';
 import { WsAdapter } from '@nestjs/platform-ws';
-import { MessageBody, SubscribeMessage, WebSocketGateway, WsException } from '@nestjs/websockets';
+import {
+  BaseWsExceptionFilter,
+  MessageBody,
+  SubscribeMessage,
+  WebSocketGateway,
+  WsException,
+} from '@nestjs/websockets';
 import { LeakyBucket, ManualClock, RateLimitUsage, TokenBucket, tokenBucket } from 'nestjs-buckets';
 import { io } from 'socket.io-client';
 import { WebSocket } from 'ws';
@@ -27,7 +33,17 @@ const auth = {
   },
 };
 
+/** Nest 11 reports its own exceptions with `client.emit`, which sends nothing on ws. Refusals do not come this way. */
+@Catch(WsException)
+class SendExceptions extends BaseWsExceptionFilter {
+  handleError(client, exception, cause) {
+    const emit = (event, data) => client.send(JSON.stringify({ event, data }));
+    super.handleError(client.handshake ? client : { emit }, exception, cause);
+  }
+}
+
 @WebSocketGateway()
+@UseFilters(new SendExceptions())
 @UseGuards(auth)
 class Chat {
   served = 0;

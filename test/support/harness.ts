@@ -1,4 +1,5 @@
 import 'reflect-metadata';
+import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, beforeEach } from '@jest/globals';
 import { Logger } from '@nestjs/common';
@@ -68,8 +69,15 @@ export function compile(options, { imports = [], controllers = [], providers = [
 
 export async function startService(options = {}) {
   const app = await compile(options);
-  cleanUp(() => app.close());
-  await app.init();
+  const boot = app.init();
+  // Nest 11's close() rethrows the error of a failed boot, which the test has already had.
+  cleanUp(() =>
+    boot.then(
+      () => app.close(),
+      (failure) => app.close().catch((error) => assert.equal(error, failure)),
+    ),
+  );
+  await boot;
   const limiter = app.get(RateLimitService);
   return { app, limiter };
 }
