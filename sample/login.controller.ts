@@ -1,14 +1,13 @@
 import { Body, Controller, HttpCode, Post, UnauthorizedException } from '@nestjs/common';
 import type { Request } from 'express';
 import { TokenBucket } from 'nestjs-buckets';
+import { LoginDto } from './login.dto.js';
 
-interface Credentials {
-  account?: string;
-  password?: string;
-}
-
-/** The limit and the handler must agree on which spellings are one account. */
-const accountOf = (body?: Credentials): string =>
+/**
+ * The limit and the handler must agree on which spellings are one account.
+ * Guards run before validation, so the limit can see any body.
+ */
+const accountOf = (body?: { account?: unknown }): string =>
   typeof body?.account === 'string' ? body.account.trim().toLowerCase() : '';
 
 @Controller()
@@ -25,8 +24,8 @@ export class LoginController {
     blockFor: '15m',
     key: (req) => accountOf(req.body),
   })
-  login(@Body() body?: Credentials): { account: string } {
-    if (body?.password !== 'open sesame') throw new UnauthorizedException();
+  login(@Body() body: LoginDto): { account: string } {
+    if (body.password !== 'open sesame') throw new UnauthorizedException();
     return { account: accountOf(body) };
   }
 }

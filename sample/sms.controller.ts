@@ -1,5 +1,6 @@
-import { BadRequestException, Body, Controller, Logger, Post } from '@nestjs/common';
+import { Body, Controller, Logger, Post } from '@nestjs/common';
 import { leakyBucket, RateLimitException, RateLimitService, tokenBucket } from 'nestjs-buckets';
+import { SmsDto } from './sms.dto.js';
 
 const perPhone = tokenBucket({ name: 'sms-phone', capacity: 3, rate: 3, per: '1h' });
 const provider = leakyBucket({ name: 'sms-provider', capacity: 1, rate: 5 });
@@ -11,8 +12,7 @@ export class SmsController {
   constructor(private readonly limiter: RateLimitService) {}
 
   @Post('sms')
-  async send(@Body('phone') phone: unknown): Promise<{ waitedMs: number }> {
-    if (typeof phone !== 'string' || !phone) throw new BadRequestException('phone must be a string');
+  async send(@Body() { phone }: SmsDto): Promise<{ waitedMs: number }> {
     const decision = await this.limiter.consume(perPhone, phone);
     if (!decision.allowed) throw new RateLimitException(decision);
 

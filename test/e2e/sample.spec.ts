@@ -11,8 +11,8 @@ beforeAll(async () => {
 afterAll(() => sample.stop());
 
 const get = (path, url = sample.url) => fetch(url + path);
-const post = (path, body) =>
-  fetch(sample.url + path, {
+const post = (path, body, url = sample.url) =>
+  fetch(url + path, {
     method: 'POST',
     headers: { 'content-type': 'application/json' },
     body: JSON.stringify(body),
@@ -20,10 +20,16 @@ const post = (path, body) =>
 const passed = (responses) => responses.filter(({ ok }) => ok).length;
 const metrics = async () => (await get('/metrics')).text();
 
+/** The URL of a sample without Redis, for a test that needs unused buckets. */
+async function freshSample() {
+  const { url, stop } = await startSample();
+  cleanUp(stop);
+  return url;
+}
+
 test('with no Redis, /token bursts 10', async () => {
-  const alone = await startSample();
-  cleanUp(alone.stop);
-  expect(passed(await atOnce(12, () => get('/token', alone.url)))).toBe(10);
+  const url = await freshSample();
+  expect(passed(await atOnce(12, () => get('/token', url)))).toBe(10);
 });
 
 test('/leaky lets 5 out, 500 ms apart', async () => {
@@ -48,6 +54,43 @@ test('/chat settles for the words used', async () => {
 test('/sms paces the provider, and limits each phone', async () => {
   const { result, ms } = await timed(() => atOnce(4, () => post('/sms', { phone: '+15550100' })));
   expect([result.map(({ status }) => status).sort(), ms >= 395]).toEqual([[201, 201, 201, 429], true]);
+});
+
+test('/sms counts all spellings of a number as one phone', async () => {
+  const phones = ['+15550142', '+1 555 0142', '+1 (555) 01-42', ' +1.555.0142 ', '+1 555 0143'];
+  const statuses = await inTurn(phones.length, async (i) => (await post('/sms', { phone: phones[i] })).status);
+  expect(statuses).toEqual([201, 201, 201, 429, 201]);
+});
+
+test('a bad body gets a 400 that names the field, and uses none of the word quota', async () => {
+  const url = await freshSample();
+  const cases: [string, unknown, string][] = [
+    ['/login', { account: 'ada' }, 'password'],
+    ['/login', { account: ' ', password: 'open sesame' }, 'account'],
+    ['/login', { account: { name: 'ada' }, password: 'open sesame' }, 'account'],
+    ['/chat', undefined, 'prompt'],
+    ['/chat', { prompt: 42 }, 'prompt'],
+    ['/chat', { prompt: 'a'.repeat(2001) }, 'prompt'],
+    ['/sms', {}, 'phone'],
+    ['/sms', { phone: '555 0100' }, 'phone'],
+    ['/sms', { phone: ['+15550100'] }, 'phone'],
+  ];
+  for (const [path, body, field] of cases) {
+    const answer = await (await post(path, body, url)).json();
+    expect(answer).toMatchObject({ statusCode: 400, message: [expect.stringMatching(`^${field} must`)] });
+  }
+  expect(await (await post('/chat', { prompt: 'one' }, url)).json()).toMatchObject({ remaining: 999 });
+});
+
+test("Swagger's example for each POST route is accepted", async () => {
+  const url = await freshSample();
+  const { paths, components }: any = await (await get('/docs-json', url)).json();
+  const sendExample = async (path) => {
+    const name = paths[path].post.requestBody.content['application/json'].schema.$ref.split('/').at(-1);
+    const fields = Object.entries<any>(components.schemas[name].properties);
+    return (await post(path, Object.fromEntries(fields.map(([field, { example }]) => [field, example])), url)).status;
+  };
+  expect(await Promise.all(['/login', '/chat', '/sms'].map(sendExample))).toEqual([200, 201, 201]);
 });
 
 test('Swagger has the 429 on limited operations', async () => {
