@@ -1,18 +1,20 @@
-import { Controller, Get } from '@nestjs/common';
-import { LeakyBucket, TokenBucket } from 'nestjs-buckets';
+import { Controller, Get, UseFilters } from '@nestjs/common';
+import { LeakyBucket, RateLimitUsage, TokenBucket } from 'nestjs-buckets';
+import { type BucketReport, BucketReportFilter, reportOf } from './bucket-report.js';
 
 @Controller()
+@UseFilters(BucketReportFilter)
 export class BucketsController {
   @Get('token')
   @TokenBucket({ capacity: 10, rate: 2 })
-  token(): { bucket: string } {
-    return { bucket: 'token' };
+  token(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
+    return reportOf(usage.decision);
   }
 
   // A browser opens six connections to a host, so the demo page could not fill a longer queue.
   @Get('leaky')
   @LeakyBucket({ capacity: 5, rate: 2 })
-  leaky(): { bucket: string } {
-    return { bucket: 'leaky' };
+  leaky(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
+    return reportOf(usage.decision);
   }
 }

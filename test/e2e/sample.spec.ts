@@ -37,6 +37,21 @@ test('/leaky lets 5 out, 500 ms apart', async () => {
   expect([passed(result), ms >= 1995]).toEqual([5, true]);
 });
 
+test('/token and /leaky report the hold and the level, also in a refusal', async () => {
+  const url = await freshSample();
+  expect(await (await get('/token', url)).json()).toEqual({ delayMs: 0, remaining: 9, resetAfterMs: 500 });
+
+  const responses = await atOnce(6, () => get('/leaky', url));
+  const reports: any[] = await Promise.all(responses.map((response) => response.json()));
+  const holds = reports.filter((_, i) => responses[i].ok).map(({ delayMs }) => Math.ceil(delayMs / 500));
+  expect(holds.sort()).toEqual([0, 1, 2, 3, 4]);
+
+  const refused = responses.findIndex(({ ok }) => !ok);
+  expect(responses[refused].headers.get('retry-after')).toBe('1');
+  expect(reports[refused]).toMatchObject({ statusCode: 429, retryAfter: 1, delayMs: 0, remaining: 0 });
+  expect(reports[refused].resetAfterMs).toBeGreaterThan(2000);
+});
+
 test('/login counts failures alone, by account and by address', async () => {
   const login = async (account, password) => (await post('/login', { account, password })).status;
   expect(new Set(await inTurn(8, () => login('ada', 'open sesame')))).toEqual(new Set([200]));
