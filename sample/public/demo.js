@@ -1,64 +1,88 @@
-const PATTERNS = {
-  burst: { count: 14, gapMs: 0, seconds: 3 },
-  steady: { count: 24, gapMs: 1000 / 6, seconds: 7 },
-};
-const BUCKETS = ['token', 'leaky'];
-const buttons = document.querySelectorAll('button');
+import { Level } from './level.js';
+import { drawPlot } from './plot.js';
+import { send } from './request.js';
+import { summarize } from './summary.js';
 
-function draw(svg, tag, attributes, text = '') {
-  const element = document.createElementNS(svg.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.textContent = text;
-  svg.append(element);
+const PATTERNS = {
+  burst: { count: 14, gapMs: 0, axisMs: 3000 },
+  steady: { count: 24, gapMs: 1000 / 6, axisMs: 7000 },
+};
+
+const startButtons = document.querySelectorAll('#burst, #steady');
+const stopButton = document.querySelector('#stop');
+const buckets = [...document.querySelectorAll('section')].map((section) => ({
+  path: section.id,
+  level: new Level(section.querySelector('label'), Number(section.dataset.capacity), Number(section.dataset.rate)),
+  svg: section.querySelector('svg'),
+  output: section.querySelector('output'),
+  requests: [],
+}));
+
+/** The AbortController of the run in progress. */
+let running;
+
+function setRunning(controller) {
+  running = controller;
+  // A button with `disabled` would lose the keyboard focus.
+  for (const button of startButtons) button.ariaDisabled = Boolean(running);
+  stopButton.ariaDisabled = !running;
+  // Screen readers then read the final counts, not every change.
+  for (const { output } of buckets) output.ariaBusy = Boolean(running);
 }
 
-/** Clears a bucket's plot. The function returned sends its request number `row`, and plots it. */
-function startPlot(bucket, { count, seconds }, startedAt) {
-  const [svg, output] = document.querySelectorAll(`#${bucket} :is(svg, output)`);
-  const xAt = (ms) => 30 + (ms / 1000 / seconds) * 470;
-  svg.replaceChildren();
-  output.value = '';
-  for (let second = 0; second <= seconds; second++) {
-    const x = xAt(second * 1000);
-    draw(svg, 'line', { class: 'grid', x1: x, x2: x, y1: 10, y2: 305 });
-    draw(svg, 'text', { x, y: 322 }, `${second} s`);
+function render({ count, axisMs }) {
+  // Both plots share one axis, which grows to fit the latest request.
+  const times = buckets.flatMap(({ requests }) => requests.map(({ sentMs, endedMs }) => endedMs ?? sentMs));
+  const endMs = Math.max(axisMs, ...times);
+  for (const { svg, output, requests, level } of buckets) {
+    drawPlot(svg, requests, count, endMs);
+    output.value = summarize(requests, level.capacity);
   }
+}
 
-  const tally = { passed: 0, refused: 0 };
-  return async (row) => {
-    const y = 22 + (row * 272) / (count - 1);
-    const sent = xAt(performance.now() - startedAt);
-    draw(svg, 'circle', { class: 'sent', cx: sent, cy: y, r: 4 });
-    const { ok, status } = await fetch(`${bucket}?row=${row}`, { cache: 'no-store' });
-    if (!ok && status !== 429) throw new Error(`/${bucket} answered ${status}`);
-    const ms = performance.now() - startedAt;
-    const x = xAt(ms);
-    if (ok) {
-      draw(svg, 'line', { class: 'held', x1: Math.min(sent + 4, x), x2: x, y1: y, y2: y });
-      draw(svg, 'circle', { class: 'passed', cx: x, cy: y, r: 4, 'data-ms': ms });
-    } else {
-      draw(svg, 'path', { class: 'refused', d: `M${x - 4} ${y - 4}l8 8m0 -8l-8 8` });
-    }
-    tally[ok ? 'passed' : 'refused']++;
-    output.value = `${tally.passed} let through, ${tally.refused} refused`;
-  };
+/** Ends early if the signal is aborted. */
+function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, ms);
+    signal.addEventListener('abort', resolve);
+  });
 }
 
 async function run(pattern) {
-  for (const button of buttons) button.disabled = true;
+  if (running) return;
+  setRunning(new AbortController());
+  const { signal } = running;
   const startedAt = performance.now();
+  const elapsedMs = () => performance.now() - startedAt;
+  // One drawing for each frame, so that drawing does not slow a burst down.
+  let frame;
+  const renderSoon = () => {
+    cancelAnimationFrame(frame);
+    frame = requestAnimationFrame(() => render(pattern));
+  };
+
+  async function sendRow({ path, level, requests }, row) {
+    await sleep(row * pattern.gapMs, signal);
+    if (signal.aborted) return;
+    const request = { row, sentMs: elapsedMs() };
+    requests.push(request);
+    const tookPlace = level.take();
+    renderSoon();
+
+    Object.assign(request, await send(`${path}?row=${row}`, signal), { endedMs: elapsedMs() });
+    if (request.report) level.correct(request.report);
+    else if (request.outcome === 'failed' && tookPlace) level.giveBack();
+    renderSoon();
+  }
+
+  for (const bucket of buckets) bucket.requests = [];
   await Promise.all(
-    BUCKETS.flatMap((bucket) => {
-      const send = startPlot(bucket, pattern, startedAt);
-      return Array.from({ length: pattern.count }, (_, row) =>
-        new Promise((resolve) => setTimeout(resolve, row * pattern.gapMs))
-          .then(() => send(row))
-          .catch((error) => (document.querySelector(`#${bucket} output`).value = error.message)),
-      );
-    }),
+    buckets.flatMap((bucket) => Array.from({ length: pattern.count }, (_, row) => sendRow(bucket, row))),
   );
-  for (const button of buttons) button.disabled = false;
+  render(pattern);
+  setRunning(undefined);
 }
 
-for (const bucket of BUCKETS) startPlot(bucket, PATTERNS.burst, 0);
-for (const button of buttons) button.addEventListener('click', () => run(PATTERNS[button.id]));
+render(PATTERNS.burst);
+for (const button of startButtons) button.addEventListener('click', () => run(PATTERNS[button.id]));
+stopButton.addEventListener('click', () => running?.abort());
