@@ -1,0 +1,198 @@
+// Checks docs/migrating.md: each app runs on @nestjs/throttler, and again as the guide migrates it.
+import { describe, expect, jest, test } from '@jest/globals';
+import * as common from '@nestjs/common';
+import * as core from '@nestjs/core';
+import { Test } from '@nestjs/testing';
+import { ManualClock, RateLimitModule, SkipRateLimit, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { AuthGuard } from '../support/app-parts.js';
+import { cleanUp, inTurn } from '../support/harness.js';
+
+// Throttler is CommonJS and Nest is ESM. Before Node 24.9, Jest cannot `require` ESM, so we hand it the real modules.
+jest.doMock('@nestjs/common', () => common);
+jest.doMock('@nestjs/core', () => core);
+const { SkipThrottle, Throttle, ThrottlerGuard, ThrottlerModule } = jest.requireActual<any>('@nestjs/throttler');
+const { applyDecorators, Controller, Get } = common;
+
+const userAndHandler = (req, { execution }) =>
+  `${execution.getClass().name}.${execution.getHandler().name}:${req.user.id}`;
+const perMinute = (name, limit, more = {}) =>
+  tokenBucket({ name, capacity: limit, rate: limit, per: '1m', blockFor: '1m', key: userAndHandler, ...more });
+
+/** A controller at `path` with these decorators, and a GET route for each entry of `handlers`. */
+function controller(path, decorators, handlers: Record<string, any[]>) {
+  // Both libraries tell handlers apart by the names of the class and the method.
+  const type = { [path]: class {} }[path];
+  for (const [name, own] of Object.entries(handlers)) {
+    const descriptor = { value: { [name]() {} }[name] };
+    Object.defineProperty(type.prototype, name, descriptor);
+    applyDecorators(Get(name), ...own)(type.prototype, name, descriptor);
+  }
+  applyDecorators(Controller(path), ...decorators)(type);
+  return type;
+}
+
+async function start(limiter, guards, controllers) {
+  const providers = guards.map((useClass) => ({ provide: core.APP_GUARD, useClass }));
+  const module = await Test.createTestingModule({ imports: [limiter], controllers, providers }).compile();
+  const app = module.createNestApplication({ forceCloseConnections: true });
+  cleanUp(() => app.close());
+  await app.listen(0, '127.0.0.1');
+  return app.getUrl();
+}
+
+/** Starts both apps on one clock. Every result is a pair: throttler's, then ours. */
+async function twins(before, after) {
+  const clock = new ManualClock();
+  let now = Date.now();
+  const dateNow = jest.spyOn(Date, 'now').mockImplementation(() => now);
+  cleanUp(() => dateNow.mockRestore());
+  const urls = [
+    await start(ThrottlerModule.forRoot(before.options), [AuthGuard, ThrottlerGuard], before.controllers),
+    await start(RateLimitModule.forRoot({ ...after.options, clock }), [AuthGuard], after.controllers),
+  ];
+  const get = (url, user, path) => fetch(url + path, { headers: user ? { user } : {} });
+  return {
+    send: (user, path) => Promise.all(urls.map((url) => get(url, user, path))),
+    statuses: (count, user, path) =>
+      Promise.all(urls.map((url) => inTurn(count, async () => (await get(url, user, path)).status))),
+    wait(seconds) {
+      now += seconds * 1000;
+      clock.advance(seconds * 1000);
+    },
+  };
+}
+
+const both = (result) => [result, result];
+const header = (responses, name) => responses.map(({ headers }) => headers.get(name));
+
+/** The guide's example, with an app-wide limit of 3. `reportOptions` can leave a step of the guide out. */
+const example = (reportOptions = {}) =>
+  twins(
+    {
+      options: { throttlers: [{ name: 'default', limit: 3, ttl: 60_000 }], getTracker: (req) => req.user.id },
+      controllers: [
+        controller('shop', [], { books: [], films: [], bulk: [Throttle({ default: { limit: 4 } })] }),
+        controller('reports', [Throttle({ default: { limit: 2, ttl: 60_000 } })], {
+          daily: [],
+          weekly: [],
+          export: [Throttle({ default: { limit: 1 } })],
+          status: [SkipThrottle()],
+        }),
+        controller('free', [SkipThrottle()], {
+          open: [Throttle({ default: { limit: 1 } })],
+          counted: [SkipThrottle({ default: false })],
+        }),
+      ],
+    },
+    {
+      options: { limits: [perMinute('default', 3)], headers: 'both' },
+      controllers: [
+        controller('shop', [], {
+          books: [],
+          films: [],
+          bulk: [SkipRateLimit('default'), TokenBucket(perMinute('bulk', 4))],
+        }),
+        controller('reports', [SkipRateLimit('default'), TokenBucket(perMinute('reports', 2, reportOptions))], {
+          daily: [],
+          weekly: [],
+          export: [SkipRateLimit('reports'), TokenBucket(perMinute('export', 1))],
+          status: [SkipRateLimit('reports')],
+        }),
+        controller('free', [SkipRateLimit('default')], { open: [], counted: [TokenBucket(perMinute('default', 3))] }),
+      ],
+    },
+  );
+
+describe('an app migrated by the guide', () => {
+  test('refuses the same requests, for each user and each handler', async () => {
+    const { statuses } = await example();
+    const admittedOfFive = {
+      '/shop/books': 3,
+      '/shop/films': 3,
+      '/shop/bulk': 4,
+      '/reports/daily': 2,
+      '/reports/weekly': 2,
+      '/reports/export': 1,
+      '/reports/status': 5,
+      '/free/open': 5,
+      '/free/counted': 3,
+    };
+    expect(await statuses(4, undefined, '/shop/books')).toEqual(both([401, 401, 401, 401]));
+    for (const user of ['ada', 'bob']) {
+      for (const [path, admitted] of Object.entries(admittedOfFive)) {
+        const expected = Array(5).fill(200).fill(429, admitted);
+        expect([user, path, await statuses(5, user, path)]).toEqual([user, path, both(expected)]);
+      }
+    }
+  });
+
+  test('blocks a refused caller for the same time', async () => {
+    const { send, statuses, wait } = await example();
+    expect(await statuses(3, 'ada', '/reports/daily')).toEqual(both([200, 200, 429]));
+    wait(59);
+    expect(header(await send('ada', '/reports/daily'), 'retry-after')).toEqual(both('1'));
+    wait(1);
+    expect(await statuses(3, 'ada', '/reports/daily')).toEqual(both([200, 200, 429]));
+  });
+
+  test.each([
+    [true, [200, 200, 429]],
+    [false, [200, 429, 429]],
+  ])('counts by address for each handler, with afterGuards: %s', async (afterGuards, ours) => {
+    const limit = () => [TokenBucket({ capacity: 2, rate: 2, per: '1m', blockFor: '1m', afterGuards })];
+    const { statuses } = await twins(
+      { options: [{ limit: 2, ttl: 60_000 }], controllers: [controller('shop', [], { books: [], films: [] })] },
+      { options: { ipv6Subnet: 64 }, controllers: [controller('shop', [], { books: limit(), films: limit() })] },
+    );
+    expect(await statuses(3, 'ada', '/shop/books')).toEqual(both([200, 200, 429]));
+    expect(await statuses(1, 'bob', '/shop/books')).toEqual(both([429]));
+    expect(await statuses(1, undefined, '/shop/films')).toEqual(both([401]));
+    expect(await statuses(3, 'ada', '/shop/films')).toEqual([[200, 200, 429], ours]);
+  });
+});
+
+describe('a step left out', () => {
+  test("without its own key, a decorator refuses a second user's first request", async () => {
+    const { statuses } = await example({ key: undefined });
+    await statuses(2, 'ada', '/reports/daily');
+    expect(await statuses(1, 'bob', '/reports/daily')).toEqual([[200], [429]]);
+  });
+
+  test("without the handler in the key, a class's handlers share one bucket", async () => {
+    const { statuses } = await example({ key: (req) => req.user.id });
+    await statuses(2, 'ada', '/reports/daily');
+    expect(await statuses(1, 'ada', '/reports/weekly')).toEqual([[200], [429]]);
+  });
+
+  test('without blockFor, a refused caller is admitted sooner', async () => {
+    const { statuses, wait } = await example({ blockFor: undefined });
+    await statuses(3, 'ada', '/reports/daily');
+    wait(30);
+    expect(await statuses(1, 'ada', '/reports/daily')).toEqual([[429], [200]]);
+  });
+});
+
+describe('what still differs', () => {
+  test('tokens come back continuously', async () => {
+    const { statuses, wait } = await example();
+    await statuses(2, 'ada', '/reports/daily');
+    wait(30);
+    expect(await statuses(2, 'ada', '/reports/daily')).toEqual([
+      [429, 429],
+      [200, 429],
+    ]);
+  });
+
+  test('X-RateLimit-Reset, and the headers and message of a 429', async () => {
+    const { send } = await example();
+    const [first, , refused] = await inTurn(3, () => send('ada', '/reports/daily'));
+    expect(header(first, 'x-ratelimit-limit')).toEqual(both('2'));
+    expect(header(first, 'x-ratelimit-remaining')).toEqual(both('1'));
+    expect(header(first, 'x-ratelimit-reset')).toEqual(['60', '30']);
+    expect(header(refused, 'x-ratelimit-remaining')).toEqual([null, '0']);
+    expect(await Promise.all(refused.map((response) => response.json()))).toMatchObject([
+      { message: 'ThrottlerException: Too Many Requests' },
+      { message: 'Too Many Requests' },
+    ]);
+  });
+});
