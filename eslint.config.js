@@ -3,10 +3,23 @@ import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import ts from 'typescript-eslint';
 
-const forbidImports = (folder, regex, message) => ({
-  files: [`lib/${folder}/**`],
-  rules: { 'no-restricted-imports': ['error', { patterns: [{ regex, message }] }] },
-});
+/** The folders of lib/, from the top. Each may import only from those after it. */
+const LAYERS = ['decorators', 'guard', 'transport', 'limiter', 'store', 'config', 'core'];
+const ROOT_FILES = ['index', 'rate-limit\\.module', 'swagger'].map((name) => `${name}\\.js$`);
+const FORBIDDEN_PACKAGES = { core: '^(@nestjs|ioredis|rxjs)', store: '^@nestjs' };
+
+function layerRules(layer, depth) {
+  const above = [...LAYERS.slice(0, depth).map((folder) => `${folder}/`), ...ROOT_FILES];
+  const patterns = [
+    {
+      regex: `^(\\.\\./)+(${above.join('|')})|^nestjs-buckets`,
+      message: `${layer}/ imports only from the layers below it.`,
+    },
+  ];
+  if (layer in FORBIDDEN_PACKAGES)
+    patterns.push({ regex: FORBIDDEN_PACKAGES[layer], message: `${layer}/ does not use it.` });
+  return { files: [`lib/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+}
 
 export default defineConfig(
   { ignores: ['dist', '.cache'] },
@@ -23,13 +36,12 @@ export default defineConfig(
     },
   },
   { files: ['test/**'], rules: { '@typescript-eslint/no-explicit-any': 'off' } },
-  // Imports run one way: decorators, guard, transport, store, bucket.
-  forbidImports('bucket', '^(\\.\\./|@nestjs|ioredis)', 'bucket/ is plain arithmetic, and imports no other layer.'),
-  forbidImports(
-    'store',
-    '^@nestjs|\\.\\./(rate-limit|limit|guard|transport|decorators)',
-    'store/ sits on bucket/ alone.',
-  ),
-  forbidImports('transport', '\\.\\./(store|guard|decorators|limiter)', 'transport/ sits below the guard.'),
-  forbidImports('guard', '\\.\\./(store|decorators)', 'guard/ sits below the decorators, and above the limiter.'),
+  LAYERS.map(layerRules),
+  {
+    files: ['lib/**/*.ts'],
+    ignores: [...LAYERS.map((layer) => `lib/${layer}/**`), 'lib/{index,rate-limit.module,swagger}.ts'],
+    rules: {
+      'no-restricted-syntax': ['error', { selector: 'Program', message: 'Put this file in one of the layers.' }],
+    },
+  },
 );

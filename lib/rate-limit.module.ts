@@ -9,19 +9,18 @@ import {
   type OnModuleInit,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
-import type { Checkpoint } from './guard/admission.js';
-import { bindEnhancers } from './guard/enhancers.js';
+import { type RateLimitModuleOptions, readModuleOptions } from './config/module-options.js';
+import { noteGatewayInstances } from './guard/connections.js';
+import { bindEnhancers, bindRefusalFilter } from './guard/enhancers.js';
 import { checkFieldResolvers } from './guard/field-resolvers.js';
-import { Routes } from './guard/routes.js';
-import { Limiter } from './limiter.js';
-import { RateLimitFilter } from './rate-limit.filter.js';
-import { CHECKPOINT, RateLimitGuard } from './rate-limit.guard.js';
-import { type ModuleSettings, type RateLimitModuleOptions, readModuleOptions } from './rate-limit.options.js';
-import { RateLimitService } from './rate-limit.service.js';
-import { ClientAddresses } from './transport/client-address.js';
-import { recordHandshakes } from './transport/ws.js';
-
-const SETTINGS = Symbol.for('nestjs-buckets:settings');
+import { RefusalFilter } from './guard/filters.js';
+import { GlobalGuard, GuardHolder } from './guard/global-guard.js';
+import { handlerInterceptor } from './guard/interceptor.js';
+import { createMiddleware } from './guard/middleware.js';
+import { RateLimitGuard } from './guard/rate-limit.guard.js';
+import { RUNTIME, Runtime } from './guard/runtime.js';
+import { Limiter } from './limiter/limiter.js';
+import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<RateLimitModuleOptions>({
   optionsInjectionToken: Symbol.for('nestjs-buckets:options'),
@@ -34,43 +33,45 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
 @Global()
 @Module({
   providers: [
-    { provide: SETTINGS, inject: [MODULE_OPTIONS_TOKEN], useFactory: readModuleOptions },
-    { provide: Limiter, inject: [SETTINGS], useFactory: (settings: ModuleSettings) => new Limiter(settings) },
     {
-      provide: CHECKPOINT,
-      inject: [SETTINGS, Limiter, ModulesContainer, ModuleRef],
-      useFactory: (
-        settings: ModuleSettings,
-        limiter: Limiter,
-        modules: ModulesContainer,
-        app: ModuleRef,
-      ): Checkpoint => ({
-        limiter,
-        routes: new Routes(modules, settings.limits),
-        addresses: new ClientAddresses(settings.trust),
-        headers: settings.headers,
-        get: (provider) => app.get(provider, { strict: false }),
+      provide: Limiter,
+      inject: [MODULE_OPTIONS_TOKEN],
+      useFactory: (options: RateLimitModuleOptions) => new Limiter(readModuleOptions(options)),
+    },
+    {
+      provide: RUNTIME,
+      inject: [Limiter, ModulesContainer, ModuleRef],
+      useFactory: (limiter: Limiter, modules: ModulesContainer, app: ModuleRef) => new Runtime(limiter, modules, app),
+    },
+    {
+      provide: REQUEST_TOOLS,
+      inject: [RUNTIME],
+      useFactory: (runtime: Runtime): RequestTools => ({
+        addressOf: (req) => runtime.addresses.ofRequest(req),
+        middleware: (limits) => createMiddleware(runtime, limits),
       }),
     },
     RateLimitService,
     RateLimitGuard,
+    GuardHolder,
   ],
-  exports: [RateLimitService, RateLimitGuard, CHECKPOINT],
+  exports: [RateLimitService, RateLimitGuard, RUNTIME],
 })
 export class RateLimitModule
   extends ConfigurableModuleClass
   implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown
 {
+  private readonly globalGuard: GlobalGuard;
+
   static override forRoot(options: RateLimitModuleOptions = {}): DynamicModule {
     return super.forRoot(options);
   }
 
-  // Nest reads guards as it registers routes, before any lifecycle hook, so they are bound here.
+  // Nest reads enhancers as it registers routes, before any lifecycle hook, so we bind them here.
   constructor(
-    @Inject(SETTINGS) settings: ModuleSettings,
     @Inject(RateLimitGuard) guard: RateLimitGuard,
-    @Inject(CHECKPOINT) private readonly checkpoint: Checkpoint,
-    @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
+    @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(ApplicationConfig) config: ApplicationConfig,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
     @Inject(HttpAdapterHost) adapterHost: HttpAdapterHost,
   ) {
@@ -80,26 +81,33 @@ export class RateLimitModule
         'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
       );
     }
-    // Nest tries global filters last to first, so the app's own come before this one.
-    config.addGlobalFilter(new RateLimitFilter(adapterHost));
-    // Unlike APP_GUARD, this puts it ahead of the root module's own global guards.
-    if (settings.globalGuard) config.addGlobalGuard(guard);
-    checkpoint.routes.all.forEach(bindEnhancers);
+    const { routes, limiter } = runtime;
+    this.globalGuard = new GlobalGuard(guard, runtime, config);
+    // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
+    if (limiter.settings.globalGuard || routes.messageHosts.size > 0) config.addGlobalGuard(this.globalGuard);
+    if (routes.all.some(({ holdsSlots }) => holdsSlots)) config.addGlobalInterceptor(handlerInterceptor);
+    config.addGlobalFilter(new RefusalFilter(adapterHost));
+    routes.messageHosts.forEach(bindRefusalFilter);
+    bindEnhancers(routes.all, runtime);
   }
 
   async onModuleInit(): Promise<void> {
-    checkFieldResolvers(this.checkpoint.routes.all, this.modules);
-    recordHandshakes(this.config.getIoAdapter());
-    await this.checkpoint.limiter.open();
+    const { runtime, modules } = this;
+    this.globalGuard.followOverride(modules);
+    bindEnhancers(runtime.routes.finishScan(), runtime);
+    runtime.unfiltered = new Set(checkFieldResolvers(runtime.routes.all, modules).map(({ handler }) => handler));
+    noteGatewayInstances(modules, runtime);
+    await runtime.limiter.open();
   }
 
   /** Before the server drains, or it would wait for every held request. */
-  onModuleDestroy(): void {
-    this.checkpoint.limiter.room.close();
+  onModuleDestroy(): Promise<void> {
+    return this.runtime.consumers.stop();
   }
 
-  /** After the server has drained, as requests are served until then. */
+  /** After the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
-    return this.checkpoint.limiter.close();
+    this.runtime.rejections.clear();
+    return this.runtime.limiter.close();
   }
 }

@@ -1,34 +1,41 @@
 import type { INestApplicationContext } from '@nestjs/common';
-import type { Checkpoint } from './guard/admission.js';
-import { CHECKPOINT } from './rate-limit.guard.js';
-import type { HeaderStyle } from './transport/headers.js';
+import { KINDS } from './config/kinds.js';
+import type { HeaderStyle } from './config/module-options.js';
+import { RUNTIME, type Runtime } from './guard/runtime.js';
+import type { LabelledLimit } from './transport/headers.js';
 import { http } from './transport/http.js';
 
-// The metadata behind @ApiExtension and @ApiResponse, spelled out so that @nestjs/swagger stays optional.
+// The metadata behind @ApiExtension and @ApiResponse, copied so that @nestjs/swagger stays optional.
 const EXTENSIONS = 'swagger/apiExtension';
 const RESPONSES = 'swagger/apiResponse';
 const MARK = 'x-nestjs-buckets';
 
 interface Operation {
   [MARK]?: number;
+  description?: string;
   responses?: Record<string, { description?: string }>;
 }
 
 /**
- * Adds the 429 response and its headers to every limited operation of a Swagger document:
+ * Adds its limits, the 429 response and its headers to every limited operation of a Swagger document:
  * `withRateLimitResponses(app, () => SwaggerModule.createDocument(app, config))`.
  */
 export function withRateLimitResponses<Document extends { paths: object }>(
   app: INestApplicationContext,
   createDocument: () => Document,
 ): Document {
-  const { routes, headers } = app.get<Checkpoint>(CHECKPOINT);
-  const limited = routes.all.filter(
-    ({ transport, limits }) => transport === http && limits.some(({ rule }) => !rule.dryRun),
-  );
+  const { routes, limiter } = app.get<Runtime>(RUNTIME);
+  const limited = routes.all
+    .filter(({ transport }) => transport === http)
+    .map(({ host, method, limits }) => ({
+      host,
+      handler: host.prototype[method],
+      limits: limits.filter(({ rule }) => !rule.dryRun),
+    }))
+    .filter(({ limits }) => limits.length > 0);
 
-  // A finished document does not say which handler serves an operation, so they are marked while it is
-  // made. Classes are marked too, as an inherited handler can be limited in one and not in another.
+  // A finished document does not say which handler serves an operation, so we mark them while it is
+  // made. Classes are marked too, because an inherited handler can be limited in one and not in another.
   const hosts = [...new Set(limited.map(({ host }) => host))];
   const handlers = [...new Set(limited.map(({ handler }) => handler))];
   const unmark = [
@@ -42,17 +49,38 @@ export function withRateLimitResponses<Document extends { paths: object }>(
     for (const undo of unmark.reverse()) undo();
   }
 
-  const pairs = new Set(limited.map(({ host, handler }) => `${hosts.indexOf(host)} ${handlers.indexOf(handler)}`));
+  const byMarks = new Map(
+    limited.map(({ host, handler, limits }) => [`${hosts.indexOf(host)} ${handlers.indexOf(handler)}`, limits]),
+  );
   for (const operation of Object.values(document.paths).flatMap((path) => Object.values<Operation>(path))) {
     const { responses } = operation;
     if (!responses) continue;
-    if (pairs.has(`${responses[MARK]?.description} ${operation[MARK]}`)) {
-      responses[429] = { ...tooManyRequests(headers), ...responses[429] };
+    const limits = byMarks.get(`${responses[MARK]?.description} ${operation[MARK]}`);
+    if (limits) {
+      responses[429] = { ...tooManyRequests(limiter.settings.headers), ...responses[429] };
+      const list = ['**Rate limits**\n', ...limits.map(describeLimit)].join('\n');
+      operation.description = operation.description ? `${operation.description}\n\n${list}` : list;
     }
     delete responses[MARK];
     delete operation[MARK];
   }
   return document;
+}
+
+/** One item of a Markdown list. */
+function describeLimit({ kind, rule, label, cost, key, plan }: LabelledLimit): string {
+  const { rate, per, timeZone, anchor } = KINDS[kind].describe(rule);
+  const numbers = {
+    token: `bursts of ${rule.capacity}, then ${rate} every ${per}`,
+    leaky: `${rate} every ${per}, evenly spaced, with up to ${rule.capacity} queued`,
+    quota: `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})`,
+    concurrency: `${rule.capacity} running at once`,
+  }[kind];
+  const costs =
+    typeof cost !== 'number' ? ' The cost depends on the request.' : cost === 1 ? '' : ` A request costs ${cost}.`;
+  // The name is the user's text, so it must not become Markdown or HTML.
+  const name = (JSON.parse(label) as string).replace(/[^\w -]|_/g, (symbol) => `&#${symbol.charCodeAt(0)};`);
+  return `- ${name}: ${numbers}${key ? '' : ', for each address'}.${costs}${plan ? ' Your plan may have other numbers.' : ''}`;
 }
 
 function mark(key: string, target: object, value: unknown): () => void {
@@ -65,7 +93,10 @@ function tooManyRequests(style: HeaderStyle): object {
   const header = (type: string, description: string): object => ({ description, schema: { type } });
   const standard = {
     RateLimit: header('string', 'For each limit, what is left (r) and the seconds until there is more (t).'),
-    'RateLimit-Policy': header('string', 'For each limit, its capacity (q) and the seconds of a full refill (w).'),
+    'RateLimit-Policy': header(
+      'string',
+      'For each limit, its capacity (q) and the seconds in which that is admitted (w).',
+    ),
   };
   const legacy = {
     'X-RateLimit-Limit': header('integer', 'The capacity of the tightest limit.'),

@@ -1,7 +1,14 @@
 import type { Type } from '@nestjs/common';
 import { METHOD_METADATA, MODULE_PATH, PATH_METADATA } from '@nestjs/common/constants.js';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
-import type { TransportName } from '../transport/transports.js';
+import { events } from '../transport/events.js';
+import { graphql } from '../transport/graphql.js';
+import { grpc } from '../transport/grpc.js';
+import { http } from '../transport/http.js';
+import { rpc } from '../transport/rpc.js';
+import type { Transport } from '../transport/transport.js';
+import type { ContextType } from '../transport/transports.js';
+import { ws } from '../transport/ws.js';
 
 /** A class of the app that may have handlers. */
 export interface Host {
@@ -16,14 +23,15 @@ export interface Method {
   readonly handler: object;
 }
 
-// Spelled out, as the packages that define these keys are optional.
+// Copied, because the packages that define these keys are optional. If one changes, routes.ts throws.
 const FIELD_MARKS = ['graphql:resolve_property', 'graphql:resolve_reference'];
-const MARKS: Record<TransportName, string[]> = {
+const MARKS: Record<ContextType, string[]> = {
   http: [METHOD_METADATA],
   graphql: ['graphql:resolver_type', ...FIELD_MARKS],
   ws: ['websockets:message_mapping'],
   rpc: ['microservices:pattern'],
 };
+const [MESSAGE_HANDLER, EVENT_HANDLER, GRPC_TRANSPORT] = [1, 2, 4];
 const ADDRESS_KEYS = [PATH_METADATA, METHOD_METADATA, 'host', '__version__', 'namespace', 'graphql:resolver_name'];
 
 const scanner = new MetadataScanner();
@@ -54,7 +62,20 @@ export function findHosts(modules: ModulesContainer): Host[] {
   });
 }
 
-export function identityOf(type: Type): string {
+/** The classes of what factories have made. They are known only once the app has been built. */
+export function findFactoryHosts(modules: ModulesContainer): Host[] {
+  const wrappers = [...modules.values()]
+    .flatMap(({ providers }) => [...providers.values()])
+    .filter(({ inject }) => inject);
+  const types = wrappers.map(({ instance }) => (instance ? Object.getPrototypeOf(instance)?.constructor : undefined));
+  return [...new Set<Type>(types)].filter((type) => type?.prototype).map(hostOf);
+}
+
+export function hostOf(type: Type): Host {
+  return { type, identity: identityOf(type), isController: false };
+}
+
+function identityOf(type: Type): string {
   // Nest's `mixin` gives a class a random name in each process.
   return type.name.replace(/^[0-9a-f]{21}$/, 'mixin') + addressOf(type);
 }
@@ -68,8 +89,29 @@ export function methodsOf(type: Type): Method[] {
   return scanner.getAllMethodNames(type.prototype).map((name) => ({ name, handler: type.prototype[name] }));
 }
 
-export function transportsOf(handler: object): TransportName[] {
-  return (Object.keys(MARKS) as TransportName[]).filter((name) => hasAny(handler, MARKS[name]));
+/** The transports that serve this handler. */
+export function transportsOf(handler: object, place: string): [ContextType, Transport][] {
+  const types = (Object.keys(MARKS) as ContextType[]).filter((type) => hasAny(handler, MARKS[type]));
+  return types.map((type) => [
+    type,
+    type === 'rpc' ? microserviceTransportOf(handler, place) : { http, graphql, ws }[type],
+  ]);
+}
+
+export function isGateway(type: Type): boolean {
+  return hasAny(type, ['websockets:is_gateway']);
+}
+
+function microserviceTransportOf(handler: object, place: string): Transport {
+  const kind: unknown = Reflect.getMetadata('microservices:handler_type', handler);
+  if (kind === EVENT_HANDLER) return events;
+  if (kind === MESSAGE_HANDLER)
+    return Reflect.getMetadata('microservices:transport', handler) === GRPC_TRANSPORT ? grpc : rpc;
+  throw unknownNest(`whether ${place} handles messages or events`);
+}
+
+export function unknownNest(what: string): Error {
+  return new Error(`RateLimitModule cannot tell ${what}. This version of Nest may not be supported. Please report it.`);
 }
 
 export function isFieldResolver(handler: object): boolean {

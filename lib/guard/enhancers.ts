@@ -1,31 +1,50 @@
-// Only the routes that need one of these get it. They keep no state, so they serve any app.
-import type { CanActivate, NestInterceptor } from '@nestjs/common';
+// Only the handlers that need one of these get it. They keep no state, so they serve any app that uses the class.
+import type { CanActivate, Type } from '@nestjs/common';
 import { EXCEPTION_FILTERS_METADATA, GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
-import { tap } from 'rxjs';
-import { RateLimitGuard } from '../rate-limit.guard.js';
-import { Admission } from './admission.js';
+import { events } from '../transport/events.js';
+import { grpc } from '../transport/grpc.js';
+import { connection, ws } from '../transport/ws.js';
+import { watchConnections } from './connections.js';
 import { bind } from './declarations.js';
-import type { Route } from './routes.js';
+import { ClassRefusalFilter } from './filters.js';
+import { holdWhileRunning } from './holds.js';
+import { handlerInterceptor } from './interceptor.js';
+import { RateLimitGuard } from './rate-limit.guard.js';
+import { requestOf } from './request-state.js';
+import type { Route } from './route.js';
+import type { Runtime } from './runtime.js';
+import { wrapMethod } from './wrap-method.js';
 
+/** Nest has no hook for "after all guards", so this goes last among a handler's own. */
 const lastGuard: CanActivate = {
-  canActivate: (context) => Admission.of(context)?.judgeLate() ?? true,
-};
-
-/** Where there is no status to tell, a handler that throws has failed. */
-const resultInterceptor: NestInterceptor = {
-  intercept(context, next) {
-    const admission = Admission.of(context);
-    return next
-      .handle()
-      .pipe(tap({ complete: () => admission?.conclude(false), error: () => admission?.conclude(true) }));
+  canActivate(context) {
+    const request = requestOf(context);
+    return request?.route.checksLate ? request.checkLate() : true;
   },
 };
 
-export function bindEnhancers({ host, handler, transport, judgesLate, countsSome }: Route): void {
-  if (judgesLate) bind(GUARDS_METADATA, handler, lastGuard, 'last');
-  if (countsSome && !transport.onStatus) bind(INTERCEPTORS_METADATA, handler, resultInterceptor, 'first');
-  // Nest tries a method's filters last to first, so the handler's own still come before this one.
-  if (transport.filter) bind(EXCEPTION_FILTERS_METADATA, handler, transport.filter, 'first');
-  // Global guards may not reach these transports, and limits are judged before the class's guards.
-  if (!transport.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
+const classFilter = new ClassRefusalFilter();
+
+export function bindEnhancers(routes: readonly Route[], runtime: Runtime): void {
+  // First, because the wrappers are what the rest must be bound to.
+  for (const { host, method, transport, holdsSlots } of routes) {
+    if (transport === ws || transport === connection) watchConnections(host, runtime);
+    if (holdsSlots && transport !== connection) wrapMethod(host, method, (_, __, call) => holdWhileRunning(call()));
+  }
+  for (const { host, method, transport, checksLate, watchesStatus, holdsSlots } of routes) {
+    // Global enhancers may not reach these transports, and ours must come before the class's own.
+    if (!transport.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
+    if (transport === connection) continue;
+    if (!transport.hasAppLimits && holdsSlots) bind(INTERCEPTORS_METADATA, host, handlerInterceptor, 'first');
+    const handler: object = host.prototype[method];
+    if (checksLate) bind(GUARDS_METADATA, handler, lastGuard, 'last');
+    const needsResult =
+      holdsSlots || (watchesStatus && !transport.onStatus) || transport === events || transport === grpc;
+    if (needsResult) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
+  }
+}
+
+/** Nest tries a class's filters from last to first, so the app's own come before this one. */
+export function bindRefusalFilter(host: Type): void {
+  bind(EXCEPTION_FILTERS_METADATA, host, classFilter, 'first');
 }

@@ -1,22 +1,29 @@
 import type { ModulesContainer } from '@nestjs/core';
-import { isFieldResolver } from './discovery.js';
-import type { Route } from './routes.js';
+import { isFieldResolver, unknownNest } from './discovery.js';
+import type { Route } from './route.js';
 
 interface GraphqlOptions {
   readonly fieldResolverEnhancers?: readonly string[];
 }
 
-/** Nest runs no guard on a field resolver unless told to, and says nothing. So the boot stops instead. */
-export function checkFieldResolvers(routes: readonly Route[], modules: ModulesContainer): void {
+/**
+ * Nest runs no guard on a field resolver unless told to, and says nothing. So we stop the boot instead.
+ * Returns the routes for which Nest runs no exception filter.
+ */
+export function checkFieldResolvers(routes: readonly Route[], modules: ModulesContainer): Route[] {
+  const fields = routes.filter(({ handler }) => isFieldResolver(handler));
   const servers = [...modules.values()].flatMap(
     ({ providers }) => (providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined) ?? [],
   );
-  for (const { place, countsSome } of routes.filter(({ handler }) => isFieldResolver(handler))) {
-    const needed = countsSome ? ['guards', 'interceptors'] : ['guards'];
-    if (servers.every((options) => needed.every((kind) => options.fieldResolverEnhancers?.includes(kind)))) continue;
+  const allRun = (kind: string): boolean => servers.every((options) => options.fieldResolverEnhancers?.includes(kind));
+  for (const { place, watchesStatus, holdsSlots } of fields) {
+    if (servers.length === 0) throw unknownNest(`whether guards run on ${place}, because it finds no GraphQLModule`);
+    const needed = watchesStatus || holdsSlots ? ['guards', 'interceptors'] : ['guards'];
+    if (needed.every(allRun)) continue;
     throw new TypeError(
       `${place} is a field resolver, and its rate limit would not be enforced. ` +
         `Set fieldResolverEnhancers: ['${needed.join("', '")}'] in the options of GraphQLModule.`,
     );
   }
+  return allRun('filters') ? [] : fields;
 }

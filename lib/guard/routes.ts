@@ -1,156 +1,169 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import type { ReadLimit } from '../limit.js';
-import { logger } from '../rate-limit.events.js';
-import { labelLimits, type Labelled } from '../transport/headers.js';
+import type { ParsedLimit } from '../config/parse-limit.js';
+import { LimitRegistry } from '../limiter/limit-registry.js';
+import type { Limiter } from '../limiter/limiter.js';
+import { logger } from '../limiter/logger.js';
 import type { Transport } from '../transport/transport.js';
-import { TRANSPORTS } from '../transport/transports.js';
+import { connection } from '../transport/ws.js';
 import { declarationsOf, lostDeclarations } from './declarations.js';
 import {
   addressOf,
+  findFactoryHosts,
   findHosts,
   type Host,
-  identityOf,
+  hostOf,
   isFieldResolver,
+  isGateway,
   type Method,
   methodsOf,
   transportsOf,
+  unknownNest,
 } from './discovery.js';
-import { type Layer, Names, readLayer, stack } from './stack.js';
+import { createRoute, type Route } from './route.js';
+import { type Layer, readLayer, stack } from './stack.js';
 
-export type RouteLimit = Labelled<ReadLimit>;
-
-/** A handler that has limits, on one transport. */
-export interface Route {
-  readonly place: string;
-  readonly host: Type;
-  readonly handler: object;
-  readonly transport: Transport;
-  readonly limits: readonly RouteLimit[];
-  /** Whether some limit may have to wait until the other guards have run. */
-  readonly judgesLate: boolean;
-  readonly hasCallbacks: boolean;
-  /** Whether some limit has `count`. */
-  readonly countsSome: boolean;
-  readonly hasUsage: boolean;
-}
-
-/** Tracing libraries wrap a handler after the boot and copy its metadata, so this leads back to it. */
+/** A wrapper of a handler copies its metadata, so this leads back to the handler. Tracing libraries add wrappers. */
 const ORIGINAL = 'nestjs-buckets:handler';
+const NO_HANDLER_ADVICE = 'Decorate a route, a resolver or a message handler, or use RateLimitService.';
 
-type ByTransport = Partial<Record<string, Route>>;
+/** By type of context. It is null where the handler has no limits, and undefined where it is no handler. */
+type ByType = Partial<Record<string, Route | null>>;
 
-/** Works out every handler's limits at boot, so that a mistake stops it, and a request only looks them up. */
+/** Works out every handler's limits at boot, so that a mistake stops the boot and a request only looks them up. */
 export class Routes {
-  /** The routes found at boot. */
   readonly all: Route[] = [];
-  // By class too, as an inherited handler is one function in all its classes.
-  private readonly byHost = new Map<Type, WeakMap<object, ByTransport>>();
-  private readonly names = new Names();
+  /** The classes with gateway or microservice handlers, limited or not. */
+  readonly messageHosts = new Set<Type>();
+  // By class too, because an inherited handler is one function in all its classes.
+  private readonly byHost = new Map<Type, { layers: Layer[]; handlers: WeakMap<object, ByType> }>();
+  private readonly definitions = new LimitRegistry();
   private readonly skipping: Layer[] = [];
   private readonly appLayer: Layer;
 
-  constructor(modules: ModulesContainer, appLimits: readonly ReadLimit[]) {
-    this.appLayer = this.register({ place: 'RateLimitModule', limits: appLimits, skipsAll: false, skips: [] });
+  constructor(
+    private readonly modules: ModulesContainer,
+    private readonly limiter: Limiter,
+  ) {
+    const { limits, definitions } = limiter.settings;
+    for (const given of [definitions, limits]) this.definitions.register('RateLimitModule', given);
+    this.appLayer = { place: 'RateLimitModule', limits, skipsAll: false, skips: [] };
     for (const host of findHosts(modules)) this.scan(host);
-    // Not an error, as the limit may be declared only in some environments.
+  }
+
+  /** Adds the handlers of what factories have made, and returns their routes. */
+  finishScan(): Route[] {
+    const before = this.all.length;
+    for (const host of findFactoryHosts(this.modules)) if (!this.byHost.has(host.type)) this.scan(host);
+    // Not an error, because the limit may be declared only in some environments.
     for (const { place, skips } of this.skipping) {
-      for (const name of skips.filter((skipped) => !this.names.has(skipped))) {
+      for (const name of skips.filter((skipped) => !this.limiter.registry.has(skipped))) {
         logger.warn(`@SkipRateLimit('${name}') on ${place} skips nothing: no limit has that name.`);
       }
     }
+    return this.all.slice(before);
   }
 
   find(context: ExecutionContext): Route | undefined {
-    const [type, handler] = [context.getClass(), context.getHandler()];
-    const known = this.byHost.get(type);
-    const routes = known?.get(handler) ?? known?.get(Reflect.getMetadata(ORIGINAL, handler));
-    return (routes ?? this.addUnscanned(type, handler))[context.getType()];
+    const [host, handler, type] = [context.getClass(), context.getHandler(), context.getType<string>()];
+    const known = this.byHost.get(host)?.handlers;
+    const route = (known?.get(handler) ?? known?.get(originalOf(handler)) ?? this.addUnscanned(host, handler))[type];
+    // Other libraries run guards on their own handlers, often under Nest's default type, which is 'http'.
+    if (route === undefined && (type === 'graphql' || type === 'ws' || type === 'rpc')) {
+      const layers = [...(type === 'graphql' ? [this.appLayer] : []), ...this.byHost.get(host)!.layers];
+      if (stack(layers).length > 0) throw unknownNest(`what kind of handler ${host.name}.${handler.name} is`);
+    }
+    return route ?? undefined;
+  }
+
+  connectionOf(gateway: Type): Route | undefined {
+    return (
+      this.byHost.get(gateway)?.handlers.get(originalOf(gateway.prototype.handleConnection))?.connection ?? undefined
+    );
   }
 
   private scan(host: Host): void {
-    const layers = this.layersOf(host);
     const methods = methodsOf(host.type);
-    for (const method of methods) this.all.push(...this.add(host, layers, method, true));
-    const inherits = ({ handler }: Method): boolean => transportsOf(handler).length > 0 && !isFieldResolver(handler);
+    const layers = this.layersOf(host);
+    for (const method of methods) this.all.push(...this.add(host, method));
+    const inherits = ({ handler }: Method): boolean =>
+      transportsOf(handler, host.type.name).length > 0 && !isFieldResolver(handler);
     const [unused] = stack(layers);
     if (unused && !host.isController && !methods.some(inherits)) {
-      throw new TypeError(`${unused.place}: the class has no handler to limit. ${NO_HANDLER_MEND}`);
+      throw new TypeError(`${unused.place}: the class has no handler to limit. ${NO_HANDLER_ADVICE}`);
     }
   }
 
-  /** A handler that the scan cannot see, such as one of a resolver made by a factory under another token. */
-  private addUnscanned(type: Type, handler: { name: string }): ByTransport {
-    const host = { type, identity: identityOf(type), isController: false };
-    this.add(host, this.layersOf(host), { name: handler.name, handler }, false);
-    return this.byHost.get(type)!.get(handler)!;
+  /** A handler that no scan has seen. It is too late to bind anything to it, so it is checked only once. */
+  private addUnscanned(type: Type, handler: { name: string }): ByType {
+    this.add(hostOf(type), { name: handler.name, handler });
+    const routes = this.byHost.get(type)!.handlers.get(originalOf(handler))!;
+    for (const [contextType, route] of Object.entries(routes)) {
+      if (!route?.checksLate) continue;
+      if (route.holdsSlots) throw unknownNest(`when ${route.place} ends, because it was not there at boot`);
+      logger.warn(`${route.place} was not there at boot, so its rate limits are all checked before the app's guards.`);
+      routes[contextType] = { ...route, checksLate: false };
+    }
+    return routes;
   }
 
-  private add(host: Host, classLayers: Layer[], { name, handler }: Method, atBoot: boolean): Route[] {
+  private add(host: Host, { name, handler }: Method): Route[] {
     const place = `${host.type.name}.${name}`;
-    const own = this.register(readLayer(handler, place, `${host.identity} ${name}${addressOf(handler)}`));
+    const classLayers = this.layersOf(host);
+    const own = this.readLayer(handler, place, `${host.identity} ${name}${addressOf(handler)}`);
     if (lostDeclarations(host.type.prototype, name)) {
       throw new TypeError(`${place}: a decorator replaced the method and lost its rate limits. Put them above it.`);
     }
-    const transports = transportsOf(handler);
+    const transports: [string, Transport][] = transportsOf(handler, place);
+    if (transports.some(([, { hasAppLimits }]) => !hasAppLimits)) this.messageHosts.add(host.type);
+    if (name === 'handleConnection' && isGateway(host.type)) transports.push(['connection', connection]);
     if (transports.length === 0 && own.limits.length > 0) {
-      throw new TypeError(`${own.limits[0].place}: this is no handler, so no guard runs for it. ${NO_HANDLER_MEND}`);
+      throw new TypeError(`${own.limits[0].place}: this is no handler, so no guard runs for it. ${NO_HANDLER_ADVICE}`);
     }
-    const routes: ByTransport = {};
-    for (const transportName of transports) {
-      const transport = TRANSPORTS[transportName];
-      const limits = stack(this.around(transport, handler, classLayers).concat(own)).map((limit) =>
-        // Without a status, nothing would tell us that a guard has rejected the call, and so give it back.
-        limit.count === 'successes' && !transport.onStatus ? { ...limit, afterGuards: true } : limit,
-      );
+    const routes: ByType = {};
+    for (const [type, transport] of transports) {
+      const limits = stack([...this.around(transport, handler, classLayers), own]);
       const hasUsage = checkUsage(handler, place, limits);
-      if (limits.length === 0) continue;
-      routes[transportName] = {
-        place,
-        host: host.type,
-        handler,
-        transport,
-        limits: labelLimits(limits),
-        // After the boot it is too late to bind the guard that runs last.
-        judgesLate: atBoot && limits.some(({ key, afterGuards }) => key || afterGuards),
-        hasCallbacks: limits.some((limit) => limit.key || limit.plan || limit.skipIf || typeof limit.cost !== 'number'),
-        countsSome: limits.some(({ count }) => count !== 'all'),
-        hasUsage,
-      };
+      const site = { place, host: host.type, method: name, handler };
+      routes[type] = limits.length > 0 ? createRoute(site, transport, limits, hasUsage) : null;
     }
-    if (transports.length > 0 || !atBoot) {
-      this.byHost.set(host.type, (this.byHost.get(host.type) ?? new WeakMap()).set(handler, routes));
-      Reflect.defineMetadata(ORIGINAL, handler, handler);
-    }
-    return Object.values(routes) as Route[];
+    if (transports.length > 0) Reflect.defineMetadata(ORIGINAL, originalOf(handler), handler);
+    this.byHost.get(host.type)!.handlers.set(originalOf(handler), routes);
+    return Object.values(routes).filter((route) => route != null);
   }
 
   private around(transport: Transport, handler: object, classLayers: Layer[]): Layer[] {
-    // A list of 100 items would pay its query's limits 100 times more.
-    if (isFieldResolver(handler)) return [];
+    // A list of 100 items would pay its query's limits 100 times more. A gateway's limits are for its messages.
+    if (isFieldResolver(handler) || transport === connection) return [];
     return transport.hasAppLimits ? [this.appLayer, ...classLayers] : classLayers;
   }
 
-  /** Base classes first. An unnamed limit on a base class has a bucket for each class that extends it. */
+  /** Base classes first. An unnamed limit on a base class has a count for each class that extends it. */
   private layersOf(host: Host): Layer[] {
+    const known = this.byHost.get(host.type);
+    if (known) return known.layers;
     const layers: Layer[] = [];
     for (let type = host.type; type?.prototype; type = Object.getPrototypeOf(type)) {
       const place = type === host.type ? type.name : `${host.type.name}(${type.name})`;
-      layers.unshift(this.register(readLayer(type, place, `${host.identity} ${layers.length}`)));
+      layers.unshift(this.readLayer(type, place, `${host.identity} ${layers.length}`));
     }
+    this.byHost.set(host.type, { layers, handlers: new WeakMap() });
     return layers;
   }
 
-  private register(layer: Layer): Layer {
-    this.names.register(layer);
+  private readLayer(target: object, place: string, identity: string): Layer {
+    const layer = readLayer(target, place, identity, this.definitions);
+    this.limiter.registry.register(place, layer.limits);
     if (layer.skips.length > 0) this.skipping.push(layer);
     return layer;
   }
 }
 
-const NO_HANDLER_MEND = 'Decorate a route, a resolver or a message handler, or use RateLimitService.';
+function originalOf(handler: object): object {
+  return Reflect.getOwnMetadata(ORIGINAL, handler) ?? handler;
+}
 
-function checkUsage(handler: object, place: string, limits: ReadLimit[]): boolean {
+function checkUsage(handler: object, place: string, limits: ParsedLimit[]): boolean {
   const usages = declarationsOf(handler).filter((declaration) => declaration.type === 'usage');
   for (const { name } of usages) {
     if (name === undefined ? limits.length > 0 : limits.some(({ rule }) => rule.name === name)) continue;

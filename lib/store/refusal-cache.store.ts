@@ -1,16 +1,24 @@
-import { applyCharges, type Bucket, type Outcome } from '../bucket/arithmetic.js';
-import { Action, asksAdmission, type Charge } from '../bucket/charge.js';
-import type { Clock } from '../bucket/clock.js';
-import { refuses, retryAfterMs } from '../bucket/decision.js';
+import { applyAll, refuses } from '../core/apply.js';
+import type { Clock } from '../core/clock.js';
+import { retryAfterMs } from '../core/decision.js';
+import type { Operation } from '../core/operation.js';
+import type { Outcome } from '../core/state.js';
 import type { Done, Store } from './store.js';
 
 /** How long a refund or reset in another process can go unnoticed here. */
 const FRESH_MS = 100;
 const MAX_ENTRIES = 10_000;
 
+/** Redis's answer. It was decided at some time between `askedAt` and `answeredAt`, on the process's clock. */
+interface Entry {
+  readonly outcome: Outcome;
+  readonly askedAt: number;
+  readonly answeredAt: number;
+}
+
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
-  private readonly sightings = new Map<string, Outcome>();
+  private readonly entries = new Map<string, Entry>();
   private expiry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -18,65 +26,58 @@ export class RefusalCacheStore implements Store {
     private readonly clock: Clock,
   ) {}
 
-  apply(charges: readonly Charge[], done: Done): void {
-    if (this.sightings.size > 0) {
-      const refusal = this.recall(charges, this.clock.now());
+  apply(operations: readonly Operation[], done: Done): void {
+    const askedAt = this.clock.now();
+    if (this.entries.size > 0) {
+      const refusal = this.recall(operations, askedAt);
       if (refusal) return done(refusal);
-      this.forget(charges);
+      this.forget(operations);
     }
-    this.inner.apply(charges, (result) => {
-      if (Array.isArray(result) && result.some(refuses)) this.remember(result);
-      // A refusal that was on its way when these were sent has been remembered since.
-      else if (this.sightings.size > 0) this.forget(charges);
+    this.inner.apply(operations, (result) => {
+      if (Array.isArray(result) && result.some(refuses)) this.remember(result, askedAt);
+      // An earlier refusal may have arrived since these were sent.
+      else if (this.entries.size > 0) this.forget(operations);
       done(result);
     });
   }
 
-  open(): Promise<void> {
-    return this.inner.open();
-  }
-
-  close(): Promise<void> {
-    return this.inner.close();
-  }
-
-  private recall(charges: readonly Charge[], now: number): Outcome[] | undefined {
-    const buckets: Bucket[] = [];
-    let doubtMs = 0;
-    for (const charge of charges) {
-      const sighting = this.sightings.get(charge.id);
-      if (!sighting || !asksAdmission(charge)) return undefined;
-      const { level, at, tokensPerMs, blockedMs, lagMs } = sighting;
-      if (now < at || now - at + lagMs >= FRESH_MS) return undefined;
-      if (charge.rule.tokensPerMs !== sighting.charge.rule.tokensPerMs) return undefined;
-      buckets.push({ level, at, tokensPerMs, blockedMs });
-      doubtMs = Math.max(doubtMs, lagMs);
+  private recall(operations: readonly Operation[], now: number): Outcome[] | undefined {
+    const states: Outcome[] = [];
+    // Redis's clock is now somewhere between these two times.
+    let [earliest, latest] = [Infinity, -Infinity];
+    for (const operation of operations) {
+      const entry = this.entries.get(operation.id);
+      // A slot can come free at any moment, so a refusal of one says nothing about the next.
+      if (!entry || operation.type !== 'take' || operation.lease > 0) return undefined;
+      const { outcome, askedAt, answeredAt } = entry;
+      if (now < answeredAt || now - askedAt >= FRESH_MS) return undefined;
+      states.push(outcome);
+      earliest = Math.min(earliest, outcome.at + (now - answeredAt));
+      latest = Math.max(latest, outcome.at + (now - askedAt));
     }
-    const outcomes = applyCharges(charges, buckets, now);
-    let certain = false;
-    for (const outcome of outcomes) {
-      // A block has to start in Redis, where every process sees it.
-      if (outcome.reason === 'exhausted' && outcome.charge.blockMs > 0) return undefined;
-      // The retry time is rounded up, by less than the 1 ms added here.
-      certain ||= outcome.charge.action === Action.Take && retryAfterMs(outcome) >= doubtMs + 1;
-    }
-    return certain ? outcomes : undefined;
+    const outcomes = applyAll(operations, states, earliest);
+    // A block has to start in Redis, where every process sees it.
+    if (outcomes.some(({ changed }) => changed)) return undefined;
+    // The retry time is rounded up, by less than the 1 ms added here.
+    const isCertain = (outcome: Outcome): boolean => refuses(outcome) && retryAfterMs(outcome) >= latest - earliest + 1;
+    return outcomes.some(isCertain) ? outcomes : undefined;
   }
 
-  private remember(outcomes: Outcome[]): void {
+  private remember(outcomes: Outcome[], askedAt: number): void {
     // On real time, so that it also happens under a manual clock that stands still.
     this.expiry ??= setTimeout(() => {
       this.expiry = undefined;
-      this.sightings.clear();
+      this.entries.clear();
     }, FRESH_MS).unref();
-    // Forgetting frees nobody: it only costs a call to Redis.
-    if (this.sightings.size + outcomes.length > MAX_ENTRIES) this.sightings.clear();
+    // Forgetting admits nobody. It only costs a call to Redis.
+    if (this.entries.size + outcomes.length > MAX_ENTRIES) this.entries.clear();
+    const answeredAt = this.clock.now();
     for (const outcome of outcomes) {
-      if (!outcome.degraded) this.sightings.set(outcome.charge.id, outcome);
+      if (!outcome.degraded) this.entries.set(outcome.operation.id, { outcome, askedAt, answeredAt });
     }
   }
 
-  private forget(charges: readonly Charge[]): void {
-    for (const { id } of charges) this.sightings.delete(id);
+  private forget(operations: readonly Operation[]): void {
+    for (const { id } of operations) this.entries.delete(id);
   }
 }

@@ -1,48 +1,42 @@
-import type { Outcome } from '../bucket/arithmetic.js';
-import { adjust, type Charge } from '../bucket/charge.js';
-import { refuses } from '../bucket/decision.js';
-import { groupBy } from './group-by.js';
-import { ask, type Done, type Store } from './store.js';
+import { refuses } from '../core/apply.js';
+import { groupBy } from '../core/group-by.js';
+import { type Operation, undo } from '../core/operation.js';
+import type { Outcome } from '../core/state.js';
+import { applyAsync, type Done, type Store } from './store.js';
 
-type PartOf = (id: string) => unknown;
-
-/** All or nothing, on a store that is atomic only within one part, such as a Cluster slot. */
+/**
+ * All or nothing, on a store that is atomic only within a group of ids, such as a Cluster slot. It charges the groups
+ * side by side, and refunds them if one refuses. Another request may be refused before the refund arrives.
+ */
 export class SplitStore implements Store {
   constructor(
     private readonly inner: Store,
-    private readonly partOf: PartOf,
+    private readonly groupOf: (id: string) => unknown,
   ) {}
 
-  apply(charges: readonly Charge[], done: Done): void {
-    if (charges.length === 1) this.inner.apply(charges, done);
-    else applyInParts(this.inner, charges, this.partOf).then(done, done);
+  apply(operations: readonly Operation[], done: Done): void {
+    if (operations.length === 1 || this.isOneGroup(operations)) this.inner.apply(operations, done);
+    else this.applyInGroups(operations).then(done, done);
   }
 
-  open(): Promise<void> {
-    return this.inner.open();
+  private isOneGroup(operations: readonly Operation[]): boolean {
+    const first = this.groupOf(operations[0].id);
+    return operations.every(({ id }) => this.groupOf(id) === first);
   }
 
-  close(): Promise<void> {
-    return this.inner.close();
+  private async applyInGroups(operations: readonly Operation[]): Promise<Outcome[]> {
+    const groups = groupBy(operations, ({ id }) => this.groupOf(id));
+    const answers = (await Promise.all(groups.map((group) => applyAsync(this.inner, group)))).flat();
+    const byId = new Map(answers.map((outcome) => [outcome.operation.id, outcome]));
+    const outcomes = operations.map(({ id }) => byId.get(id)!);
+    return outcomes.some(refuses) ? outcomes.map((outcome, i) => this.refund(operations[i], outcome)) : outcomes;
   }
-}
 
-/** Takes first and gives back on a refusal: a rival may be refused meanwhile, but none is over-admitted. */
-export async function applyInParts(
-  store: Pick<Store, 'apply'>,
-  charges: readonly Charge[],
-  partOf: PartOf,
-): Promise<Outcome[]> {
-  const parts = groupBy(charges, ({ id }) => partOf(id));
-  const answers = (await Promise.all(parts.map((part) => ask(store, part)))).flat();
-  const byId = new Map(answers.map((outcome) => [outcome.charge.id, outcome]));
-  const outcomes = charges.map(({ id }) => byId.get(id)!);
-  if (!outcomes.some(refuses)) return outcomes;
-  return Promise.all(
-    outcomes.map(async (outcome, i) => {
-      if (!outcome.taken) return outcome;
-      const [after] = await ask(store, [adjust(charges[i].rule, charges[i].id, -charges[i].cost)]);
-      return { ...after, charge: outcome.charge, reason: undefined };
-    }),
-  );
+  /** The refusal does not wait for the refund, or a decision could take two round trips. */
+  private refund(operation: Operation, outcome: Outcome): Outcome {
+    if (operation.type !== 'take' || !outcome.taken) return outcome;
+    if (outcome.added > 0) this.inner.apply([undo(operation, outcome)], () => {});
+    const used = outcome.used - outcome.added;
+    return { ...outcome, used, level: used / outcome.operation.rule.unitsPerToken, added: 0, taken: false };
+  }
 }

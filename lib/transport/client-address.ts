@@ -1,49 +1,68 @@
-import type { IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import parseForwarded from 'forwarded-parse';
 import proxyAddr from 'proxy-addr';
-import { bareAddress } from '../bucket/address.js';
-import type { Settings } from '../bucket/settings.js';
-import { logger } from '../rate-limit.events.js';
+import type { ProxySettings, Trust } from '../config/proxies.js';
+import { bareAddress } from '../core/address.js';
+import { logger } from '../limiter/logger.js';
+import { isGrpcCall, originOfCall } from './grpc.js';
 import type { Origin } from './transport.js';
-
-/** Whether the address so many hops from us is a proxy of ours. */
-export type Trust = (address: string, hop: number) => boolean;
-
-const MEND = "Give the number of proxies, such as 1, or their addresses, such as ['10.0.0.0/8', 'loopback'].";
-
-export function readTrustProxy(settings: Settings): Trust | undefined {
-  const given = settings.get('trustProxy');
-  if (given === undefined) return undefined;
-  const text = String(given).trim().toLowerCase();
-  if (text === 'true') settings.reject('trustProxy', `That would let any client choose its address. ${MEND}`);
-  if (text === 'false' || (Array.isArray(given) && given.length === 0)) return () => false;
-  if (/^\d+$/.test(text)) return (_, hop) => hop < Number(text);
-  try {
-    const trusted = proxyAddr.compile(text.split(/[\s,]+/));
-    // Some proxies write ports into X-Forwarded-For.
-    return (address, hop) => trusted(bareAddress(address) ?? '', hop);
-  } catch {
-    return settings.reject('trustProxy', MEND);
-  }
-}
+import { originOfClient } from './ws.js';
 
 /** Finds the client's address, in the same way on every transport. */
 export class ClientAddresses {
-  private warned = false;
+  private hasWarned = false;
 
-  constructor(private readonly trust: Trust | undefined) {}
+  constructor(private readonly settings: ProxySettings) {}
+
+  /** For anything that a callback or a handler may have: an HTTP request, a gateway's client, or a gRPC call. */
+  ofRequest(req: unknown): string | undefined {
+    const origin = isGrpcCall(req) ? originOfCall(req) : (originOfClient(req) ?? (req as Origin | undefined));
+    if (origin?.headers) return this.of(origin);
+    throw new TypeError("RateLimitService.addressOf takes an HTTP request, a gateway's client, or a gRPC call.");
+  }
 
   of(origin: Origin): string | undefined {
+    const { trust, addressHeader } = this.settings;
     const { headers = {}, socket = {} } = origin;
-    if (this.trust) return proxyAddr({ headers, socket } as IncomingMessage, this.trust);
-    const address = origin.ip ?? socket.remoteAddress;
-    const forwarded = !this.warned && (headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']);
-    if (forwarded && address === socket.remoteAddress && !origin.ips?.length) {
-      this.warned = true;
+    if (!trust) return this.withoutProxy(origin);
+    const from = (header: string): string => follow(header, headers, socket.remoteAddress, trust);
+    if (addressHeader) return from(addressHeader);
+    if (headers['x-forwarded-for']) return from('x-forwarded-for');
+    if (!headers.forwarded || !headers['x-real-ip']) return from(headers.forwarded ? 'forwarded' : 'x-real-ip');
+    // If the two differ, the client wrote one of them, and we cannot tell which.
+    const address = from('forwarded');
+    return bareAddress(address) === bareAddress(from('x-real-ip')) ? address : socket.remoteAddress;
+  }
+
+  private withoutProxy({ ip, ips, headers = {}, socket = {} }: Origin): string | undefined {
+    const address = ip ?? socket.remoteAddress;
+    const isForwarded = !this.hasWarned && (headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']);
+    if (isForwarded && address === socket.remoteAddress && !ips?.length) {
+      this.hasWarned = true;
       logger.warn(
         'A request came with a forwarded address, but no proxy is trusted, so all clients of a proxy count as one. ' +
-          'If the app is behind one, set "trustProxy" in RateLimitModule; if not, set it to 0.',
+          'If the app is behind one, set "trustProxy" in RateLimitModule. If not, set it to 0.',
       );
     }
     return address;
+  }
+}
+
+/** Walks back from our own socket through the header's list, as far as the proxies are trusted. */
+function follow(header: string, headers: IncomingHttpHeaders, remoteAddress: string | undefined, trust: Trust): string {
+  let hops = String(headers[header] ?? '');
+  if (header === 'forwarded' && hops) hops = hops.split(',').map(forwardedFor).join(',');
+  return proxyAddr(
+    { headers: { 'x-forwarded-for': hops }, socket: { remoteAddress } } as unknown as IncomingMessage,
+    trust,
+  );
+}
+
+/** Each element is parsed alone, so that a client's broken one cannot hide the one that our proxy added. */
+function forwardedFor(element: string): string {
+  try {
+    return parseForwarded(element.trim())[0].for ?? 'unknown';
+  } catch {
+    return 'unknown';
   }
 }

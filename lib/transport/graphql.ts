@@ -1,6 +1,7 @@
-import type { AnyRequest } from '../limit.js';
-import { ifOpen } from './http.js';
-import { toRefusal } from './refusal.js';
+import type { AnyRequest } from '../config/limit-options.js';
+import { connectionOf, ifOpen } from './http.js';
+import { onClose } from './on-close.js';
+import { GraphqlRefusal } from './refusal.js';
 import type { Args, Transport } from './transport.js';
 
 export const graphql: Transport = {
@@ -13,10 +14,21 @@ export const graphql: Transport = {
   },
   // `info` is made anew for each field and alias.
   scope: (args) => args.at(-1),
-  refusal: toRefusal,
+  hasLeft: (args) => request(args)?.socket?.destroyed === true,
+  onLeave: (args, listener) => onClose(connectionOf(request(args)), 'close', listener),
+  send(refusal) {
+    throw new GraphqlRefusal(refusal);
+  },
 };
 
-/** It is next to last: a reference resolver gets no field arguments. */
+/** An object that all the fields of one operation share, and no other operation does. */
+export function operationOf(args: Args): object {
+  const { variableValues } = args.at(-1);
+  if (typeof variableValues === 'object' && variableValues) return variableValues;
+  throw new Error(`This GraphQL server gives resolvers no "info.variableValues", so charge: 'operation' cannot work.`);
+}
+
+/** It is next to last, because a reference resolver gets no field arguments. */
 function contextOf(args: Args): AnyRequest {
   return args.at(-2) ?? {};
 }
@@ -24,7 +36,7 @@ function contextOf(args: Args): AnyRequest {
 function request(args: Args): AnyRequest {
   const context = contextOf(args);
   const req = context.req ?? context.reply?.request;
-  // Over graphql-ws, Nest's `req` is the socket's context. Guards put `user` on either, so show both.
+  // Over graphql-ws, Nest's `req` is the socket's context. Guards put `user` on either, so we show both.
   const upgrade = req?.extra?.request ?? (req ? undefined : context.extra?.request);
   return upgrade ? Object.assign(Object.create(upgrade), req) : req;
 }

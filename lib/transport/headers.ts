@@ -1,22 +1,32 @@
-import type { Outcome } from '../bucket/arithmetic.js';
-import { msUntilMore, remaining, retryAfterMs, toDecision } from '../bucket/decision.js';
-import type { Rule } from '../bucket/rule.js';
-import type { ReadLimit } from '../limit.js';
-import { HEADER_MAX, RateLimitException, toSeconds } from '../rate-limit.exception.js';
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import onHeaders from 'on-headers';
+import type { HeaderStyle } from '../config/module-options.js';
+import type { ParsedLimit } from '../config/parse-limit.js';
+import { msUntilMore, remaining, retryAfterMs, toDecision } from '../core/decision.js';
+import type { Outcome } from '../core/state.js';
+import { HEADER_MAX, RateLimitException, toSeconds } from '../limiter/rate-limit.exception.js';
 import type { HttpResponse } from './transport.js';
 
-export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
+const NAMES = [
+  'Retry-After',
+  'RateLimit',
+  'RateLimit-Policy',
+  'X-RateLimit-Limit',
+  'X-RateLimit-Remaining',
+  'X-RateLimit-Reset',
+];
 
-/** A limit with the parts of its headers that never change. */
-export type Labelled<T> = T & { readonly label: string; readonly policy: string };
+/** A limit with its name as a header's string. */
+export type LabelledLimit = ParsedLimit & { readonly label: string };
 
-interface Standing {
-  readonly limit: Labelled<ReadLimit>;
+/** A limit, and its state after this request. */
+export interface LimitStatus {
+  readonly limit: LabelledLimit;
   readonly latest: Outcome;
 }
 
-/** Unnamed limits go by "default", "default-2" and so on, as class and method names are not for clients. */
-export function labelLimits(limits: readonly ReadLimit[]): Labelled<ReadLimit>[] {
+/** Class and method names are not for clients, so unnamed limits go by "default", "default-2" and so on. */
+export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
   const taken = new Set(limits.map(({ rule }) => rule.name));
   return limits.map((limit) => {
     let { name } = limit.rule;
@@ -24,14 +34,13 @@ export function labelLimits(limits: readonly ReadLimit[]): Labelled<ReadLimit>[]
       for (let n = 1; taken.has(name); n++) name = n === 1 ? 'default' : `default-${n}`;
       taken.add(name);
     }
-    const label = JSON.stringify(name.toWellFormed().replace(/[^\x20-\x7e]+|%/g, encodeURIComponent));
-    return { ...limit, label, policy: policyOf(label, limit.rule) };
+    return { ...limit, label: JSON.stringify(name.toWellFormed().replace(/[^\x20-\x7e]+|%/g, encodeURIComponent)) };
   });
 }
 
-export function writeLimitHeaders(response: HttpResponse, style: HeaderStyle, standings: readonly Standing[]): void {
-  if (style === 'standard' || style === 'both') writeStandard(response, standings);
-  if (style === 'legacy' || style === 'both') writeLegacy(response, standings);
+export function writeLimitHeaders(response: HttpResponse, style: HeaderStyle, statuses: readonly LimitStatus[]): void {
+  if (style === 'standard' || style === 'both') writeStandard(response, statuses);
+  if (style === 'legacy' || style === 'both') writeLegacy(response, statuses);
 }
 
 export function writeRetryAfter(response: HttpResponse | undefined, error: unknown): void {
@@ -40,17 +49,32 @@ export function writeRetryAfter(response: HttpResponse | undefined, error: unkno
   }
 }
 
+/** If the app lets a page on another origin read this response, that page may read our headers too. */
+export function exposeToBrowsers(requestHeaders: IncomingHttpHeaders | undefined, response: ServerResponse): void {
+  if (requestHeaders?.origin === undefined) return;
+  onHeaders(response, () => {
+    if (!response.hasHeader('access-control-allow-origin')) return;
+    const exposed = String(response.getHeader('access-control-expose-headers') ?? '')
+      .split(/\s*,\s*/)
+      .filter(Boolean);
+    const isExposed = (name: string): boolean => exposed.some((other) => other.toLowerCase() === name.toLowerCase());
+    const added = NAMES.filter((name) => response.hasHeader(name) && !isExposed(name));
+    if (added.length > 0) response.setHeader('access-control-expose-headers', [...exposed, ...added].join(', '));
+  });
+}
+
 /** As in draft-ietf-httpapi-ratelimit-headers-10. */
-function writeStandard(response: HttpResponse, standings: readonly Standing[]): void {
-  let policies = '';
-  let states = '';
-  for (const { limit, latest } of standings) {
-    if (limit.rule.dryRun) continue;
-    const { rule } = latest.charge;
+function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[]): void {
+  let [policies, states] = ['', ''];
+  for (const { limit, latest } of statuses) {
+    const { rule } = latest.operation;
+    if (!rule.enforced) continue;
     const comma = policies && ', ';
+    const windowMs = rule.windowMs(latest);
+    const window = windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies += comma + (rule === limit.rule ? limit.policy : policyOf(limit.label, rule));
+    policies += `${comma}${limit.label};q=${whole(rule.capacity)};${window}`;
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
@@ -59,20 +83,15 @@ function writeStandard(response: HttpResponse, standings: readonly Standing[]): 
 }
 
 /** These have room for one limit: the one that refuses longest, or else has least left. */
-function writeLegacy(response: HttpResponse, standings: readonly Standing[]): void {
-  const [tightest] = standings
-    .filter(({ limit }) => !limit.rule.dryRun)
+function writeLegacy(response: HttpResponse, statuses: readonly LimitStatus[]): void {
+  const [tightest] = statuses
+    .filter(({ latest }) => latest.operation.rule.enforced)
     .map(({ latest }) => toDecision(latest))
     .sort((a, b) => b.retryAfterMs - a.retryAfterMs || a.remaining - b.remaining);
   if (!tightest) return;
   response.header('x-ratelimit-limit', String(whole(tightest.capacity)));
   response.header('x-ratelimit-remaining', String(whole(tightest.remaining)));
   response.header('x-ratelimit-reset', String(toSeconds(tightest.resetAfterMs)));
-}
-
-/** The window is the time of one full refill, so that quota over window is the true rate. */
-function policyOf(label: string, rule: Rule): string {
-  return `${label};q=${whole(rule.capacity)};w=${Math.max(1, toSeconds(rule.capacityUnits / rule.unitsPerMs))}`;
 }
 
 function whole(value: number): number {

@@ -1,24 +1,28 @@
-import { type HttpException, HttpStatus, IntrinsicException } from '@nestjs/common';
-import { RateLimitException } from '../rate-limit.exception.js';
+import { BadRequestException, type HttpException, HttpStatus, IntrinsicException } from '@nestjs/common';
+import { RateLimitException } from '../limiter/rate-limit.exception.js';
 
-/** A refusal outside HTTP. Being intrinsic, it is not logged as a fault. */
-export class Refusal extends IntrinsicException {
-  /** GraphQL copies this property into the error that it sends. */
-  readonly extensions: { code: string; retryAfter?: number };
+/** A request whose key or cost is not valid. */
+export class InvalidInputException extends BadRequestException {}
 
-  constructor(exception: HttpException) {
-    super(exception.message, { cause: exception });
-    const status = exception.getStatus();
-    const code = status === HttpStatus.TOO_MANY_REQUESTS ? 'RATE_LIMITED' : HttpStatus[status];
-    this.extensions = { code, retryAfter: exception instanceof RateLimitException ? exception.retryAfter : undefined };
-  }
-
-  /** In the shape of Nest's own WebSocket and RPC errors. */
-  toPayload(): object {
-    return { status: 'error', message: this.message, ...this.extensions };
-  }
+/** How a refusal is described outside HTTP. */
+function codeOf(refusal: HttpException): { code: string; retryAfter?: number } {
+  const status = refusal.getStatus();
+  const code = status === HttpStatus.TOO_MANY_REQUESTS ? 'RATE_LIMITED' : HttpStatus[status];
+  return { code, retryAfter: refusal instanceof RateLimitException ? refusal.retryAfter : undefined };
 }
 
-export function toRefusal(exception: HttpException): Refusal {
-  return new Refusal(exception);
+/** In the shape of Nest's own WebSocket and RPC errors. */
+export function payloadOf(refusal: HttpException): object {
+  return { status: 'error', message: refusal.message, ...codeOf(refusal) };
+}
+
+/** Apollo would report an `HttpException` as an internal error. Nest does not log an intrinsic one. */
+export class GraphqlRefusal extends IntrinsicException {
+  /** GraphQL copies this property into the error that it sends. */
+  readonly extensions: object;
+
+  constructor(refusal: HttpException) {
+    super(refusal.message, { cause: refusal });
+    this.extensions = codeOf(refusal);
+  }
 }

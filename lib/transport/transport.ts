@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
-import type { ExceptionFilter, HttpException } from '@nestjs/common';
+import type { HttpException } from '@nestjs/common';
 
 /** A handler's arguments, as Nest hands them to guards. Each transport knows its own. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any
@@ -30,10 +30,13 @@ export interface Transport {
   response(args: Args): HttpResponse | undefined;
   /** An object among the arguments that belongs to this call alone. */
   scope(args: Args): object;
-  /** The error to throw. Outside HTTP, Nest would report an `HttpException` as an internal error. */
-  refusal(exception: HttpException): Error;
-  /** Sends that error to the client, where throwing it is not enough. */
-  readonly filter?: ExceptionFilter;
-  /** Reports the status, unless the client leaves before the response. */
+  /** Calls the listener when the client leaves. Returns a function that stops listening. */
+  onLeave(args: Args, listener: () => void): () => void;
+  hasLeft(args: Args): boolean;
+  /** Does what an exception filter does to send a refusal. Nest would report it as an internal error. */
+  send?(refusal: HttpException, args: Args): unknown;
+  /** Reports the status as it is sent, unless the client has left. Without it, a handler that throws counts as 500. */
   onStatus?(args: Args, listener: (status: number) => void): void;
+  /** Calls the listener when the response has ended, however that happens. */
+  onEnd?(args: Args, listener: () => void): void;
 }

@@ -1,32 +1,23 @@
-import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import { type ArgumentsHost, Catch, type ExceptionFilter } from '@nestjs/common';
-import { Refusal, toRefusal } from './refusal.js';
-import type { Transport } from './transport.js';
+import type { HttpException } from '@nestjs/common';
+import { onClose } from './on-close.js';
+import { payloadOf } from './refusal.js';
+import type { Args, Origin, Transport } from './transport.js';
 
 const WS_OPEN = 1;
-const handshakes = new WeakMap<object, { address?: string; headers: IncomingMessage['headers'] }>();
+const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
+const handshakes = new WeakMap<object, Origin>();
 
 class MessageScope {}
 
-@Catch(Refusal)
-class WsRefusalFilter implements ExceptionFilter {
-  catch(refusal: Refusal, host: ArgumentsHost): void {
-    const client = host.getArgByIndex(0);
-    if (client.handshake) client.emit('exception', refusal.toPayload());
-    else client.send(JSON.stringify({ event: 'exception', data: refusal.toPayload() }));
-  }
-}
-
-/** For socket.io, whose clients have a `handshake`, and for ws, whose clients do not. */
+/** A gateway's messages: on socket.io, whose clients have a `handshake`, and on ws, whose clients do not. */
 export const ws: Transport = {
   hasAppLimits: false,
   request: (args) => args[0],
   origin([client]) {
-    const handshake = handshakes.get(client) ?? client.handshake;
-    const remoteAddress = handshake?.address ?? client._socket?.remoteAddress;
-    const destroyed = client.disconnected ?? client.readyState > WS_OPEN;
-    return { headers: handshake?.headers, socket: { remoteAddress, destroyed } };
+    const origin = originOfClient(client);
+    if (origin) return origin;
+    throw new Error("This WebSocket adapter does not tell a client's address. Give the rate limit a key.");
   },
   response: () => undefined,
   // A client has many messages under way, and the data may be a string. The pattern must stay last.
@@ -34,16 +25,36 @@ export const ws: Transport = {
     if (!(args.at(-2) instanceof MessageScope)) args.splice(-1, 0, new MessageScope());
     return args.at(-2);
   },
-  refusal: toRefusal,
-  filter: new WsRefusalFilter(),
+  hasLeft: ([client]) => client.disconnected ?? client.readyState > WS_OPEN,
+  onLeave: ([client], listener) => onClose(client, client.handshake ? 'disconnect' : 'close', listener),
+  send(refusal, [client]) {
+    if (client.handshake) client.emit('exception', payloadOf(refusal));
+    else client.send(JSON.stringify({ event: 'exception', data: payloadOf(refusal) }));
+  },
 };
 
-/** ws forgets the request that opened a socket, and with it the forwarded address, so we note it. */
-export function recordHandshakes(adapter: unknown): void {
-  const registry = (adapter as { wsServersRegistry?: Map<number, EventEmitter[]> } | null)?.wsServersRegistry;
-  for (const server of [...(registry?.values() ?? [])].flat()) {
-    server.prependListener('connection', (client: object, { socket, headers }: IncomingMessage) => {
-      handshakes.set(client, { address: socket.remoteAddress, headers });
-    });
-  }
+/** A gateway's `handleConnection`. The call lasts as long as the socket. */
+export const connection: Transport = {
+  ...ws,
+  scope: (args) => args[0],
+  onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
+};
+
+export function disconnect([client]: Args, refusal: HttpException | undefined): void {
+  if (refusal) ws.send!(refusal, [client]);
+  if (client.handshake) client.disconnect();
+  else client.close(refusal?.getStatus() === 400 ? CLOSE_CODES.policyViolation : CLOSE_CODES.tryAgainLater);
+}
+
+/** ws forgets the request that opened a socket, and the forwarded address with it. `handleConnection` gets it. */
+export function recordHandshake([client, request]: Args): void {
+  const { headers, socket } = (request ?? {}) as Partial<IncomingMessage>;
+  if (headers && socket) handshakes.set(client, { headers, socket: { remoteAddress: socket.remoteAddress } });
+}
+
+export function originOfClient(client: Args[number]): Origin | undefined {
+  const handshake = client?.handshake;
+  return handshake
+    ? { headers: handshake.headers, socket: { remoteAddress: handshake.address } }
+    : handshakes.get(client);
 }

@@ -125,7 +125,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     test('a bare @SkipRateLimit is never limited and stores nothing', async () => {
       const { statuses } = await start({ controllers }, { limits, prefix: 'skipped' });
       expect(new Set([...(await statuses(8, '/free')), ...(await statuses(8, '/health'))])).toEqual(new Set([200]));
-      expect(await redis.server.admin.keys('skipped:*')).toEqual([]);
+      expect(await redis.server.callerKeys('skipped')).toEqual([]);
     });
 
     test("a skip keeps the handler's own limits, and a named one the others", async () => {

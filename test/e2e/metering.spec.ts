@@ -165,8 +165,8 @@ describe.each(setups)('on %s and %s', (_, platform, store) => {
       ['used=100,100', { before: 600, after: 900 }, 900],
       ['used=100,250', { before: 600, after: 900 }, 750],
       ['used=5000', { before: 600, after: 0 }, 0],
-      ['used=700&fail=1', { statusCode: 401 }, 1000],
-      ['used=-1', { statusCode: 500 }, 1000],
+      ['used=700&fail=1', { statusCode: 401 }, 300],
+      ['used=-1', { before: 600, after: 600 }, 600],
       ['used=100&free', { before: 1000, after: 1000 }, 1000],
     ])('?%s answers %j and leaves %d', async (query, body, left) => {
       const { request, limiter } = await start({ controllers: [Chat] });

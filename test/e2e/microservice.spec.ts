@@ -47,7 +47,7 @@ class Jobs {
   }
 
   @EventPattern('happened')
-  @TokenBucket(daily(1))
+  @TokenBucket(daily(1, { whenLimited: 'drop' }))
   happened() {
     this.handled++;
   }
@@ -69,7 +69,7 @@ describe.each([
   ['a microservice', standalone],
   ['a hybrid app', hybrid({})],
   ['a hybrid app with inheritAppConfig', hybrid({ inheritAppConfig: true })],
-])('in %s', (name, startServer) => {
+])('in %s', (_, startServer) => {
   async function start() {
     const transport = { transport: Transport.TCP, options: { host: '127.0.0.1', port: await freePort() } } as const;
     const app = await startServer(
@@ -106,12 +106,11 @@ describe.each([
     ]);
   });
 
-  test("a RateLimitException from the app's own code is a refusal, where global filters reach", async () => {
-    const expected = name === 'a hybrid app' ? { status: 'error', message: 'Internal server error' } : REFUSAL;
-    expect(await (await start()).send('outbound')).toEqual(expected);
+  test("a RateLimitException from the app's own code is a refusal", async () => {
+    expect(await (await start()).send('outbound')).toEqual(REFUSAL);
   });
 
-  test('a refused event is dropped', async () => {
+  test('with whenLimited: drop, a refused event is dropped', async () => {
     const { app, client, send } = await start();
     const decisions = recordEvents(app.get(RateLimitService), 'decision');
     for (let i = 0; i < 3; i++) client.emit('happened', {});

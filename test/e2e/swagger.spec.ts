@@ -32,13 +32,16 @@ async function documents(options = {}) {
   return { before: create(), limited: withRateLimitResponses(app, create), after: create() };
 }
 
-test('limited operations gain the 429, and nothing else changes', async () => {
+test('limited operations gain their limits and the 429, and nothing else changes', async () => {
   const { before, limited, after } = await documents();
   const tooMany = limited.paths['/dogs'].post.responses[429];
   expect(Object.keys(tooMany.headers)).toEqual(['Retry-After', 'RateLimit', 'RateLimit-Policy']);
   expect(after).toEqual(before);
   before.paths['/dogs'].post.responses[429] = before.paths['/cats'].get.responses[429] = tooMany;
   before.paths['/cats'].post.responses[429] = { ...tooMany, description: 'Slow down' };
+  const describing = (name) => `**Rate limits**\n\n- ${name}: bursts of 1, then 1 every 1d, for each address.`;
+  before.paths['/cats'].get.description = before.paths['/cats'].post.description = describing('app');
+  before.paths['/dogs'].post.description = describing('default');
   expect(limited).toEqual(before);
 });
 

@@ -19,7 +19,15 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
   describe('a token bucket', () => {
     test('reports every number', async () => {
       const { limiter } = await start();
-      const common = { name: 'limit', capacity: 10, remaining: 3, delayMs: 0, resetAfterMs: 2334, degraded: false };
+      const common = {
+        name: 'limit',
+        capacity: 10,
+        used: 7,
+        remaining: 3,
+        delayMs: 0,
+        resetAfterMs: 2334,
+        degraded: false,
+      };
       expect(await limiter.consume(token(10, 3), 'k', 7)).toStrictEqual({ ...common, allowed: true, retryAfterMs: 0 });
       expect(await limiter.consume(token(10, 3), 'k', 4)).toStrictEqual({
         ...common,

@@ -25,7 +25,7 @@ describe('a Cluster', () => {
   test('has callers spread over its slots, with all buckets of one caller in one', async () => {
     const { limiter } = await start({ keyPrefix: 'app:' });
     await atOnce(900, (key) => limiter.consumeAll([ten, hundred].map((limit) => ({ limit, key }))));
-    const keys = await Promise.all(masters.map(({ admin }) => admin.keys('app:rl:*')));
+    const keys = await Promise.all(masters.map((master) => master.callerKeys('app:rl')));
     for (const own of keys) expect(own.length).toBeGreaterThan(500);
     const slots = new Set(keys.flat().map(calculateSlot)).size;
     expect([keys.flat().length, slots > 850, slots <= 900]).toEqual([1800, true, true]);
@@ -54,7 +54,9 @@ describe('a Cluster', () => {
         ]),
       ),
     ).toBe(10);
-    expect((await (await start()).limiter.peek(large, 'tenant')).remaining).toBe(990);
+    const { limiter } = await start();
+    // A refusal does not wait for its refund.
+    await until(async () => (await limiter.peek(large, 'tenant')).remaining === 990, 500);
   });
 
   test('with one master frozen, degrades only its slots, and settles up afterwards', async () => {
@@ -62,7 +64,7 @@ describe('a Cluster', () => {
     const events = recordEvents(limiter, 'outage', 'recovery');
     const round = (cost) => atOnce(90, (key) => limiter.consume(ten, key, cost));
     await round(4);
-    const onFrozen = await masters[1].admin.dbsize();
+    const onFrozen = (await masters[1].callerKeys()).length;
     masters[1].freeze();
     cleanUp(() => masters[1].thaw());
     const first = await timed(() => round(1));
@@ -140,8 +142,8 @@ test("a killed master's replica takes over its slots, and its debts", async () =
   const { limiter } = await startService({ redis: client(master.port) });
   const round = (cost) => atOnce(90, (key) => limiter.consume(ten, key, cost));
   await round(4);
-  const onMaster = await master.admin.dbsize();
-  await until(async () => (await replica.admin.dbsize()) === onMaster);
+  const onMaster = (await master.callerKeys()).length;
+  await until(async () => (await replica.callerKeys()).length === onMaster);
   for (const { admin } of nodes) await until(async () => (await admin.cluster('NODES')).includes('slave'));
 
   await master.kill();

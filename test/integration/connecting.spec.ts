@@ -110,7 +110,7 @@ test.each(['kill', 'freeze'])(
     });
     const burst = (count) => atOnce(count, () => limiter.consume(limit, 'k'));
     await burst(3);
-    await until(() => replica.admin.dbsize());
+    await until(async () => (await replica.callerKeys()).length);
     await master[fault]();
     expect((await burst(3)).map(({ degraded }) => degraded)).toEqual([true, true, true]);
 

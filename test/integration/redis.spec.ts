@@ -14,7 +14,7 @@ async function start(more = {}) {
   const { app, limiter } = await startService(options);
   const { admin } = redis.server;
   await admin.config('RESETSTAT');
-  const keys = () => admin.keys(`${options.prefix}:*`);
+  const keys = () => redis.server.callerKeys(options.prefix);
   return { app, limiter, admin, options, keys, scriptCalls: async () => (await redis.server.scriptStats()).calls };
 }
 
@@ -71,11 +71,11 @@ describe("on Redis's clock", () => {
 });
 
 test('keys do not expire under a manual clock that stands still', async () => {
-  const { limiter } = await start({ clock: new ManualClock() });
+  const { limiter, admin, keys } = await start({ clock: new ManualClock() });
   const limit = tokenBucket({ name: 'brief', capacity: 1, rate: 1000 });
   await limiter.consume(limit, 'k');
-  await sleep(30);
-  expect((await limiter.consume(limit, 'k')).allowed).toBe(false);
+  // On Redis's own clock, this key would live for about 100 ms.
+  expect(await admin.pttl((await keys())[0])).toBeGreaterThan(3_600_000);
 });
 
 describe('the stored format', () => {
@@ -152,7 +152,7 @@ test("a user's client lends its address and key prefix, and is left as it was", 
   const { app, limiter } = await start({ redis: client, prefix: 'own' });
   await limiter.consume(daily(1), 'k');
   await app.close();
-  expect(await client.keys('*')).toEqual([expect.stringMatching(/^app:own:/)]);
+  expect(await client.keys('*')).toEqual(Array(2).fill(expect.stringMatching(/^app:own:/)));
   expect(client.options).toEqual(before);
 });
 

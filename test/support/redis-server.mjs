@@ -67,6 +67,11 @@ export class RedisServer {
     rmSync(this.folder, { recursive: true, force: true });
   }
 
+  /** The keys that belong to callers, without the registry and the overrides. */
+  callerKeys(prefix = '*') {
+    return this.admin.keys(`${prefix}:{????????????????}*`);
+  }
+
   /** The script calls served since the statistics were last reset, and the microseconds they took. */
   async scriptStats() {
     const rows = [...(await this.admin.info('commandstats')).matchAll(/cmdstat_eval(?:sha)?:calls=(\d+),usec=(\d+)/g)];

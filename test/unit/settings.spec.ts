@@ -1,10 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
-import { readDefinedLimit } from '../../lib/limit.js';
-import { readModuleOptions } from '../../lib/rate-limit.options.js';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
+import { readModuleOptions } from '../../lib/config/module-options.js';
 
 const base = { name: 'api', capacity: 100, rate: 10 };
-const ruleOf = (options) => readDefinedLimit('test', leakyBucket({ ...base, ...options })).rule;
+const ruleOf = (options) => parseDefinition('test', leakyBucket({ ...base, ...options })).rule;
 
 describe('a limit', () => {
   test('is frozen, with its numbers as numbers', () => {

@@ -1,133 +1,173 @@
-import { applyCharges, type Bucket, emptyBucket, type Outcome } from '../../bucket/arithmetic.js';
-import { Action, asksAdmission, type Charge } from '../../bucket/charge.js';
-import { SCRIPT, SCRIPT_SHA } from './script.js';
+import { applyAll, refuses } from '../../core/apply.js';
+import { relatedId } from '../../core/key.js';
+import type { Operation } from '../../core/operation.js';
+import { emptyState, type Outcome, type State } from '../../core/state.js';
+import { ByteReader } from './lua/algorithm.js';
+import { decodeRefunds } from './lua/bucket.js';
+import { ALGORITHM_NAMES, ALGORITHMS, LIMITS_SCRIPT, TYPES } from './lua/limits.js';
+import { PARAMETERS } from './lua/operations.js';
+import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
-const TERMS_BYTES = 60;
-const PLAIN_BUCKET = 0xb1;
-const BLOCKED_BUCKET = 0xb2;
+const STEP_BYTES = 5;
+/** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
+const SHARE_AMONG = 8;
+const GETTERS = TYPES.map((type) => Object.values(PARAMETERS[type]) as ((operation: Operation) => number)[]);
 
-export type Verb = 'evalsha' | 'eval';
-
-const bulk = (text: string): string => `$${Buffer.byteLength(text)}\r\n${text}\r\n`;
-const OPENINGS = { evalsha: bulk('evalsha') + bulk(SCRIPT_SHA), eval: bulk('eval') + bulk(SCRIPT) };
+export interface BatchReply {
+  /** Redis's clock. */
+  readonly now: number;
+  readonly outcomes: Outcome[][];
+  /** An operation that Redis and core/ decided differently. That would be a bug in one of them. */
+  readonly disputed: Operation | undefined;
+}
 
 /**
- * One call of the script, for at most 256 keys. Numbers are little-endian.
+ * One call of the limits script. Numbers are little-endian, and keys and operations are counted from 1.
  *
- * ARGV[1] is the time as a double (NaN for Redis's own), then three bytes for each charge: the index of
- * its key, whether a later charge has that key, and whether its terms follow or are the last one's.
- * The reply is the time, then for each key its stored value, or one zero byte.
+ * ARGV[1] holds the time (NaN for Redis's own), the distinct operations with their numbers, and then the steps.
+ * A step is a key, an operation, and whether it is the last of its list.
+ *
+ * The reply holds the time, the steps that did not fit, and the value that each step found. Describing the outcomes
+ * would cost Redis time, so we compute them here from those values.
  */
-export class Batch {
-  /** The number of charges. */
+export class Batch implements ScriptCall {
+  readonly script = LIMITS_SCRIPT;
+  readonly keys: string[] = [];
   readonly size: number;
-  private readonly ids: string[] = [];
-  private readonly keyIndexes: number[] = [];
-  private readonly withTerms: boolean[] = [];
-  private readonly inputBytes: number = 8;
+  /** Whether a later call must not overtake this one. */
+  mustKeepOrder = false;
+  private readonly operations: Operation[] = [];
+  private readonly relatedKeys: number[] = [];
+  /** Three numbers for each step. */
+  private readonly steps: number[] = [];
+  private readonly keyNumbers: Map<string, number> | undefined;
 
+  /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
   constructor(
-    private readonly lists: readonly (readonly Charge[])[],
-    private readonly prefix: string,
-    private readonly manualTime: number | undefined,
+    private readonly lists: readonly (readonly Operation[])[],
+    private readonly redisTime: number,
+    private readonly isManualTime: boolean,
   ) {
-    const indexes = lists.length > 1 ? new Map<string, number>() : undefined;
-    let previous: Charge | undefined;
-    for (const charges of lists) {
-      for (const charge of charges) {
-        let index = indexes?.get(charge.id);
-        if (index === undefined) {
-          index = this.ids.push(charge.id) - 1;
-          indexes?.set(charge.id, index);
-        }
-        // Terms include the length of the list, so only lists of one can share them.
-        const withTerms = charges.length > 1 || !previous || !sameTerms(charge, previous);
-        previous = charges.length > 1 ? undefined : charge;
-        this.keyIndexes.push(index);
-        this.withTerms.push(withTerms);
-        this.inputBytes += withTerms ? 3 + TERMS_BYTES : 3;
+    if (lists.length > 1) this.keyNumbers = new Map();
+    for (const list of lists) {
+      for (let i = 0; i < list.length; i++) {
+        this.steps.push(this.keyNumber(list[i].id), this.operationNumber(list[i]), Number(i === list.length - 1));
       }
     }
-    this.size = this.keyIndexes.length;
+    this.size = this.steps.length / 3;
   }
 
-  /** The whole command as it goes on the wire. ioredis would take longer over the keys than Redis does. */
-  encode(verb: Verb): Buffer {
-    const { ids, prefix, inputBytes } = this;
-    const prefixBytes = Buffer.byteLength(prefix);
-    let head = `*${ids.length + 4}\r\n${OPENINGS[verb]}$${String(ids.length).length}\r\n${ids.length}\r\n`;
-    for (const id of ids) head += `$${prefixBytes + id.length}\r\n${prefix}${id}\r\n`;
-    head += `$${inputBytes}\r\n`;
-    // Only the prefix can be other than ASCII.
-    const command = Buffer.allocUnsafe(head.length + ids.length * (prefixBytes - prefix.length) + inputBytes + 2);
-    const end = this.writeInput(command, command.write(head));
-    command.writeUInt16BE(0x0d0a, end);
-    return command;
-  }
-
-  /** The outcomes of each list. They are dated at the reply, so that no wait counted from them ends early. */
-  decode(reply: Buffer, sentAt: number, repliedAt: number): Outcome[][] {
-    const now = reply.readDoubleLE(0);
-    const buckets: Bucket[] = [];
-    for (let offset = 8; offset < reply.length;) {
-      const format = reply[offset++];
-      const bucket = emptyBucket();
-      buckets.push(bucket);
-      if (format !== PLAIN_BUCKET && format !== BLOCKED_BUCKET) continue;
-      bucket.level = reply.readDoubleLE(offset);
-      bucket.at = reply.readDoubleLE(offset + 8);
-      bucket.tokensPerMs = reply.readDoubleLE(offset + 16);
-      if (format === BLOCKED_BUCKET) bucket.blockedMs = reply.readDoubleLE(offset + 24);
-      offset += format === BLOCKED_BUCKET ? 32 : 24;
-    }
-
-    let next = 0;
-    const nextBucket = (): Bucket => buckets[this.keyIndexes[next++]];
-    return this.lists.map((charges) => {
-      const outcomes = applyCharges(charges, charges.map(nextBucket), now);
-      if (this.manualTime !== undefined) return outcomes;
-      for (const outcome of outcomes) {
-        outcome.at = repliedAt;
-        outcome.lagMs = repliedAt - sentAt;
+  encode(verb: Verb, prefix: string): Buffer {
+    const numbers = this.operations.map((operation) => this.numbersOf(operation));
+    const inputBytes = numbers.reduce((sum, { length }) => sum + 4 + 8 * length, 10 + this.size * STEP_BYTES);
+    return encodeScriptCall(verb, this, prefix, inputBytes, (input, start) => {
+      let offset = input.writeDoubleLE(this.isManualTime ? this.redisTime : NaN, start);
+      offset = input.writeUInt16LE(numbers.length, offset);
+      this.operations.forEach(({ type, rule }, i) => {
+        input[offset++] = TYPES.indexOf(type) + 1;
+        input[offset++] = ALGORITHM_NAMES.indexOf(rule.algorithm) + 1;
+        offset = input.writeUInt16LE(this.relatedKeys[i], offset);
+        for (const number of numbers[i]) offset = input.writeDoubleLE(number, offset);
+      });
+      for (let i = 0; i < this.steps.length; i += 3) {
+        offset = input.writeUInt16LE(this.steps[i], offset);
+        offset = input.writeUInt16LE(this.steps[i + 1], offset);
+        input[offset++] = this.steps[i + 2];
       }
-      return outcomes;
     });
   }
 
-  private writeInput(command: Buffer, start: number): number {
-    let offset = command.writeDoubleLE(this.manualTime ?? NaN, start);
-    const lastUses: number[] = [];
-    let next = 0;
-    for (const charges of this.lists) {
-      for (const charge of charges) {
-        const index = this.keyIndexes[next];
-        if (index < lastUses.length) command[lastUses[index] + 1] = 1;
-        lastUses[index] = offset;
-        command[offset++] = index;
-        command[offset++] = 0;
-        command[offset++] = Number(this.withTerms[next]);
-        if (this.withTerms[next++]) offset = writeTerms(command, offset, charge, charges.length);
+  /** Throws if the reply is not one of our script. */
+  decode(reply: Buffer): BatchReply {
+    const bytes = new ByteReader(reply);
+    const now = bytes.double();
+    const refusedSteps: number[] = [];
+    for (let left = bytes.uint32(); left > 0; left--) refusedSteps.push(bytes.uint32());
+
+    let disputed: Operation | undefined;
+    let [step, nextRefused] = [0, 0];
+    const decodeNext = (operation: Operation): State | undefined => decodeFound(operation, bytes);
+    const outcomes = this.lists.map((list) => {
+      const computed = applyAll(list, list.map(decodeNext), now);
+      let agreed = true;
+      for (const outcome of computed) {
+        const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
+        step++;
+        if (refused) nextRefused++;
+        if (!('ceiling' in outcome.operation) || refused === (outcome.reason !== undefined)) continue;
+        // Redis has acted on its own verdict, so that one stands.
+        outcome.reason = refused ? 'exhausted' : undefined;
+        disputed = outcome.operation;
+        agreed = false;
       }
+      if (!agreed) markTaken(computed);
+      return computed;
+    });
+    if (!bytes.isAtEnd) throw new RangeError('the reply is longer than expected');
+    return { now, outcomes, disputed };
+  }
+
+  private keyNumber(id: string): number {
+    let number = this.keyNumbers?.get(id);
+    if (number === undefined) {
+      number = this.keys.push(id);
+      this.keyNumbers?.set(id, number);
     }
-    return offset;
+    return number;
+  }
+
+  private operationNumber(operation: Operation): number {
+    const { operations } = this;
+    for (let i = operations.length - 1; i >= 0 && i >= operations.length - SHARE_AMONG; i--) {
+      if (isSameTake(operation, operations[i])) return i + 1;
+    }
+    const related = relatedIdOf(operation);
+    this.relatedKeys.push(related === undefined ? 0 : this.keyNumber(related));
+    this.mustKeepOrder ||= MUST_KEEP_ORDER.has(operation.type);
+    return operations.push(operation);
+  }
+
+  private numbersOf(operation: Operation): number[] {
+    const { type, rule } = operation;
+    const numbers = [rule.unitsPerToken];
+    for (const get of GETTERS[TYPES.indexOf(type)]) numbers.push(get(operation));
+    numbers.push(...ALGORITHMS[rule.algorithm].argumentsOf(rule, this.redisTime));
+    return numbers;
   }
 }
 
-function writeTerms(command: Buffer, start: number, charge: Charge, listLength: number): number {
-  const { action, units, lift, blockMs, rule } = charge;
-  const bound = action === Action.Adjust ? charge.floor : charge.ceiling;
-  let offset = command.writeUInt16LE(listLength, start);
-  command[offset++] = action;
-  command[offset++] = Number(charge.keepsPace);
-  for (const value of [units, bound, lift, blockMs, rule.unitsPerToken, rule.tokensPerMs, rule.capacityUnits]) {
-    offset = command.writeDoubleLE(value, offset);
-  }
-  return offset;
+/** We send the next request, or a release, without waiting for the reply to one of these. */
+const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
+
+function isSameTake(a: Operation, b: Operation): boolean {
+  if (a.type !== 'take' || b.type !== 'take' || a.rule !== b.rule) return false;
+  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.lease === b.lease;
 }
 
-/** Only requests for admission come in runs, and their other terms follow from these. */
-function sameTerms(a: Charge, b: Charge): boolean {
-  return (
-    asksAdmission(a) && a.action === b.action && a.rule === b.rule && a.units === b.units && a.ceiling === b.ceiling
-  );
+function isRefund(operation: Operation): boolean {
+  return operation.type === 'settle' && operation.units < 0 && operation.rule.algorithm === 'bucket';
+}
+
+function relatedIdOf(operation: Operation): string | undefined {
+  if (operation.type === 'restore') return relatedId(operation.id, 'restored');
+  return isRefund(operation) ? relatedId(operation.id, 'refunds') : undefined;
+}
+
+function decodeFound(operation: Operation, bytes: ByteReader): State | undefined {
+  const state = decodeState(operation, bytes);
+  if (operation.type === 'restore') return { ...(state ?? emptyState()), restored: decodeState(operation, bytes) };
+  return isRefund(operation) ? { ...(state ?? emptyState()), refunds: decodeRefunds(bytes) } : state;
+}
+
+function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {
+  const format = bytes.byte();
+  if (format === 0) return undefined;
+  const state = emptyState();
+  ALGORITHMS[rule.algorithm].decode(format, bytes, state);
+  return state;
+}
+
+function markTaken(outcomes: Outcome[]): void {
+  const admitted = !outcomes.some(refuses);
+  for (const outcome of outcomes) outcome.taken = admitted && outcome.operation.type === 'take' && !outcome.reason;
 }

@@ -1,67 +1,130 @@
-import type { Charge } from '../../bucket/charge.js';
-import { type Clock, systemClock } from '../../bucket/clock.js';
-import { groupBy } from '../group-by.js';
-import { type Done, Unreachable } from '../store.js';
-import { Batch } from './batch.js';
+import { systemClock } from '../../core/clock.js';
+import { groupBy } from '../../core/group-by.js';
+import type { Operation } from '../../core/operation.js';
+import { type Done, type LateReply, Unreachable } from '../store.js';
+import { Batch, type BatchReply } from './batch.js';
 import type { Connection } from './connection.js';
+import type { RedisContext } from './context.js';
+import { Deadline } from './deadline.js';
+import { wasRejected } from './errors.js';
 
-/** Redis serves nobody else during a script; this many charges take it a fraction of a millisecond. */
-const BATCH_CHARGES = 64;
-/** Writing more at once fills TCP's window, and the stall that follows looks like an outage. */
-const CHARGES_IN_FLIGHT = 8 * BATCH_CHARGES;
+/** Redis serves nobody else during a script. This many operations take it a fraction of a millisecond. */
+const BATCH_SIZE = 64;
+/** Writing much more at once fills TCP's window, and the stall that follows looks like an outage. */
+const WINDOW = 16 * BATCH_SIZE;
+/** The window grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
+const WINDOW_PER_MS = 200;
 
-/** Charges on one Cluster slot share a call. In a migration they go `alone`, or alone after `ASKING`. */
-export type Lane = number | 'alone' | 'asking';
+/** Lists with the same group share a script call. Those of the group `ASKING` go alone, after that command. */
+export const ASKING = Symbol('asking');
 
 interface Job {
-  readonly charges: readonly Charge[];
-  readonly lane: Lane;
+  readonly operations: readonly Operation[];
+  readonly group: unknown;
   readonly manualTime: number | undefined;
+  readonly askedAt: number;
   readonly done: Done;
 }
 
-/** Packs the charges bound for one server into script calls, in arrival order. */
+interface Call {
+  readonly jobs: readonly Job[];
+  readonly batch: Batch;
+  readonly sentAt: number;
+  /** Set once we have stopped waiting. It gets the reply in place of the jobs. */
+  onLateReply?: (reply: BatchReply | Error) => void;
+}
+
+export interface BatcherListener {
+  onError(error: Error): void;
+  onOverdue(): void;
+}
+
+/** Packs the lists for one server into script calls, in the order of their arrival. */
 export class Batcher {
   private connection: Connection | undefined;
   private queue: Job[] = [];
   private head = 0;
   private queued = 0;
+  /** Oldest first. */
+  private readonly calls: Call[] = [];
   private inFlight = 0;
+  private readonly deadline: Deadline;
   private flushScheduled = false;
   private onIdle: (() => void) | undefined;
 
   constructor(
-    private readonly prefix: string,
-    private readonly clock: Clock,
-  ) {}
-
-  get backlog(): number {
-    return this.queued;
+    private readonly context: RedisContext,
+    private readonly listener: BatcherListener,
+  ) {
+    this.deadline = new Deadline(context.settings.timeoutMs, {
+      oldest: () => (this.calls[0]?.jobs[0] ?? this.queue[this.head])?.askedAt,
+      onTick: () => this.flush(),
+      onOverdue: () => listener.onOverdue(),
+    });
   }
 
-  add(charges: readonly Charge[], lane: Lane, done: Done): void {
-    this.queue.push({ charges, lane, manualTime: this.clock === systemClock ? undefined : this.clock.now(), done });
-    this.queued += charges.length;
+  get backlog(): number {
+    return this.queued + this.inFlight;
+  }
+
+  add(operations: readonly Operation[], group: unknown, done: Done): void {
+    const { clock } = this.context.settings;
+    const manualTime = clock === systemClock ? undefined : clock.now();
+    this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, done });
+    this.queued += operations.length;
+    this.deadline.start();
     // A lone caller goes at once. Others wait for a full batch or the end of this turn of the loop.
-    if (this.inFlight === 0 || this.queued >= BATCH_CHARGES) this.flush();
+    if (this.inFlight === 0 || (this.queued >= BATCH_SIZE && this.inFlight < WINDOW)) this.flush();
     else this.flushSoon();
   }
 
-  /** With no connection, charges wait. */
+  /** With no connection, the lists wait. */
   sendThrough(connection: Connection | undefined): void {
     this.connection = connection;
     this.flush();
   }
 
-  failUnsent(error: Unreachable): void {
-    const unsent = this.queue.splice(0).slice(this.head);
-    this.head = this.queued = 0;
-    for (const job of unsent) job.done(error);
-    if (this.inFlight === 0) this.onIdle?.();
+  /** Fails every list that is waiting or on its way. */
+  abandon(failure: Unreachable): void {
+    const [sent, unsent] = [this.calls.splice(0), this.queue.splice(0).slice(this.head)];
+    this.head = this.queued = this.inFlight = 0;
+    for (const call of sent) {
+      const reply = new Promise<BatchReply | Error>((resolve) => (call.onLateReply = resolve));
+      call.jobs.forEach((job, i) =>
+        job.done(
+          new Unreachable(
+            failure.message,
+            reply.then((late) => lateReply(late, i)),
+          ),
+        ),
+      );
+    }
+    for (const job of unsent) job.done(failure);
+    this.onIdle?.();
   }
 
   async drained(): Promise<void> {
-    if (this.queued + this.inFlight > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    if (this.backlog > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+  }
+
+  flush(atLeast: number = 1): void {
+    if (this.queued < atLeast) return;
+    const now = performance.now();
+    while (this.queued >= atLeast && this.hasRoom(now) && this.connection?.isUsable(now)) {
+      const { connection } = this;
+      const jobs = this.dequeue();
+      const [{ group }] = jobs;
+      if (group !== ASKING && jobs.every((job) => job.group === group)) {
+        this.send(connection, jobs, now);
+      } else {
+        const calls = groupBy(jobs, (job) => (job.group === ASKING ? job : job.group));
+        connection.inOneWrite(() => calls.forEach((call) => this.send(connection, call, now)));
+      }
+    }
+  }
+
+  private hasRoom(now: number): boolean {
+    return this.inFlight < WINDOW || this.inFlight < WINDOW + (now - this.calls[0].sentAt) * WINDOW_PER_MS;
   }
 
   private flushSoon(): void {
@@ -73,27 +136,13 @@ export class Batcher {
     });
   }
 
-  private flush(atLeast: number = 1): void {
-    while (this.connection && this.queued >= atLeast && this.inFlight < CHARGES_IN_FLIGHT) {
-      const { connection } = this;
-      const jobs = this.dequeue();
-      const [{ lane }] = jobs;
-      if (typeof lane === 'number' && jobs.every((job) => job.lane === lane)) {
-        this.send(connection, jobs);
-      } else {
-        const calls = groupBy(jobs, (job) => (typeof job.lane === 'number' ? job.lane : job));
-        connection.inOneWrite(() => calls.forEach((call) => this.send(connection, call)));
-      }
-    }
-  }
-
   private dequeue(): Job[] {
     const { queue, head } = this;
     let end = head + 1;
-    let size = queue[head].charges.length;
+    let size = queue[head].operations.length;
     for (; end < queue.length && queue[end].manualTime === queue[head].manualTime; end++) {
-      if (size + queue[end].charges.length > BATCH_CHARGES) break;
-      size += queue[end].charges.length;
+      if (size + queue[end].operations.length > BATCH_SIZE) break;
+      size += queue[end].operations.length;
     }
     this.queued -= size;
     this.head = end;
@@ -105,30 +154,39 @@ export class Batcher {
     return queue.slice(head, end);
   }
 
-  private send(connection: Connection, jobs: Job[]): void {
-    const batch = new Batch(
-      jobs.map((job) => job.charges),
-      this.prefix,
-      jobs[0].manualTime,
-    );
+  private send(connection: Connection, jobs: Job[], now: number): void {
+    const [{ manualTime, group }] = jobs;
+    const lists = jobs.map((job) => job.operations);
+    const batch = new Batch(lists, manualTime ?? now + this.context.clockOffset, manualTime !== undefined);
+    const call: Call = { jobs, batch, sentAt: now };
+    this.calls.push(call);
     this.inFlight += batch.size;
-    const sentAt = this.clock.now();
-    connection.evaluate(batch, 'evalsha', jobs[0].lane === 'asking', (reply) => {
-      this.landed(batch);
-      if (reply instanceof Error) {
-        // After an error reply there is no doubt: the script can fail only before its first write.
-        const error = reply instanceof Unreachable ? reply : new Unreachable(reply.message);
-        for (const job of jobs) job.done(error);
-      } else {
-        batch.decode(reply, sentAt, this.clock.now()).forEach((outcomes, i) => jobs[i].done(outcomes));
-      }
+    connection.call(batch, group === ASKING, (reply) => {
+      const decoded = reply instanceof Error ? reply : this.context.decode(batch, reply);
+      if (call.onLateReply) call.onLateReply(decoded);
+      else this.receive(call, decoded);
     });
   }
 
-  private landed(batch: Batch): void {
-    this.inFlight -= batch.size;
-    this.flush(this.inFlight === 0 ? 1 : BATCH_CHARGES);
+  private receive(call: Call, reply: BatchReply | Error): void {
+    if (this.calls[0] === call) this.calls.shift();
+    else this.calls.splice(this.calls.indexOf(call), 1);
+    this.inFlight -= call.batch.size;
+    this.deadline.answered += call.batch.size;
+    if (reply instanceof Error) {
+      const failure = new Unreachable(reply.message, wasRejected(reply) ? undefined : Promise.resolve('unknown'));
+      for (const job of call.jobs) job.done(failure);
+      this.listener.onError(reply);
+    } else {
+      this.flush(this.inFlight === 0 ? 1 : BATCH_SIZE);
+      reply.outcomes.forEach((outcomes, i) => call.jobs[i].done(outcomes));
+    }
     if (this.queued > 0) this.flushSoon();
     else if (this.inFlight === 0) this.onIdle?.();
   }
+}
+
+function lateReply(reply: BatchReply | Error, index: number): LateReply {
+  if (!(reply instanceof Error)) return reply.outcomes[index];
+  return wasRejected(reply) ? 'rejected' : 'unknown';
 }

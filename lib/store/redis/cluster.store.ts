@@ -1,46 +1,55 @@
-import { randomUUID } from 'node:crypto';
 import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
-import type { Charge } from '../../bucket/charge.js';
-import { applyInParts } from '../split.store.js';
-import { type Done, type HealthListener, Misconfigured, type RemoteStore, Unreachable } from '../store.js';
-import type { Lane } from './batcher.js';
-import { Link, type RedisSettings } from './link.js';
+import { adjust, type Operation } from '../../core/operation.js';
+import { SplitStore } from '../split.store.js';
+import { type Done, Misconfigured, Unreachable } from '../store.js';
+import { ASKING } from './batcher.js';
+import type { RedisContext } from './context.js';
+import { RedisNode } from './node.js';
+import { testWrite } from './probe.js';
+import { RedisStore } from './redis.store.js';
+import type { ScriptCall } from './script-call.js';
 import { Topology } from './topology.js';
 
 const REDIRECT = /^(?:TRYAGAIN|(MOVED|ASK) (\d+) (\S+))/;
 const MAX_REDIRECTS = 16;
-const SLOTS = 16384;
+/** Enough to find a tag for a master that has only a few slots. */
+const TAGS_TO_TRY = 20_000;
+const NO_NODE = new Unreachable('no Cluster node serves this key');
 
-/** Buckets on a Redis Cluster, with a link to each master, so that each fails alone. A list has one slot. */
-export class ClusterStore implements RemoteStore {
-  onHealth: HealthListener = () => {};
+/** A Redis Cluster. Each master has a node of its own, so that each fails alone. A list has one slot. */
+export class ClusterStore extends RedisStore {
   private readonly topology: Topology;
-  private readonly links = new Map<string, Link>();
+  private readonly nodes = new Map<string, RedisNode>();
   private running = false;
 
-  constructor(
-    template: Cluster,
-    private readonly settings: RedisSettings,
-  ) {
-    this.topology = new Topology(template, settings.timeoutMs, () => this.followTopology());
+  constructor(template: Cluster, context: RedisContext) {
+    super(context);
+    this.topology = new Topology(template, context.settings, () => this.followTopology());
   }
 
-  readonly slotOf = (id: string): number => calculateSlot(this.settings.prefix + id);
+  groupOf(id: string): number {
+    return calculateSlot(this.context.settings.prefix + id);
+  }
 
   reaches(id: string): boolean {
-    const owner = this.topology.ownerOf(this.slotOf(id));
-    return this.running && owner !== undefined && this.links.get(owner)?.outage === undefined;
+    const owner = this.ownerOf(id);
+    return this.running && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
   }
 
-  apply(charges: readonly Charge[], done: Done): void {
-    const slot = this.slotOf(charges[0].id);
-    this.send(charges, this.topology.ownerOf(slot), slot, 0, done);
+  apply(operations: readonly Operation[], done: Done): void {
+    const slot = this.groupOf(operations[0].id);
+    this.send(operations, this.topology.ownerOf(slot), slot, 0, done);
+  }
+
+  request(call: ScriptCall): Promise<Buffer> {
+    const owner = this.ownerOf(call.keys[0]);
+    return owner === undefined ? Promise.reject(NO_NODE) : this.nodeAt(owner).request(call);
   }
 
   async open(): Promise<void> {
     await this.topology.open();
-    await Promise.all([...this.topology.masters()].map((address) => this.addLink(address).open()));
+    await Promise.all([...this.topology.masters()].map((address) => this.addNode(address).open()));
     this.running = true;
     this.followTopology();
   }
@@ -48,65 +57,93 @@ export class ClusterStore implements RemoteStore {
   async close(): Promise<void> {
     this.running = false;
     this.topology.close();
-    await Promise.all([...this.links.values()].map((link) => link.close()));
+    await Promise.all([...this.nodes.values()].map((node) => node.close()));
   }
 
-  private send(charges: readonly Charge[], address: string | undefined, lane: Lane, hops: number, done: Done): void {
-    if (!this.running || address === undefined || hops > MAX_REDIRECTS) {
-      return done(new Unreachable('no Cluster node serves this key'));
-    }
-    this.linkTo(address).apply(charges, lane, (result) => {
+  private ownerOf(id: string): string | undefined {
+    return this.topology.ownerOf(this.groupOf(id));
+  }
+
+  private send(
+    operations: readonly Operation[],
+    address: string | undefined,
+    group: unknown,
+    hops: number,
+    done: Done,
+  ): void {
+    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return done(NO_NODE);
+    this.nodeAt(address).apply(operations, group, (result) => {
       const redirect = Array.isArray(result) ? null : REDIRECT.exec(result.message);
       if (!redirect) return done(result);
       const [, kind, slot, announced] = redirect;
-      if (kind === undefined) return this.sendKeyByKey(charges, hops + 1, done);
+      if (kind === undefined) return this.sendKeyByKey(operations, hops + 1, done);
       // A node that knows no name for its peer gives the port alone.
       const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
       const target = this.topology.translate(host + announced);
       if (kind === 'MOVED') this.topology.moved(Number(slot), target);
-      this.send(charges, target, kind === 'ASK' ? 'asking' : 'alone', hops + 1, done);
+      this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1, done);
     });
   }
 
-  /** While a slot migrates, its keys are on two nodes, and only a call with one key is sure to be served. */
-  private sendKeyByKey(charges: readonly Charge[], hops: number, done: Done): void {
-    const owner = this.topology.ownerOf(this.slotOf(charges[0].id));
-    const apply = (part: readonly Charge[], partDone: Done): void => this.send(part, owner, 'alone', hops, partDone);
-    applyInParts({ apply }, charges, (id) => id).then(done, (error: Error) =>
-      done(new Unreachable(error.message, true)),
+  /** While a slot migrates, its keys are on two nodes. Only a call with one key is sure to be served. */
+  private sendKeyByKey(operations: readonly Operation[], hops: number, done: Done): void {
+    const [owner, now] = [this.ownerOf(operations[0].id), this.context.settings.clock.now() + this.clockOffset];
+    const apply = (part: readonly Operation[], partDone: Done): void =>
+      this.send(
+        part.map((operation) => withOneKey(operation, now)),
+        owner,
+        part,
+        hops,
+        partDone,
+      );
+    new SplitStore({ apply }, (id) => id).apply(operations, (result) =>
+      done(
+        Array.isArray(result) || operations.length === 1
+          ? result
+          : new Unreachable(result.message, Promise.resolve('unknown')),
+      ),
     );
   }
 
-  private linkTo(address: string): Link {
-    let link = this.links.get(address);
-    if (!link) (link = this.addLink(address)).connect();
-    return link;
+  private nodeAt(address: string): RedisNode {
+    let node = this.nodes.get(address);
+    if (!node) void (node = this.addNode(address)).connect();
+    return node;
   }
 
-  private addLink(address: string): Link {
-    const link = new Link(this.topology.optionsFor(address), this.settings, {
-      probeIds: () => this.probeIds(address),
-      handles: (error) => REDIRECT.test(error.message),
-      onChange: () => this.reportHealth(),
+  private addNode(address: string): RedisNode {
+    const node = new RedisNode(this.context, {
+      options: () => this.topology.optionsFor(address),
+      probe: async (connection) => {
+        const tag = this.tagOf(address);
+        if (tag !== undefined) await testWrite(connection, tag);
+      },
+      tag: () => this.tagOf(address),
+      serves: (id) => this.ownerOf(id) === address,
+      handles: (error) => {
+        const isRedirect = REDIRECT.test(error.message);
+        if (error.message.startsWith('MOVED')) this.topology.refresh();
+        return isRedirect;
+      },
+      onChange: () => {
+        // A master that is down may have been replaced.
+        if (node.outage) this.topology.refresh();
+        this.reportHealth();
+      },
     });
-    this.links.set(address, link);
-    return link;
+    this.nodes.set(address, node);
+    return node;
   }
 
-  private probeIds(address: string): string[] {
-    // A master that stays down may have been replaced.
-    if (this.links.get(address)?.outage) this.topology.refresh();
-    const unique = randomUUID();
-    for (let i = 0; i < SLOTS; i++) {
-      const id = `{${i}${unique}}`;
-      if (this.topology.ownerOf(this.slotOf(id)) === address) return [id];
-    }
-    return [];
+  /** Every process finds the same one. */
+  private tagOf(address: string): string | undefined {
+    for (let tag = 0; tag < TAGS_TO_TRY; tag++) if (this.ownerOf(`{${tag}}`) === address) return String(tag);
+    return undefined;
   }
 
   private followTopology(): void {
     if (!this.running) return;
-    for (const address of this.topology.masters()) this.linkTo(address);
+    for (const address of this.topology.masters()) this.nodeAt(address);
     this.reportHealth();
   }
 
@@ -114,16 +151,23 @@ export class ClusterStore implements RemoteStore {
     if (!this.running) return;
     const masters = this.topology.masters();
     let cause = masters.size === 0 ? new Unreachable(this.topology.problem) : undefined;
-    for (const [address, link] of this.links) {
-      if (!link.outage) continue;
+    for (const [address, node] of this.nodes) {
+      if (!node.outage) continue;
       if (masters.has(address)) {
-        if (!(cause instanceof Misconfigured)) cause = link.outage;
+        if (!(cause instanceof Misconfigured)) cause = node.outage;
       } else {
-        this.links.delete(address);
-        void link.close();
+        this.nodes.delete(address);
+        void node.close();
       }
     }
     // A master that is new to us has yet to show that it works.
-    if (cause || ![...this.links.values()].some((link) => link.connecting)) this.onHealth(cause);
+    if (cause || ![...this.nodes.values()].some((node) => node.isConnecting)) this.context.listener.onHealth(cause);
   }
+}
+
+/** A refund also needs its log. Without that, it gives back only what cannot have drained at all. */
+function withOneKey(operation: Operation, now: number): Operation {
+  if (operation.type !== 'settle' || operation.units >= 0 || operation.rule.algorithm !== 'bucket') return operation;
+  const { rule, id, tokens, charge } = operation;
+  return adjust(rule, id, Math.max(tokens, -rule.remainderOf(charge.tokens, charge.at, now)));
 }

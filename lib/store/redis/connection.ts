@@ -1,80 +1,120 @@
 import { Redis, type RedisOptions } from 'ioredis';
-import { Unreachable } from '../store.js';
-import type { Batch, Verb } from './batch.js';
+import type { RedisCredentials } from '../../config/module-options.js';
 import { isReply } from './errors.js';
-import { ReplyError, ReplyReader } from './replies.js';
+import { EncodedCommand, type ScriptCall, type Verb } from './script-call.js';
 import { Watchdog } from './watchdog.js';
 
-/** ioredis connects once, and after the handshake has no say: it would queue and resend, and so charge twice. */
-const ONE_SHOT = {
+/** ioredis connects once, and never queues or resends a command: that could charge a caller twice. */
+export const ONE_SHOT = {
   lazyConnect: true,
   enableOfflineQueue: false,
   retryStrategy: null,
   sentinelRetryStrategy: () => null,
   reconnectOnError: null,
+  failoverDetector: false,
   commandTimeout: undefined,
   socketTimeout: undefined,
   disconnectTimeout: 0,
-  enableReadyCheck: false,
   enableAutoPipelining: false,
   maintNotifications: 'disabled',
+  // Some proxies hang up on INFO, HELLO and CLIENT.
+  enableReadyCheck: false,
+  protocol: 2,
+  disableClientInfo: true,
 } satisfies RedisOptions;
 
-const HANDSHAKE_MS = 5000;
-/** Without traffic, a frozen server would go unnoticed and `status` would say 'up'. */
-const HEARTBEAT_MS = 1000;
-const PING = Buffer.from('*1\r\n$4\r\nping\r\n');
-const ASKING = Buffer.from('*1\r\n$6\r\nasking\r\n');
+/** We send something every second. A longer gap means that the process was frozen, and the server may have hung up. */
+const LONGEST_GAP_MS = 1200;
 
-/** Gets a reply, or the error that Redis answered with, or `Unreachable` if it did not answer. */
+/** Gets the reply, the error that the server answered with, or the error that ended the connection. */
 export type Answer = (reply: Buffer | Error) => void;
 
-const ignore: Answer = () => {};
+export interface ConnectionListener {
+  onClose(error: Error): void;
+  onSilence(error: Error): void;
+  /** The server has answered after `isUsable` was false. */
+  onUsable(): void;
+}
 
-/**
- * One socket to one server, used until its first fault. No call on it is left unanswered.
- *
- * ioredis finds the server, and does TLS and authentication. Then we write to its socket ourselves,
- * as its handling of a command costs more than all the rest of a decision.
- */
+/** One socket to one server, used until its first fault. It does not keep the process alive. */
 export class Connection {
-  /** Told of the first fault, and of whether any call was waiting. */
-  onFault: ((error: Error, idle: boolean) => void) | undefined;
-  /** Told of an error reply before the call that got it is. */
-  onErrorReply: ((error: Error) => void) | undefined;
-  /** The error that ended the connection. */
-  fault: Error | undefined;
+  listener: ConnectionListener | undefined;
+  lastSentAt = performance.now();
+  /** Whether a reply has come since `retire`. */
+  hasAnsweredLate = false;
   private readonly client: Redis;
-  /** In the order of their replies. */
-  private readonly waiting: Answer[] = [];
   private readonly watchdog: Watchdog;
-  private timer: NodeJS.Timeout | undefined;
-  private retired = false;
+  private pending = 0;
+  private isSuspect = false;
+  private isRetired = false;
+  private fault: Error | undefined;
 
-  constructor(options: RedisOptions, timeoutMs: number) {
-    this.client = new Redis({ ...options, ...ONE_SHOT, sentinelCommandTimeout: timeoutMs });
-    this.watchdog = new Watchdog(timeoutMs, () => this.end(new Error(`no answer in ${timeoutMs} ms`)));
-    this.client.on('error', (error: Error) => this.end(error));
-    this.client.on('close', () => this.end(new Error('the connection closed')));
-  }
-
-  /** Answers once connected, or with the reason why not. */
-  open(answer: Answer): void {
-    this.waiting.push(answer);
-    this.timer = setTimeout(() => this.end(new Error('no answer to the handshake')), HANDSHAKE_MS);
-    this.handshake().catch((error: Error) => this.end(error));
-  }
-
-  evaluate(batch: Batch, verb: Verb, asking: boolean, answer: Answer): void {
-    if (asking) this.send(ASKING, ignore);
-    this.send(batch.encode(verb), (reply) => {
-      if (reply instanceof ReplyError) {
-        if (verb === 'evalsha' && reply.message.startsWith('NOSCRIPT'))
-          return this.evaluate(batch, 'eval', asking, answer);
-        this.onErrorReply?.(reply);
-      }
-      answer(reply);
+  constructor(
+    options: RedisOptions,
+    private readonly prefix: string,
+    timeoutMs: number,
+  ) {
+    this.client = new Redis({ ...options, ...ONE_SHOT });
+    this.watchdog = new Watchdog(timeoutMs, (ms) => {
+      const error = new Error(`no answer in ${ms} ms`);
+      if (this.listener) this.listener.onSilence(error);
+      else this.end(error);
     });
+    this.client.on('connect', () => this.client.stream.unref());
+    this.client.on('error', (error: Error) => this.end(error));
+    this.client.on('close', () => this.end(new ConnectionClosed()));
+  }
+
+  get serverAddress(): string {
+    return `${this.client.stream.remoteAddress}:${this.client.stream.remotePort}`;
+  }
+
+  async open(): Promise<void> {
+    await new Promise((resolve, reject) => {
+      // ioredis keeps waiting for a Sentinel after `disconnect`, so a fault must end the wait too.
+      this.listener = { onClose: reject, onSilence: (error) => this.end(error), onUsable: () => {} };
+      this.toPromise(this.client.connect()).then(resolve, reject);
+    });
+    this.listener = undefined;
+    // Redis hangs up on a large command from a client without a password, and does not say why. It answers a PING.
+    await this.toPromise(this.client.ping()).catch((error: Error) => {
+      if (!isReply(error) || error.message.startsWith('NOAUTH')) throw error;
+    });
+  }
+
+  setTimeout(timeoutMs: number): void {
+    this.watchdog.setTimeout(timeoutMs);
+  }
+
+  /** False while we check, with a PING, that the server is still there. A charge sent now could be lost. */
+  isUsable(now: number): boolean {
+    if (this.pending === 0 && now - this.lastSentAt > LONGEST_GAP_MS) this.ping();
+    return !this.isSuspect;
+  }
+
+  call(call: ScriptCall, asking: boolean, answer: Answer, verb: Verb = call.mustKeepOrder ? 'eval' : 'evalsha'): void {
+    if (asking) this.track(this.client.asking(), () => {});
+    const command = new EncodedCommand(verb, call, call.encode(verb, this.prefix));
+    this.track(this.client.sendCommand(command) as Promise<Buffer>, (reply) => {
+      const isUnknown = verb === 'evalsha' && reply instanceof Error && reply.message.startsWith('NOSCRIPT');
+      if (isUnknown && !this.isRetired) this.call(call, asking, answer, 'eval');
+      else answer(reply);
+    });
+  }
+
+  request(call: ScriptCall): Promise<Buffer> {
+    return new Promise((resolve, reject) =>
+      this.call(call, false, (reply) => (reply instanceof Error ? reject(reply) : resolve(reply))),
+    );
+  }
+
+  /** Any answer will do, even one from the ACL. */
+  ping(): void {
+    this.track(this.client.ping(), () => {});
+  }
+
+  authenticate({ username, password }: RedisCredentials): Promise<unknown> {
+    return this.toPromise(username ? this.client.auth(username, password) : this.client.auth(password));
   }
 
   inOneWrite(send: () => void): void {
@@ -83,46 +123,61 @@ export class Connection {
     this.client.stream.uncork();
   }
 
-  /** Closes once the calls on their way are answered, so that none is left in doubt for nothing. */
+  /** Closes once the calls on their way are answered. Their replies tell us what Redis has counted. */
   retire(): void {
-    this.onFault = this.onErrorReply = undefined;
-    this.retired = true;
-    if (this.waiting.length === 0) this.end(new Error('retired'));
-  }
-
-  end(error: Error): void {
-    if (this.fault) return;
-    this.fault = error;
+    this.listener = undefined;
+    this.isRetired = true;
     this.watchdog.stop();
-    clearTimeout(this.timer);
-    this.client.disconnect();
-    this.onFault?.(error, this.waiting.length === 0);
-    for (const answer of this.waiting.splice(0)) answer(new Unreachable('Redis did not answer', true));
+    if (this.pending === 0) this.end(new ConnectionClosed());
   }
 
-  private async handshake(): Promise<void> {
-    await this.client.connect();
-    // Once this is answered, even by the ACL, so is everything that ioredis has sent.
-    await this.client.ping().catch((error: Error) => isReply(error) || Promise.reject(error));
+  end(error: Error = new ConnectionClosed()): void {
     if (this.fault) return;
-    const reader = new ReplyReader((reply) => this.receive(reply));
-    this.client.stream.removeAllListeners('data').on('data', (chunk: Buffer) => reader.read(chunk));
-    clearTimeout(this.timer);
-    this.timer = setInterval(() => this.waiting.length > 0 || this.send(PING, ignore), HEARTBEAT_MS);
-    this.receive(Buffer.alloc(0));
+    // A copy, because under Jest the errors of Node itself are no `instanceof Error`.
+    this.fault = error instanceof Error ? error : Object.assign(new Error((error as Error).message), error);
+    this.watchdog.stop();
+    this.client.disconnect();
+    this.listener?.onClose(this.fault);
   }
 
-  private send(command: Buffer, answer: Answer): void {
-    if (this.fault) return answer(new Unreachable('the connection closed'));
-    this.client.stream.write(command);
-    if (this.waiting.push(answer) === 1) this.watchdog.expect();
+  private toPromise(reply: Promise<unknown>): Promise<unknown> {
+    return new Promise((resolve, reject) =>
+      this.track(reply, (value) => (value instanceof Error ? reject(value) : resolve(value))),
+    );
   }
 
-  private receive(reply: Buffer | Error): void {
-    const answer = this.waiting.shift();
-    if (this.waiting.length > 0) this.watchdog.expect();
+  private track<T>(reply: Promise<T>, answer: (reply: T | Error) => void): void {
+    const now = performance.now();
+    if (this.pending++ === 0 && !this.isRetired) {
+      this.isSuspect = now - this.lastSentAt > LONGEST_GAP_MS;
+      this.watchdog.expect(now);
+    }
+    this.lastSentAt = now;
+    reply.then(
+      (value) => this.receive(value, answer),
+      (error: Error) => {
+        if (!isReply(error))
+          this.end(/^Connection is closed|writeable/.test(error.message) ? new ConnectionClosed() : error);
+        this.receive(isReply(error) ? error : this.fault!, answer);
+      },
+    );
+  }
+
+  private receive<T>(reply: T | Error, answer: (reply: T | Error) => void): void {
+    if (--this.pending > 0 && !this.isRetired && !this.fault) this.watchdog.expect(performance.now());
     else this.watchdog.rest();
-    answer?.(reply);
-    if (this.retired) this.retire();
+    const wasSuspect = this.isSuspect;
+    this.isSuspect = false;
+    answer(reply);
+    if (wasSuspect && !this.fault) this.listener?.onUsable();
+    if (!this.isRetired) return;
+    this.hasAnsweredLate = true;
+    this.retire();
+  }
+}
+
+export class ConnectionClosed extends Error {
+  constructor() {
+    super('the connection closed');
   }
 }

@@ -1,29 +1,46 @@
 import type { RedisOptions } from 'ioredis';
 
-const PASSING =
-  /\b(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK)\b|max number of clients/;
+const WRONG_SETTINGS =
+  /\b(WRONGPASS|NOAUTH|NOPERM)\b|invalid password|The user executing the script|ACL failure|DB index is out of range/;
+const WRONG_CERTIFICATE = /CERT|SIGNATURE|ERR_SSL/;
+/** Redis gives these before a script's first write. Other errors, such as a proxy's, may come after it. */
+const NOT_APPLIED =
+  /\b(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK|CROSSSLOT|NOSCRIPT)\b/;
 
-/** Whether Redis itself said no. */
+/** A mistake in the settings that we found ourselves. Its message says how to fix it. */
+export class SettingsError extends Error {}
+
+export class UnreadableReply extends Error {}
+
+/** Whether the server answered with this error. */
 export function isReply(error: Error): boolean {
   return error.name === 'ReplyError';
 }
 
-/** Whether waiting will not help: a wrong password, a missing permission, a certificate that is not trusted. */
-export function isMistake(error: NodeJS.ErrnoException): boolean {
-  if (isReply(error)) return !PASSING.test(error.message);
-  return /\b(WRONGPASS|NOAUTH|NOPERM)\b/.test(error.message) || /CERT|SIGNATURE|ERR_SSL/.test(error.code ?? '');
+/** Whether it is certain that the call changed nothing. */
+export function wasRejected(error: Error): boolean {
+  return isReply(error) && (NOT_APPLIED.test(error.message) || WRONG_SETTINGS.test(error.message));
 }
 
-/** Text that is safe to show. The error itself is not: ioredis attaches the command, password and all. */
+/** Whether waiting will not help. An error that we do not know is taken for an outage. */
+export function isMistake(error: NodeJS.ErrnoException): boolean {
+  return (
+    error instanceof SettingsError || WRONG_SETTINGS.test(error.message) || WRONG_CERTIFICATE.test(error.code ?? '')
+  );
+}
+
+/** Text that is safe to show. The error itself is not, because ioredis attaches the command with its password. */
 export function describe(error: NodeJS.ErrnoException, { password, sentinelPassword }: RedisOptions): string {
   let text = error.message || error.code || error.name;
   for (const secret of [password, sentinelPassword]) if (secret) text = text.replaceAll(String(secret), '***');
   return text;
 }
 
-export function bootError(cause: string): Error {
-  const mend = cause.includes('CROSSSLOT')
-    ? 'This server is part of a Cluster: give an ioredis Cluster client.'
-    : 'Check the credentials and TLS settings, and that the ACL allows EVAL, EVALSHA, TIME, MGET, PSETEX and DEL on keys with our prefix.';
-  return new Error(`RateLimitModule: the "redis" connection does not work (${cause}). ${mend}`);
+export function bootError(error: Error, options: RedisOptions): Error {
+  const cause = describe(error, options);
+  if (error instanceof SettingsError) return new Error(`RateLimitModule: ${cause}`);
+  return new Error(
+    `RateLimitModule: the "redis" connection does not work (${cause}). Check the credentials and the TLS settings. ` +
+      'The ACL must allow EVAL, EVALSHA, TIME, MGET, PSETEX and DEL on keys with our prefix.',
+  );
 }

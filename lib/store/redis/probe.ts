@@ -1,40 +1,69 @@
-import { adjust, type Charge, reset } from '../../bucket/charge.js';
-import { createRule } from '../../bucket/rule.js';
-import { Batch, type Verb } from './batch.js';
-import type { Answer, Connection } from './connection.js';
+import { randomBytes } from 'node:crypto';
+import { BucketRule } from '../../core/bucket.js';
+import { adjust } from '../../core/operation.js';
+import { Batch } from './batch.js';
+import type { Connection } from './connection.js';
+import { SettingsError } from './errors.js';
 
-const RULE = createRule({
+const RULE = new BucketRule({
   name: 'probe',
   tag: '',
   capacity: 1,
   rate: 1,
-  periodMs: 1000,
+  periodMs: 10_000,
   immediate: Infinity,
   maxWaitMs: 0,
   blockMs: 0,
   dryRun: false,
 });
+/** With two shards, the chance that so many keys all belong to one is 1 in 500,000. */
+const KEYS = 20;
 
-/**
- * Opens the connection and tests it with a write, as a replica or a server out of memory still answers
- * reads. Between them, the two calls use every command that the ACL must allow. Gives the fault, if any.
- */
-export async function probe(connection: Connection, prefix: string, ids: string[]): Promise<Error | undefined> {
-  const step = (start: (answer: Answer) => void): Promise<void> =>
-    new Promise((resolve) => start((reply) => resolve(reply instanceof Error ? connection.end(reply) : undefined)));
-  const call = (verb: Verb, charges: Charge[]): Promise<void> =>
-    step((answer) => connection.evaluate(new Batch([charges], prefix, undefined), verb, false, answer));
+/** Which keys one script call may carry: any, those with one hash tag, or only one. */
+export type Sharing = 'any' | 'tag' | 'key';
 
-  await step((answer) => connection.open(answer));
-  if (ids.length > 0) {
-    await call(
-      'eval',
-      ids.map((id) => adjust(RULE, id, 1)),
-    );
-    await call(
-      'evalsha',
-      ids.map((id) => reset(RULE, id)),
-    );
+const randomText = (): string => randomBytes(9).toString('base64url');
+const times = (make: () => string): string[] => Array.from({ length: KEYS }, make);
+
+/** A sharded database rejects keys of several shards. A proxy is worse: it sends them all to the first key's shard. */
+export async function findSharing(connection: Connection): Promise<Sharing> {
+  const tag = randomText();
+  try {
+    if (
+      await canShareCall(
+        connection,
+        times(() => `{${randomText()}}`),
+      )
+    )
+      return 'any';
+    return (await canShareCall(
+      connection,
+      times(() => `{${tag}}${randomText()}`),
+    ))
+      ? 'tag'
+      : 'key';
+  } catch (error) {
+    if (!(error as Error).message.startsWith('MOVED')) throw error;
+    throw new SettingsError('this Redis server is part of a Cluster, so give an ioredis Cluster client as "redis".');
   }
-  return connection.fault;
+}
+
+/** Tests the connection with a write, because a replica or a server out of memory still answers reads. */
+export async function testWrite(connection: Connection, tag: string): Promise<void> {
+  await canShareCall(connection, [`{${tag}}${randomText()}`]);
+}
+
+/** Writes the keys in one call, then deletes each in a call of its own. That uses every command in the ACL. */
+async function canShareCall(connection: Connection, ids: string[]): Promise<boolean> {
+  const write = new Batch([ids.map((id) => adjust(RULE, id, 1))], 0, false);
+  write.mustKeepOrder = true;
+  const written = connection
+    .request(write)
+    .catch((error: Error) => /CROSSSLOT/.test(error.message) || Promise.reject(error));
+  const found = ids.map(async (id) => {
+    const remove = new Batch([[adjust(RULE, id, -1)]], 0, false);
+    return remove.decode(await connection.request(remove)).outcomes[0][0].added < 0;
+  });
+  const [, ...results] = await Promise.all([written, ...found]);
+  return results.every(Boolean);
 }

@@ -1,36 +1,26 @@
-import { randomUUID } from 'node:crypto';
-import type { RedisOptions } from 'ioredis';
-import type { Charge } from '../../bucket/charge.js';
-import type { Done, HealthListener, RemoteStore } from '../store.js';
-import { Link, type RedisSettings } from './link.js';
+import type { Operation } from '../../core/operation.js';
+import type { RemoteStore } from '../remote-store.js';
+import type { Done } from '../store.js';
+import type { RedisContext } from './context.js';
+import type { ScriptCall } from './script-call.js';
 
-/** Buckets on one Redis server, named directly or found through Sentinel. */
-export class RedisStore implements RemoteStore {
-  onHealth: HealthListener = () => {};
-  private readonly link: Link;
+/** What a single server and a Cluster have in common. */
+export abstract class RedisStore implements RemoteStore {
+  constructor(protected readonly context: RedisContext) {}
 
-  constructor(options: RedisOptions, settings: RedisSettings) {
-    this.link = new Link(options, settings, {
-      // Two slots, so that a Cluster node given as a single server is found out at boot.
-      probeIds: () => ['{a}', '{b}'].map((tag) => tag + randomUUID()),
-      handles: () => false,
-      onChange: () => this.onHealth(this.link.outage),
-    });
+  get processes(): number {
+    return this.context.processes;
   }
 
-  reaches(): boolean {
-    return this.link.outage === undefined;
+  get clockOffset(): number {
+    return this.context.clockOffset;
   }
 
-  apply(charges: readonly Charge[], done: Done): void {
-    this.link.apply(charges, 0, done);
-  }
-
-  open(): Promise<void> {
-    return this.link.open();
-  }
-
-  close(): Promise<void> {
-    return this.link.close();
-  }
+  abstract reaches(id: string): boolean;
+  abstract groupOf(id: string): unknown;
+  abstract apply(operations: readonly Operation[], done: Done): void;
+  /** Sends a call that is no decision to the server of its first key. */
+  abstract request(call: ScriptCall): Promise<Buffer>;
+  abstract open(): Promise<void>;
+  abstract close(): Promise<void>;
 }

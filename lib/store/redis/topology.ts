@@ -1,45 +1,37 @@
-import type { Cluster, RedisOptions } from 'ioredis';
+import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import type { RedisSettings } from './context.js';
 import { bootError, describe, isMistake } from './errors.js';
-import { BOOT_PATIENCE_MS, RETRY_EVERY_MS } from './link.js';
+import { BOOT_WAIT_MS, LONGEST_RETRY_MS } from './node.js';
+import { translate } from './sentinels.js';
+import { within } from '../../core/within.js';
 
-/** Which master serves each slot. ioredis finds that out; it carries none of our charges. */
+const LONGEST_DISCOVERY_MS = 10_000;
+
+/**
+ * Which master serves each slot. A short-lived ioredis client finds that out, so its address options all apply.
+ * It carries none of our operations, because it would resend them.
+ */
 export class Topology {
   /** Why no node could be asked, as long as none has answered. */
   problem = 'no Cluster node answered';
-  private readonly cluster: Cluster;
   private owners: (string | undefined)[] = [];
+  private knownNodes: string[] = [];
+  /** The options of the nodes that the user listed, by address. They can hold TLS settings and a password. */
+  private readonly seeds = new Map<string, RedisOptions>();
+  private asksSeeds = true;
+  private client: Cluster | undefined;
+  private state: 'idle' | 'busy' | 'wanted again' | 'closed' = 'idle';
 
-  constructor(template: Cluster, timeoutMs: number, onChange: () => void) {
-    this.cluster = template.duplicate([], {
-      lazyConnect: true,
-      enableReadyCheck: false,
-      shardedSubscribers: false,
-      slotsRefreshTimeout: Math.max(timeoutMs, RETRY_EVERY_MS),
-      clusterRetryStrategy: () => RETRY_EVERY_MS,
-      redisOptions: { ...template.options.redisOptions, disconnectTimeout: 0 },
-    });
-    this.cluster.on('error', () => {});
-    let lastMap = '';
-    this.cluster.on('refresh', () => {
-      this.owners = Array.from(this.cluster.slots, (nodes) => nodes?.[0]);
-      // It is refreshed twice a second while a master is down, mostly to no news.
-      const map = this.owners.join();
-      if (map !== lastMap) onChange();
-      lastMap = map;
-    });
-  }
+  constructor(
+    private readonly template: Cluster,
+    private readonly settings: RedisSettings,
+    private readonly onChange: () => void,
+  ) {}
 
-  /** Resolves once the slots are known, or no node tells; rejects if the configuration is wrong. */
-  open(): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const deadline = setTimeout(resolve, BOOT_PATIENCE_MS);
-      this.cluster.on('node error', (error: Error) => {
-        this.problem = describe(error, this.cluster.options.redisOptions ?? {});
-        if (isMistake(error)) reject(bootError(this.problem));
-      });
-      const done = (): void => resolve(clearTimeout(deadline));
-      this.cluster.connect().then(done, done);
-    });
+  /** Resolves once the slots are known, or no node tells. Rejects if the configuration is wrong. */
+  async open(): Promise<void> {
+    const mistake = await within(BOOT_WAIT_MS, this.run()).catch(() => undefined);
+    if (mistake) throw bootError(mistake, this.optionsFor(':'));
   }
 
   ownerOf(slot: number): string | undefined {
@@ -56,26 +48,80 @@ export class Topology {
   }
 
   refresh(): void {
-    if (this.cluster.status === 'ready') this.cluster.refreshSlotsCache();
+    if (this.state === 'idle') void this.run();
+    else if (this.state === 'busy') this.state = 'wanted again';
   }
 
   /** The address to dial for one that a node announced. */
   translate(announced: string): string {
-    const { natMap } = this.cluster.options;
-    const mapped = typeof natMap === 'function' ? natMap(announced) : natMap?.[announced];
+    const mapped = translate(this.template.options.natMap, announced);
     return mapped ? `${mapped.host}:${mapped.port}` : announced;
   }
 
   optionsFor(address: string): RedisOptions {
     const colon = address.lastIndexOf(':');
+    const [firstSeed] = this.seeds.values();
+    const shared = { ...firstSeed, ...this.template.options.redisOptions };
     return {
-      ...this.cluster.options.redisOptions,
+      ...shared,
+      ...this.seeds.get(address),
       host: address.slice(0, colon),
       port: Number(address.slice(colon + 1)),
     };
   }
 
   close(): void {
-    this.cluster.disconnect();
+    this.state = 'closed';
+    this.client?.disconnect();
+  }
+
+  /** Gives the mistake in the configuration, if that is why it failed. */
+  private async run(): Promise<Error | undefined> {
+    this.state = 'busy';
+    const errors: Error[] = [];
+    const failure = await within(LONGEST_DISCOVERY_MS, this.discover(errors)).catch((error: Error) => error);
+    this.client?.disconnect();
+    // The user's nodes may be gone, and so may all that we have learned. So after a failure we ask the other set.
+    this.asksSeeds = this.knownNodes.length === 0 || (failure !== undefined && !this.asksSeeds);
+    const mistake = failure && errors.find(isMistake);
+    if (failure) this.problem = describe(mistake ?? errors[0] ?? failure, this.optionsFor(':'));
+    setTimeout(() => this.rest(failure !== undefined), LONGEST_RETRY_MS).unref();
+    return mistake;
+  }
+
+  private rest(failed: boolean): void {
+    if (this.state === 'closed') return;
+    const isWanted = failed || this.state === 'wanted again' || this.knownNodes.length === 0;
+    this.state = 'idle';
+    if (isWanted) this.refresh();
+  }
+
+  private async discover(errors: Error[]): Promise<undefined> {
+    const credentials = await this.settings.credentials?.();
+    if (this.state === 'closed') return;
+    const nodes = this.asksSeeds
+      ? []
+      : this.knownNodes.map((address) => ({ ...this.optionsFor(address), ...credentials }));
+    const client = (this.client = this.template.duplicate(nodes, {
+      lazyConnect: true,
+      enableReadyCheck: false,
+      shardedSubscribers: false,
+      slotsRefreshTimeout: Math.max(3 * this.settings.timeoutMs, LONGEST_RETRY_MS),
+      clusterRetryStrategy: () => null,
+      redisOptions: { ...this.template.options.redisOptions, ...credentials, disconnectTimeout: 0 },
+    }));
+    client.on('error', () => {});
+    client.on('node error', (error: Error) => errors.push(error));
+    client.on('+node', ({ options }: Redis) => {
+      if (this.asksSeeds && client.slots.length === 0)
+        this.seeds.set(`${options.host}:${options.port}`, { ...options });
+    });
+    await client.connect();
+
+    const owners = Array.from(client.slots, (addresses) => addresses?.[0]);
+    const hasChanged = owners.join() !== this.owners.join();
+    this.owners = owners;
+    this.knownNodes = [...new Set(client.slots.flat())];
+    if (hasChanged) this.onChange();
   }
 }

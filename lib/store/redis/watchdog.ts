@@ -1,20 +1,25 @@
-/** After a stall, timers run before the replies that arrived meanwhile are read. This lets them in. */
+/** After a stall, timers run before the replies that arrived meanwhile are read. This gives them time. */
 const GRACE_MS = 25;
 
-/** Barks when an answer is expected and none comes for `patienceMs`. It runs on real time. */
+/** Calls `onSilence` when a reply is expected and none comes for `timeoutMs`. It runs on real time. */
 export class Watchdog {
   private since: number | undefined;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly patienceMs: number,
-    private readonly bark: () => void,
+    private timeoutMs: number,
+    private readonly onSilence: (timeoutMs: number) => void,
   ) {}
 
-  /** Counts silence from now. The timer is left running, as this happens on every call to Redis. */
-  expect(): void {
-    this.since = performance.now();
-    this.timer ??= setTimeout(this.check, this.patienceMs);
+  setTimeout(timeoutMs: number): void {
+    this.stop();
+    this.timeoutMs = timeoutMs;
+  }
+
+  /** Counts silence from `now`. The timer is left running, because this happens on every call to Redis. */
+  expect(now: number): void {
+    this.since = now;
+    this.timer ??= setTimeout(this.check, this.timeoutMs).unref();
   }
 
   rest(): void {
@@ -30,8 +35,10 @@ export class Watchdog {
     const { since } = this;
     this.timer = undefined;
     if (since === undefined) return;
-    const leftMs = since + this.patienceMs - performance.now();
-    const confirm = (): void => (this.since === since ? this.bark() : this.check());
-    this.timer = leftMs > 0 ? setTimeout(this.check, leftMs) : setTimeout(() => setImmediate(confirm), GRACE_MS);
+    const leftMs = since + this.timeoutMs - performance.now();
+    const confirm = (): void => (this.since === since ? this.onSilence(this.timeoutMs) : this.check());
+    this.timer = (
+      leftMs > 0 ? setTimeout(this.check, leftMs) : setTimeout(() => setImmediate(confirm), GRACE_MS)
+    ).unref();
   };
 }

@@ -1,0 +1,58 @@
+import { types } from 'node:util';
+import { DateTime, Info } from 'luxon';
+import { Calendar, type Period } from '../core/calendar.js';
+import type { Settings } from './settings.js';
+
+const SPELLINGS: Record<Period, RegExp> = {
+  minute: /^(1 *)?(m|mins?|minutes?)$|^60 *(s|secs?|seconds)$/,
+  hour: /^(1 *)?(h|hrs?|hours?)$|^60 *(m|mins?|minutes)$|^hourly$/,
+  day: /^(1 *)?(d|days?)$|^24 *(h|hrs?|hours)$|^daily$/,
+  week: /^(1 *)?(w|weeks?)$|^7 *(d|days)$|^weekly$/,
+  month: /^(1 *)?(mo|months?)$|^monthly$/,
+  year: /^(1 *)?(y|yrs?|years?)$|^12 *months$|^yearly$/,
+};
+
+/** A plan gives its calendar on every request. Reusing it saves the date arithmetic. */
+const calendars = new Map<string, Calendar>();
+const MAX_CALENDARS = 50_000;
+
+export function readPeriod(settings: Settings): Period {
+  const text = settings.typed('per');
+  if (/^(1 *)?M$/.test(text)) settings.reject('per', "M could be minutes or months: write 'minute' or 'month'.");
+  const period = (Object.keys(SPELLINGS) as Period[]).find((name) => SPELLINGS[name].test(text.toLowerCase()));
+  const advice = "Give 'minute', 'hour', 'day', 'week', 'month' or 'year'. For another length, use a token bucket.";
+  return period ?? settings.reject('per', advice);
+}
+
+/** What `settings` leaves out is taken from `base`. A database row may have null for it. */
+export function readCalendar(settings: Settings, period: Period, base?: Calendar): Calendar {
+  const timeZone = settings.get('timeZone') == null ? (base?.timeZone ?? 'UTC') : settings.text('timeZone');
+  const given = settings.get('anchor') ?? undefined;
+  // A Date from another realm, as under Jest, is no `instanceof Date`.
+  const anchor = given === undefined ? base?.anchor : types.isDate(given) ? given.getTime() : settings.typed('anchor');
+  const key = `${period} ${timeZone} ${typeof anchor} ${anchor}`;
+  let calendar = calendars.get(key);
+  if (!calendar) {
+    if (!Info.isValidIANAZone(timeZone) && !/^UTC[+-]\d\d?(:[0-5]\d)?$/i.test(timeZone)) {
+      settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
+    }
+    calendar = new Calendar(
+      period,
+      timeZone,
+      anchor === undefined ? undefined : readAnchor(settings, anchor, timeZone),
+    );
+    if (calendars.size >= MAX_CALENDARS) calendars.clear();
+    calendars.set(key, calendar);
+  }
+  return calendar;
+}
+
+/** Text without an offset is read in the quota's time zone. Databases write a space in place of the T. */
+function readAnchor(settings: Settings, anchor: number | string, zone: string): number {
+  const fromText = (text: string): number =>
+    /^\d{4}-\d\d-\d\d/.test(text) ? DateTime.fromISO(text.replace(' ', 'T'), { zone }).toMillis() : NaN;
+  const time = typeof anchor === 'number' ? anchor : fromText(anchor);
+  // Luxon cannot count from a date near the end of its range.
+  if (Math.abs(time) < 1e14) return time;
+  return settings.reject('anchor', "Give a Date, or ISO 8601 text such as '2026-01-31T09:30:00Z'.");
+}

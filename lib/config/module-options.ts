@@ -1,0 +1,152 @@
+import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import { type Clock, type ManualClock, systemClock } from '../core/clock.js';
+import type { Decision } from '../core/decision.js';
+import type { RateLimitKey } from '../core/key.js';
+import type { AnyLimit, AnyRequest, RateLimitContext } from './limit-options.js';
+import { parseDefinition, type ParsedLimit } from './parse-limit.js';
+import { type ProxySettings, readProxies } from './proxies.js';
+import { readRedisTarget, type RedisClient } from './redis.js';
+import { type Duration, type Numeric, Settings } from './settings.js';
+
+export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
+export type OutagePolicy = 'local' | 'allow' | 'deny';
+
+export interface RedisCredentials {
+  username?: string;
+  password: string;
+}
+
+/** What `onRefused` is told. */
+export interface RefusedRequest<Req = AnyRequest> {
+  readonly req: Req;
+  /** Who was counted. An address is an `ipKey`, which prints as its text. */
+  readonly key: RateLimitKey;
+  readonly decision: Decision;
+}
+
+export interface RateLimitModuleOptions {
+  /** With false, everything is admitted, no callback runs, and Redis is not needed. Default true. */
+  enabled?: boolean | string;
+  /**
+   * A URL, ioredis options, or a `Redis` or `Cluster` client, which is copied and never closed or changed.
+   * Leave it out to keep the counts in this process's memory.
+   */
+  redis?: string | RedisOptions | RedisClient;
+  /** For passwords that expire. It is asked for each connection, and again every few minutes. */
+  credentials?: () => RedisCredentials | PromiseLike<RedisCredentials>;
+  /** Limits on every HTTP route and GraphQL operation, each with one count per key for the whole app. */
+  limits?: readonly AnyLimit[];
+  /** Limits that apply only where `@RateLimit('name')` or a service call names them. */
+  definitions?: readonly AnyLimit[];
+  /** Whether the module registers the guard for the whole app. Decorators work either way. Default true. */
+  globalGuard?: boolean;
+  /** Called when the guard or the middleware refuses a request. What it throws is logged. */
+  onRefused?: (refusal: RefusedRequest, ctx: RateLimitContext) => unknown;
+  /** What our Redis keys start with. Default `'rl'`. */
+  prefix?: string;
+  /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
+  onOutage?: OutagePolicy;
+  /** How long a decision waits for Redis. Default `'300ms'`. */
+  timeout?: Duration;
+  /** How many processes share the limits in an outage. Default: they count themselves through Redis. */
+  instances?: Numeric;
+  /** The number of proxies in front of the app, or their addresses and CIDR ranges. Default: use `req.ip`. */
+  trustProxy?: number | string | readonly string[];
+  /** The one header in which your proxy puts the client's address, such as `'x-real-ip'`. */
+  addressHeader?: string;
+  /** IPv6 addresses that share this many leading bits are one client. Default 56. */
+  ipv6Subnet?: Numeric;
+  /** `RateLimit` and `RateLimit-Policy` (`'standard'`, the default), `X-RateLimit-*` (`'legacy'`), both, or none. */
+  headers?: HeaderStyle;
+  /** For tests: drives both stores and every wait. */
+  clock?: ManualClock;
+}
+
+/** The module's options, checked and with their defaults. */
+export interface ModuleSettings extends ProxySettings {
+  readonly enabled: boolean;
+  readonly redis: Redis | Cluster | undefined;
+  readonly credentials: (() => Promise<RedisCredentials>) | undefined;
+  readonly limits: readonly ParsedLimit[];
+  readonly definitions: readonly ParsedLimit[];
+  readonly globalGuard: boolean;
+  readonly onRefused: RateLimitModuleOptions['onRefused'];
+  readonly prefix: string;
+  readonly onOutage: OutagePolicy;
+  readonly timeoutMs: number;
+  readonly instances: number | undefined;
+  readonly ipv6Subnet: number;
+  readonly headers: HeaderStyle;
+  readonly clock: Clock;
+}
+
+const OPTIONS: (keyof RateLimitModuleOptions)[] = [
+  'enabled',
+  'redis',
+  'credentials',
+  'limits',
+  'definitions',
+  'globalGuard',
+  'onRefused',
+  'prefix',
+  'onOutage',
+  'timeout',
+  'instances',
+  'trustProxy',
+  'addressHeader',
+  'ipv6Subnet',
+  'headers',
+  'clock',
+];
+
+export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettings {
+  const settings = new Settings('RateLimitModule', options).allowOnly(OPTIONS);
+  const whole = (most: number) => (value: number) => Number.isInteger(value) && value >= 1 && value <= most;
+
+  const enabled = settings.choice('enabled', [true, false]);
+  const prefix = settings.text('prefix', 'rl');
+  if (/[{}]/.test(prefix)) settings.reject('prefix', 'Leave out the braces: they would put every caller in one slot.');
+  const clock = settings.get('clock', systemClock) as Clock | null;
+  if (typeof clock?.schedule !== 'function') return settings.reject('clock', 'Give new ManualClock().');
+  const headers = settings.choice('headers', ['standard', 'legacy', 'both', false, true]);
+
+  return {
+    ...readProxies(settings),
+    enabled,
+    redis: enabled && 'redis' in options ? readRedisTarget(options.redis) : undefined,
+    credentials: readCredentials(settings),
+    limits: readLimits(settings, 'limits'),
+    definitions: readLimits(settings, 'definitions'),
+    globalGuard: settings.choice('globalGuard', [true, false]),
+    onRefused: settings.callback('onRefused', '({ req, key, decision }, ctx) => ...'),
+    prefix,
+    onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
+    timeoutMs: settings.positiveDuration('timeout', '300ms'),
+    instances: settings.has('instances')
+      ? settings.number('instances', 'a whole number of 1 or more', whole(Infinity))
+      : undefined,
+    ipv6Subnet: settings.number('ipv6Subnet', 'a whole number from 1 to 128, such as 56', whole(128), 56),
+    headers: headers === true ? 'standard' : headers,
+    clock,
+  };
+}
+
+function readLimits(settings: Settings, option: string): ParsedLimit[] {
+  const limits = settings.get(option, []);
+  if (!Array.isArray(limits)) return settings.reject(option, 'Give an array: [tokenBucket({ ... })].');
+  return limits.map((limit: AnyLimit, i) => parseDefinition(`RateLimitModule ${option}[${i}]`, limit));
+}
+
+function readCredentials(settings: Settings): ModuleSettings['credentials'] {
+  const ask = settings.callback<RateLimitModuleOptions['credentials']>(
+    'credentials',
+    'async () => ({ username, password })',
+  );
+  if (!ask) return undefined;
+  return async () => {
+    const { username, password } = (await ask()) ?? {};
+    if (typeof password !== 'string')
+      throw new TypeError('"credentials" must give { password } or { username, password }');
+    return username ? { username, password } : { password };
+  };
+}

@@ -1,0 +1,114 @@
+import type { Settle } from './operation.js';
+import { logRefund, refundable } from './refunds.js';
+import { Rule, type RuleOptions } from './rule.js';
+import type { Outcome, State } from './state.js';
+
+export interface BucketOptions extends RuleOptions {
+  readonly rate: number;
+  readonly periodMs: number;
+  /** How many tokens go without being held. Infinity for a token bucket. */
+  readonly immediate: number;
+}
+
+/** Up to here, the error of a few operations on doubles is under half a unit, and rounding removes it. */
+const EXACT_UNITS = 1e15;
+
+/** The token bucket and the leaky bucket: a level that drains at a constant rate. */
+export class BucketRule extends Rule implements BucketOptions {
+  readonly algorithm = 'bucket';
+  readonly rate: number;
+  readonly periodMs: number;
+  readonly immediate: number;
+  readonly tokensPerMs: number;
+  readonly unitsPerMs: number;
+
+  constructor(options: BucketOptions) {
+    super(options, unitsPerTokenFor(options));
+    this.rate = options.rate;
+    this.periodMs = options.periodMs;
+    this.immediate = options.immediate;
+    this.tokensPerMs = options.rate / options.periodMs;
+    const unitsPerMs = (options.rate * this.unitsPerToken) / options.periodMs;
+    const whole = Math.round(unitsPerMs);
+    this.unitsPerMs = Math.abs(unitsPerMs - whole) < whole * 1e-15 ? whole : unitsPerMs;
+  }
+
+  /** Whether it holds requests that it has admitted. */
+  get holds(): boolean {
+    return this.enforced && this.immediate < this.capacity;
+  }
+
+  read(outcome: Outcome, state: State, elapsedMs: number): void {
+    const { type } = outcome.operation;
+    if (type === 'take' || type === 'peek') {
+      // We do not know when the caller's numbers changed, so we use the faster rate.
+      outcome.rate = Math.max(state.rate, this.tokensPerMs);
+    } else {
+      // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored rate.
+      outcome.rate = state.level > elapsedMs * state.rate ? state.rate : this.tokensPerMs;
+    }
+    outcome.level = Math.max(0, state.level - elapsedMs * outcome.rate);
+  }
+
+  write(outcome: Outcome): void {
+    if (outcome.taken) outcome.rate = this.tokensPerMs;
+  }
+
+  correction(outcome: Outcome, { units, charge }: Settle): number {
+    if (units >= 0) return units;
+    const log = outcome.refunds ?? [];
+    const rate = Math.max(outcome.rate, charge.rate);
+    const refund = Math.min(-units, outcome.used, this.round(refundable(charge, log, rate, outcome.at)));
+    if (refund > 0) outcome.refunds = logRefund(log, charge, refund / this.unitsPerToken, outcome.at);
+    return 0 - refund;
+  }
+
+  msUntil({ level, rate }: State, units: number): number {
+    const unitsPerMs = rate > this.tokensPerMs ? rate * this.unitsPerToken : this.unitsPerMs;
+    // Half a unit above `units` is rounded down to it.
+    return (level * this.unitsPerToken - units - 0.5) / unitsPerMs;
+  }
+
+  lifetimeMs({ level, rate }: State): number {
+    return level / rate;
+  }
+
+  remainderOf(tokens: number, since: number, now: number): number {
+    return Math.max(0, tokens - Math.max(0, now - since) * this.tokensPerMs);
+  }
+
+  windowMs(): number {
+    return this.capacityUnits / this.unitsPerMs;
+  }
+
+  dividedBy(processes: number, capacity: number): Rule {
+    const immediate = Math.max(this.immediate / processes, 1);
+    return new BucketRule({ ...this, capacity, immediate, periodMs: this.periodMs * processes });
+  }
+
+  override ceiling(units: number, withinMs?: number): number {
+    const inTime = this.unheldLevel(units) + Math.floor((withinMs ?? this.maxWaitMs) * this.unitsPerMs);
+    return withinMs === undefined ? Math.min(inTime, this.capacityUnits - units) : inTime;
+  }
+
+  override delayMs(usedUnits: number, units: number): number {
+    const ahead = usedUnits - this.unheldLevel(units);
+    return ahead > 0 ? ahead / this.unitsPerMs : 0;
+  }
+
+  /** The most units in use at which a cost of `units` goes without being held. */
+  unheldLevel(units: number): number {
+    const paced = Math.round(this.immediate * this.unitsPerToken) - Math.min(units, this.unitsPerToken);
+    return this.capacity === Infinity ? Infinity : Math.min(paced, this.capacityUnits - units);
+  }
+}
+
+/** Chosen so that a millisecond drains a whole number of units. That is why 3 per second does not drift. */
+function unitsPerTokenFor({ capacity, rate, periodMs }: BucketOptions): number {
+  const denominator = Math.ceil(periodMs / (Number.isInteger(rate) ? gcd(rate, Math.ceil(periodMs)) : 1));
+  return Math.max(1, Math.min(denominator, Math.floor(EXACT_UNITS / capacity)));
+}
+
+function gcd(a: number, b: number): number {
+  return b === 0 ? a : gcd(b, a % b);
+}

@@ -1,0 +1,151 @@
+import type { AnyRequest, RateLimitContext } from '../config/limit-options.js';
+import { withPlan } from '../config/parse-limit.js';
+import type { Ids, IpKey, RateLimitKey } from '../core/key.js';
+import { type Demand, isCost } from '../core/operation.js';
+import { logOnce } from '../limiter/logger.js';
+import type { LabelledLimit } from '../transport/headers.js';
+import { InvalidInputException } from '../transport/refusal.js';
+import { RequestSpy } from './request-spy.js';
+
+/** One request, as a limit's callbacks see it. */
+export interface Caller {
+  readonly req: AnyRequest;
+  readonly ctx: RateLimitContext;
+  readonly ids: Ids;
+  /** Who is counted when no `key` says otherwise. */
+  address(): IpKey;
+}
+
+/** What a limit asks of a request, by the answers of its callbacks. */
+export interface LimitDemand extends Demand {
+  readonly limit: LabelledLimit;
+  readonly key: RateLimitKey;
+}
+
+/** What the callbacks said before the app's guards. */
+export type EarlyAnswer =
+  | { readonly type: 'charge'; readonly limit: LabelledLimit; readonly demand: LimitDemand }
+  | { readonly type: 'skip'; readonly limit: LabelledLimit }
+  /** It needs the guards. If they reject the request, it is counted as `ifRejected`. */
+  | {
+      readonly type: 'later';
+      readonly limit: LabelledLimit;
+      readonly ifRejected?: LimitDemand;
+      readonly missing?: string;
+    };
+
+const FAILED = Symbol('failed');
+
+/** Runs the callbacks before the app's guards, and finds out whether they need what the guards will add. */
+export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
+  const spy = new RequestSpy(caller.req, caller.ctx);
+  let needsGuards = false;
+  /** Gives FAILED if the callback throws, and says in `spy.missing` whether it read what is not there. */
+  const ask = async (
+    callback: (req: AnyRequest, ctx: RateLimitContext) => unknown,
+    ctx = caller.ctx,
+  ): Promise<unknown> => {
+    spy.missing = undefined;
+    const answer = await attempt(() => callback(spy.req, ctx));
+    needsGuards ||= answer === FAILED || spy.missing !== undefined;
+    return answer;
+  };
+
+  let key = limit.key ? await ask(limit.key) : caller.address();
+  if (key === FAILED || isBlank(key)) return { type: 'later', limit, missing: spy.missing };
+  if (needsGuards) key = caller.address();
+  if (limit.skipIf && isTrue(await ask(limit.skipIf)) && spy.missing === undefined) return { type: 'skip', limit };
+  const cost = typeof limit.cost === 'number' ? limit.cost : await ask(limit.cost);
+  if (limit.plan && !needsGuards) {
+    // A plan may look something up, so it is stopped before that if it will have to run again.
+    spy.stops = true;
+    const plan = await ask(limit.plan, spy.strictContext);
+    if (!needsGuards)
+      return { type: 'charge', limit, demand: { ...demandFor(limit, caller, key, cost), rule: withPlan(limit, plan) } };
+  }
+  if (!needsGuards) return { type: 'charge', limit, demand: demandFor(limit, caller, key, cost) };
+  const rejectedCost = isCost(cost) && (cost > 0 || limit.cost === 0) ? cost : 1;
+  return {
+    type: 'later',
+    limit,
+    ifRejected: demandFor(limit, caller, key, Math.min(rejectedCost, limit.rule.capacity)),
+  };
+}
+
+/** Runs the callbacks for the last time. Gives the early demand itself if nothing has changed, or undefined to skip. */
+export async function askFinally(
+  limit: LabelledLimit,
+  caller: Caller,
+  early?: EarlyAnswer,
+): Promise<LimitDemand | undefined> {
+  const { req, ctx } = caller;
+  const before = early?.type === 'charge' ? early.demand : undefined;
+  // Before the key, so that `skipIf` can leave out the requests on which `key` throws.
+  if (limit.skipIf && (await limit.skipIf(req, ctx))) return undefined;
+  let key: unknown = limit.key ? await limit.key(req, ctx) : before?.key;
+  if (isBlank(key)) {
+    if (limit.key && req?.[(early?.type === 'later' && early.missing) || 'user'] != null) warnOfBlankKey(limit);
+    key = caller.address();
+  }
+  const cost = typeof limit.cost === 'number' ? limit.cost : await limit.cost(req, ctx);
+  if (before && before.key === key && before.cost === cost) return before;
+
+  const demand = demandFor(limit, caller, key, cost);
+  if (before?.id === demand.id) return before.cost === cost ? before : { ...demand, rule: before.rule };
+  return limit.plan ? { ...demand, rule: withPlan(limit, await limit.plan(req, ctx)) } : demand;
+}
+
+/** A dry run never fails a request. */
+export function unlessDryRun<T>(limit: LabelledLimit, answer: Promise<T>, instead: T): Promise<T> {
+  if (!limit.rule.dryRun) return answer;
+  return answer.catch((error) => {
+    logOnce(
+      'error',
+      limit.rule,
+      'dry run',
+      `The dry run of "${limit.rule.name}" would have failed a request: ${error}`,
+    );
+    return instead;
+  });
+}
+
+export function demandFor(
+  limit: LabelledLimit,
+  { ids }: Pick<Caller, 'ids'>,
+  key: unknown,
+  cost: unknown,
+): LimitDemand {
+  const id = ids.of(limit.rule.tag, key);
+  if (id === undefined) throw new InvalidInputException('The rate limit key must be one string or number.');
+  if (!isCost(cost)) throw new InvalidInputException('The rate limit cost must be a finite number, 0 or more.');
+  return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost };
+}
+
+/** `req.user.id` throws on every request before the guards, and a stack trace would cost more than the decision. */
+function attempt(call: () => unknown): unknown {
+  const { stackTraceLimit } = Error;
+  try {
+    Error.stackTraceLimit = 0;
+    const answer = call();
+    return typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function'
+      ? Promise.resolve(answer).catch(() => FAILED)
+      : answer;
+  } catch {
+    return FAILED;
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
+function warnOfBlankKey({ rule, place }: LabelledLimit): void {
+  const message = `${place}: "key" gave no value after the guards, so the address is counted. Check the property that it reads.`;
+  logOnce('warn', rule, 'blank key', message);
+}
+
+function isTrue(answer: unknown): boolean {
+  return answer !== FAILED && Boolean(answer);
+}
+
+function isBlank(key: unknown): boolean {
+  return key === undefined || key === null || key === '';
+}

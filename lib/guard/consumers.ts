@@ -1,0 +1,101 @@
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
+import type { ModulesContainer } from '@nestjs/core';
+import type { Limiter } from '../limiter/limiter.js';
+import { logErrors, logger } from '../limiter/logger.js';
+import { RateLimitException } from '../limiter/rate-limit.exception.js';
+import { within } from '../core/within.js';
+import { deliveryOf, dismiss, type RpcServer } from '../transport/events.js';
+import type { Args } from '../transport/transport.js';
+
+/** How long a shutdown waits for the events that it has had to let through. */
+const FINISH_WITHIN_MS = 10_000;
+/** The broker delivers an event again at once, so to give it back without a pause would be a busy loop. */
+const REQUEUE_AFTER_MS = 1000;
+const LOG_EVERY_MS = 1000;
+
+/** Looks after the app's microservices, so that no event or message is lost because it could not wait. */
+export class Consumers {
+  private readonly servers: RpcServer[] = [];
+  private readonly unfinished = new Set<Promise<void>>();
+  private counts = { handled: 0, returned: 0 };
+  private lastCause = '';
+  private logTimer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly limiter: Limiter,
+    modules: ModulesContainer,
+  ) {
+    // Early releases of Nest 11 lack this. There, RabbitMQ events fail loudly when they cannot wait.
+    modules.getRpcTargetRegistry?.<RpcServer>().subscribe((server) => this.adopt(server));
+  }
+
+  /** Notes an event whose handler a shutdown should wait for. Returns the function to call when it has finished. */
+  track(): () => void {
+    let finish: () => void;
+    const finished = new Promise<void>((resolve) => (finish = resolve));
+    this.unfinished.add(finished);
+    return () => void (this.unfinished.delete(finished) && finish());
+  }
+
+  /** Acknowledges a refused event, so that the consumer goes on. */
+  drop(args: Args, refusal: Error): Error {
+    deliveryOf(args, this.servers)?.acknowledge();
+    return dismiss(refusal);
+  }
+
+  /** For an event that cannot wait. It throws if the broker takes it back. Otherwise the handler must run now. */
+  giveBackOrHandle(args: Args, error: unknown): void {
+    // An event whose callbacks fail would fail again each time that it came back.
+    const delivery = error instanceof RateLimitException ? deliveryOf(args, this.servers) : undefined;
+    this.count(delivery ? 'returned' : 'handled', error);
+    if (!delivery) return;
+    // A broker takes back what is not acknowledged when the channel closes.
+    const requeue = (): void => void (this.limiter.room.closed || logErrors('Giving an event back', delivery.requeue));
+    setTimeout(requeue, REQUEUE_AFTER_MS).unref();
+    throw dismiss(error as RateLimitException);
+  }
+
+  /** Ends every wait, while replies can still be sent. */
+  async stop(): Promise<void> {
+    this.limiter.room.close();
+    if (this.servers.length === 0 && this.unfinished.size === 0) return;
+    await nextTurnOfTheLoop();
+    await within(FINISH_WITHIN_MS, Promise.all(this.unfinished)).catch(() => {});
+    // Nest sends a reply some ticks after it is known.
+    await nextTurnOfTheLoop();
+    this.log();
+  }
+
+  /** A microservice closes its connection before any lifecycle hook runs, which is too late to answer anybody. */
+  private adopt(server: RpcServer): void {
+    this.servers.push(server);
+    const close = server.close.bind(server);
+    server.close = async () => {
+      await this.stop();
+      return close();
+    };
+  }
+
+  private count(outcome: 'handled' | 'returned', error: unknown): void {
+    this.counts[outcome]++;
+    this.lastCause = causeOf(error, this.limiter.room.closed);
+    this.logTimer ??= setTimeout(() => this.log(), LOG_EVERY_MS).unref();
+  }
+
+  private log(): void {
+    clearTimeout(this.logTimer);
+    const { handled, returned } = this.counts;
+    [this.counts, this.logTimer] = [{ handled: 0, returned: 0 }, undefined];
+    if (handled + returned === 0) return;
+    logger.warn(
+      `${handled + returned} events could not wait for their rate limit, because ${this.lastCause}. ` +
+        `${handled} were handled at once, and ${returned} went back to the broker.`,
+    );
+  }
+}
+
+function causeOf(error: unknown, isClosing: boolean): string {
+  if (!(error instanceof RateLimitException)) return `a callback failed (${(error as Error)?.message})`;
+  if (error.decision.reason === 'too-costly') return `their cost can never fit "${error.decision.name}"`;
+  return isClosing ? 'the app is closing' : 'too many are waiting';
+}

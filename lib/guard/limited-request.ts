@@ -1,0 +1,216 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { refuses } from '../core/apply.js';
+import { longestRefusal, toDecision } from '../core/decision.js';
+import { IpKey } from '../core/key.js';
+import { logOnce } from '../limiter/logger.js';
+import { Reservation } from '../limiter/reservation.js';
+import { type LabelledLimit, type LimitStatus, writeLimitHeaders } from '../transport/headers.js';
+import type { Args, HttpResponse } from '../transport/transport.js';
+import {
+  askEarly,
+  askFinally,
+  type Caller,
+  demandFor,
+  type EarlyAnswer,
+  type LimitDemand,
+  unlessDryRun,
+} from './callbacks.js';
+import { Charge, counts } from './charge.js';
+import { Holds } from './holds.js';
+import { fail, Refusal } from './refuse.js';
+import { enterGuards, type GuardAttempts } from './guard-attempts.js';
+import { type Route, waitsFor } from './route.js';
+import type { Runtime } from './runtime.js';
+import { waitForTurn } from './wait-for-turn.js';
+
+/** One request's way past its limits: checked before the app's guards, checked again after them, then held. */
+export class LimitedRequest implements Caller {
+  charges: Charge[] = [];
+  readonly args: Args;
+  /** Called when the handler has finished. */
+  onFinish: (() => void) | undefined;
+  private answers: EarlyAnswer[] = [];
+  private attempts: GuardAttempts | undefined;
+  private holds: Holds | undefined;
+  private isConcluded = false;
+  private callbackContext: Caller['ctx'] | undefined;
+
+  /**
+   * @param limits Those of the route that this request charges by itself.
+   * @param parents What has charged the others: the middleware, or the whole GraphQL operation.
+   */
+  constructor(
+    readonly runtime: Runtime,
+    readonly route: Route,
+    readonly context: ExecutionContext,
+    private readonly limits: readonly LabelledLimit[] = route.limits,
+    readonly parents: readonly LimitedRequest[] = [],
+  ) {
+    this.args = context.getArgs();
+  }
+
+  get req(): unknown {
+    return this.route.transport.request(this.args);
+  }
+
+  get ctx(): Caller['ctx'] {
+    return (this.callbackContext ??= { execution: this.context, get: this.runtime.get });
+  }
+
+  get ids(): Caller['ids'] {
+    return this.runtime.limiter.ids;
+  }
+
+  /** Its parents' charges, and its own. */
+  get allCharges(): Charge[] {
+    return this.parents.length === 0
+      ? this.charges
+      : [...this.parents.flatMap(({ charges }) => charges), ...this.charges];
+  }
+
+  /** Whether some limit has yet to be charged, after the guards. */
+  get isPostponed(): boolean {
+    return this.answers.some(({ type }) => type === 'later');
+  }
+
+  address(): IpKey {
+    const origin = this.route.transport.origin(this.args);
+    return new IpKey(origin && this.runtime.addresses.of(origin));
+  }
+
+  /** Before the app's guards. */
+  async checkEarly(): Promise<boolean> {
+    const { transport, watchesStatus, holdsSlots, isPlain, checksLate } = this.route;
+    if (watchesStatus) transport.onStatus?.(this.args, (status) => this.conclude(status));
+    if (holdsSlots) transport.onEnd?.(this.args, this.hold());
+    try {
+      if (!isPlain && !checksLate)
+        return await this.checkFinally(this.limits.map((limit) => ({ type: 'later', limit })));
+      const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
+      if (demands.length > 0) this.accept(demands, await this.decide(demands));
+      if (!checksLate) return this.mustWait([]) ? await waitForTurn(this, []) : this.admit();
+      if (this.answers.some((answer) => 'ifRejected' in answer)) this.attempts = await enterGuards(this, this.answers);
+      // Now too, because a guard may reject the request.
+      this.writeHeaders();
+      return true;
+    } catch (error) {
+      return fail(this, error);
+    }
+  }
+
+  /** After the app's guards. */
+  checkLate(): Promise<boolean> {
+    this.attempts?.pass();
+    return this.checkFinally(this.answers.splice(0)).catch((error) => fail(this, error));
+  }
+
+  /** Refunds the charges that do not count a response with this status. */
+  conclude(status: number): void {
+    if (this.isConcluded) return;
+    this.isConcluded = true;
+    for (const { limit, reservation } of this.charges) if (!counts(limit, status)) void reservation.refund();
+    this.attempts?.conclude(status);
+  }
+
+  /** Keeps the slots taken until the function that it returns is called. */
+  hold(): () => void {
+    this.holds ??= new Holds(() => this.releaseSlots());
+    return this.holds.add();
+  }
+
+  add(demand: LimitDemand, reservation: Reservation): void {
+    this.charges.push(new Charge(demand, reservation));
+    // The client may have left while the store was deciding.
+    if (this.holds?.hasEnded) this.releaseSlots();
+  }
+
+  /** The last step. Returns false if there is nobody left to answer. */
+  admit(): boolean {
+    // A socket's last message is still meant, though its sender has hung up since. So this is only for HTTP.
+    return !this.writeHeaders() || !this.route.transport.hasLeft(this.args) || this.abandon();
+  }
+
+  /** The handler will not run, so it will not release the slots. */
+  abandon(): false {
+    if (this.route.holdsSlots) for (const request of [this, ...this.parents]) request.hold()();
+    return false;
+  }
+
+  writeHeaders(also?: LimitStatus): HttpResponse | undefined {
+    const { limiter } = this.runtime;
+    const response = this.route.transport.response(this.args);
+    if (!response) return undefined;
+    writeLimitHeaders(response, limiter.settings.headers, also ? [...this.allCharges, also] : this.allCharges);
+    // A connection kept alive would hold up the server's closing.
+    if (limiter.room.closed) response.header('Connection', 'close');
+    return response;
+  }
+
+  private plainDemands(): LimitDemand[] {
+    const address = this.address();
+    return this.limits.map((limit) => demandFor(limit, this, address, limit.cost));
+  }
+
+  private async askAllEarly(): Promise<LimitDemand[]> {
+    const demands: LimitDemand[] = [];
+    for (const limit of this.limits) {
+      // Without a status, nothing would tell us that a guard has rejected the call and that it must be refunded.
+      const isLate = limit.afterGuards || (limit.counts && !this.route.transport.onStatus && !counts(limit, 500));
+      const later = { type: 'later', limit } as const;
+      const answer = isLate ? later : await unlessDryRun<EarlyAnswer>(limit, askEarly(limit, this), later);
+      this.answers.push(answer);
+      if (answer.type === 'charge') demands.push(answer.demand);
+    }
+    return demands;
+  }
+
+  private async checkFinally(answers: readonly EarlyAnswer[]): Promise<boolean> {
+    const [demands, waiting]: LimitDemand[][] = [[], []];
+    for (const early of answers) {
+      const { limit } = early;
+      const before = early.type === 'charge' ? early.demand : undefined;
+      const demand = await unlessDryRun(limit, askFinally(limit, this, early), before);
+      if (demand === before) continue;
+      if (early.type !== 'later') await this.withdraw(limit, before);
+      if (demand) (waitsFor(limit, this.route.transport) ? waiting : demands).push(demand);
+    }
+    if (demands.length > 0) this.accept(demands, await this.decide(demands));
+    return this.mustWait(waiting) ? waitForTurn(this, waiting) : this.admit();
+  }
+
+  /** The callbacks read something that we could not watch, and their early answer was wrong. */
+  private async withdraw({ rule, place }: LabelledLimit, demand: LimitDemand | undefined): Promise<void> {
+    const message =
+      `${place}: its callbacks gave other answers after the guards than before them. We moved the charge, ` +
+      'but until then callers share a count and can be refused by mistake. Set "afterGuards: true" on this limit.';
+    logOnce('warn', rule, 'changed answer', message);
+    const charge = this.charges.find((each) => each.demand === demand);
+    this.charges = this.charges.filter((each) => each !== charge);
+    await charge?.reservation.refund();
+  }
+
+  private decide(demands: readonly LimitDemand[]): Promise<Reservation[]> {
+    const { limiter } = this.runtime;
+    const takes = demands.map((demand) => limiter.takeFor(demand));
+    return limiter.decide(takes, (outcomes) =>
+      outcomes.map((outcome, i) => new Reservation(limiter, takes[i], outcome)),
+    );
+  }
+
+  /** Throws if one of the limits refuses. */
+  private accept(demands: readonly LimitDemand[], reservations: readonly Reservation[]): void {
+    reservations.forEach((reservation, i) => this.add(demands[i], reservation));
+    if (!reservations.some(({ outcome }) => refuses(outcome))) return;
+    const outcomes = reservations.map(({ outcome }) => outcome);
+    const longest = longestRefusal(outcomes.filter(refuses));
+    throw new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
+  }
+
+  private mustWait(waiting: readonly LimitDemand[]): boolean {
+    return waiting.length > 0 || this.charges.some(({ isHeld }) => isHeld);
+  }
+
+  private releaseSlots(): void {
+    for (const { reservation } of this.charges) if (reservation.take.lease > 0) void reservation.refund();
+  }
+}

@@ -1,0 +1,61 @@
+import type { ServerResponse } from 'node:http';
+import type { ExecutionContext } from '@nestjs/common';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import onHeaders from 'on-headers';
+import type { ParsedLimit } from '../config/parse-limit.js';
+import type { RateLimitMiddleware } from '../limiter/rate-limit.service.js';
+import { exposeToBrowsers } from '../transport/headers.js';
+import { http } from '../transport/http.js';
+import type { Args, Transport } from '../transport/transport.js';
+import { LimitedRequest } from './limited-request.js';
+import { createRoute } from './route.js';
+import type { Runtime } from './runtime.js';
+
+const PASSED = Symbol.for('nestjs-buckets:middleware');
+const NONE: readonly LimitedRequest[] = [];
+
+class RateLimitMiddlewareHost {}
+
+/** Middleware gets Node's own request and response, on Fastify too. */
+const middleware: Transport = {
+  ...http,
+  response: ([, res]) =>
+    res.headersSent ? undefined : { header: (name, value) => res.setHeader(name, value), raw: res },
+  onEnd(args, listener) {
+    const response: ServerResponse = args[1];
+    // If the client has left, the handler may still be running. It has finished when it tries to answer.
+    http.onEnd!(args, () => (response.headersSent ? listener() : onHeaders(response, listener)));
+  },
+};
+
+export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
+  runtime.limiter.registry.register('middleware', limits);
+  const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
+  const route = { ...createRoute(site, middleware, limits, false), checksLate: false };
+  return (req, res, next) => {
+    if (!runtime.isEnforcing) return next();
+    const args: Args = [req, res, next];
+    const earlier = passedMiddleware(req);
+    const context = new ExecutionContextHost(args, site.host, site.handler) as ExecutionContext;
+    const request = new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
+    args[0][PASSED] = [...earlier, request];
+    exposeToBrowsers(req.headers, res);
+    // Nest hands a middleware's error to the app's global filters.
+    request.checkEarly().then((admitted) => admitted && next(), next);
+  };
+}
+
+/** The checks that this request has already passed. */
+export function passedMiddleware(req: Args[number]): readonly LimitedRequest[] {
+  return (req?.raw ?? req)?.[PASSED] ?? NONE;
+}
+
+/** A limit that both the middleware and the guard have is charged once. */
+export function notYetCharged<Limit extends ParsedLimit>(
+  limits: readonly Limit[],
+  earlier: readonly LimitedRequest[],
+): readonly Limit[] {
+  if (earlier.length === 0) return limits;
+  const charged = earlier.flatMap(({ charges }) => charges.map(({ limit }) => limit.rule.tag));
+  return limits.filter(({ rule }) => !charged.includes(rule.tag));
+}

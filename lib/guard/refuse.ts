@@ -1,0 +1,60 @@
+import { HttpException } from '@nestjs/common';
+import type { Decision } from '../core/decision.js';
+import { logErrors } from '../limiter/logger.js';
+import { RateLimitException } from '../limiter/rate-limit.exception.js';
+import { events } from '../transport/events.js';
+import { type LimitStatus, writeRetryAfter } from '../transport/headers.js';
+import type { LimitDemand } from './callbacks.js';
+import type { LimitedRequest } from './limited-request.js';
+
+/** Which limit refused a request. It is thrown only as far as `fail`. */
+export class Refusal {
+  /** @param status For the headers, if the limit has no charge on the request. */
+  constructor(
+    readonly demand: LimitDemand,
+    readonly decision: Decision,
+    readonly status?: LimitStatus,
+  ) {}
+}
+
+/** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */
+export function fail(request: LimitedRequest, error: unknown): Promise<boolean> | boolean {
+  const refunds = request.charges.flatMap(({ reservation }) => reservation.refund() ?? []);
+  request.abandon();
+  // The headers should show the refunds. At shutdown, there is no time for that.
+  if (refunds.length === 0 || request.runtime.limiter.room.closed) return answer(request, error);
+  return Promise.all(refunds).then(() => answer(request, error));
+}
+
+function answer(request: LimitedRequest, cause: unknown): boolean {
+  const { runtime, route, args } = request;
+  const refusal = cause instanceof Refusal ? cause : undefined;
+  let error = refusal ? withoutStack(refusal.decision) : cause;
+  if (route.transport === events) {
+    const drops = refusal ? refusal.demand.limit.dropsEvents && refusal.decision.reason !== 'unavailable' : false;
+    if (!drops) {
+      runtime.consumers.giveBackOrHandle(args, error);
+      request.onFinish = runtime.consumers.track();
+      return true;
+    }
+    error = runtime.consumers.drop(args, error as Error);
+  }
+  writeRetryAfter(request.writeHeaders(refusal?.status), error);
+  const { onRefused } = runtime.limiter.settings;
+  if (refusal && onRefused) {
+    void logErrors('"onRefused"', () =>
+      onRefused({ req: request.req, key: refusal.demand.key, decision: refusal.decision }, request.ctx),
+    );
+  }
+  if (error instanceof HttpException && runtime.unfiltered.has(route.handler)) route.transport.send!(error, args);
+  throw error;
+}
+
+/** The trace would show only our own code, and would make a refusal cost more than an answer. */
+function withoutStack(decision: Decision): RateLimitException {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  const exception = new RateLimitException(decision);
+  Error.stackTraceLimit = stackTraceLimit;
+  return exception;
+}

@@ -1,0 +1,27 @@
+import { HttpException, HttpStatus } from '@nestjs/common';
+import type { Decision } from '../core/decision.js';
+
+/** A refusal: 429, or 503 when the reason is `'unavailable'`. Filters catch it on every transport. */
+export class RateLimitException extends HttpException {
+  /** Whole seconds, rounded up. Undefined when the request can never fit. */
+  readonly retryAfter: number | undefined;
+  /** What an HTTP filter of your own should send. */
+  readonly headers: Readonly<Record<string, string>>;
+
+  constructor(readonly decision: Decision) {
+    const retryAfter = decision.retryAfterMs === Infinity ? undefined : toSeconds(decision.retryAfterMs);
+    const isUnavailable = decision.reason === 'unavailable';
+    const statusCode = isUnavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
+    const message = isUnavailable ? 'Service Unavailable' : 'Too Many Requests';
+    super({ statusCode, message, error: message, retryAfter }, statusCode);
+    this.retryAfter = retryAfter;
+    this.headers = retryAfter === undefined ? {} : { 'Retry-After': String(retryAfter) };
+  }
+}
+
+/** The largest integer that a structured header may hold. */
+export const HEADER_MAX = 1e15 - 1;
+
+export function toSeconds(ms: number): number {
+  return Math.min(Math.ceil(ms / 1000), HEADER_MAX);
+}

@@ -1,0 +1,231 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { hash } from 'node:crypto';
+import { Inject, Injectable } from '@nestjs/common';
+import type { Observable } from 'rxjs';
+import type { AnyRequest, LimitNumbers } from '../config/limit-options.js';
+import type { ParsedLimit } from '../config/parse-limit.js';
+import { type Duration, type Numeric, Settings } from '../config/settings.js';
+import { clientOf } from '../core/address.js';
+import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
+import { IpKey, type RateLimitKey, relatedId } from '../core/key.js';
+import { adjust, type Demand, type Operation, peek } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
+import type { Outcome } from '../core/state.js';
+import { Unreachable } from '../store/store.js';
+import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
+import type { DeclaredLimit } from './limit-registry.js';
+import { Limiter } from './limiter.js';
+import { type RateLimitOverride, toRecord } from './overrides.js';
+import { RateLimitException } from './rate-limit.exception.js';
+import type { Usage, Reservation } from './reservation.js';
+import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js';
+
+export interface RunOptions {
+  /** Reject, uncharged, if the call would wait longer. Default: the shortest `maxWait` of the limits, or `'30s'`. */
+  maxWait?: Duration;
+  /** Ends the wait, and frees the turn. */
+  signal?: AbortSignal;
+  /** Among the calls in this process that wait for the same limits and keys, the higher goes first. Default 0. */
+  priority?: Numeric;
+}
+
+export interface AcquireOptions extends RunOptions {
+  /** Default: the limit's `cost` if that is a number, else 1. */
+  cost?: number;
+}
+
+export type RateLimitMiddleware = (req: IncomingMessage, res: ServerResponse, next: (error?: unknown) => void) => void;
+
+/** What the service borrows from the guard, which is a layer above it. */
+export interface RequestTools {
+  addressOf(req: unknown): string | undefined;
+  middleware(limits: readonly ParsedLimit[]): RateLimitMiddleware;
+}
+
+export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
+
+const RUN_OPTIONS = ['maxWait', 'signal', 'priority'];
+const onlyDecision = (outcomes: Outcome[]): Decision => toDecision(outcomes[0]);
+
+/**
+ * Limits anything by any key. Every method takes a limit, or the name of one that the app declares.
+ * A limit's callbacks are for the guard, and are not called here.
+ */
+@Injectable()
+export class RateLimitService {
+  /** Every decision, outage and recovery. What a subscriber throws is logged, and goes no further. */
+  readonly events: Observable<RateLimitEvent>;
+  private readonly targets: Targets;
+
+  constructor(
+    @Inject(Limiter) private readonly limiter: Limiter,
+    @Inject(REQUEST_TOOLS) private readonly tools: RequestTools,
+  ) {
+    this.events = new SafeObservable(limiter.events);
+    this.targets = new Targets(limiter);
+  }
+
+  get status(): RateLimitStatus {
+    return this.limiter.outage ? 'degraded' : 'up';
+  }
+
+  /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is for you to honour. */
+  consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
+    try {
+      const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
+      return this.limiter.decide([this.limiter.takeFor(demand)], onlyDecision);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Charges every entry or none. Entries for one limit and key are added up. */
+  async consumeAll(entries: readonly Consumption[]): Promise<CombinedDecision> {
+    const { demands, ids } = this.targets.demands('consumeAll', entries);
+    const takes = demands.map((demand) => this.limiter.takeFor(withoutSlots('consumeAll', demand)));
+    const outcomes = takes.length > 0 ? await this.limiter.decide(takes) : [];
+    const decisions = new Map(outcomes.map((outcome) => [outcome.operation.id, toDecision(outcome)]));
+    return combine(ids.map((id) => decisions.get(id)!));
+  }
+
+  /** Waits for the next free turn. Rejects with `RateLimitException` if that is too far off. */
+  async acquire(limit: LimitOrName, key: RateLimitKey, options: AcquireOptions = {}): Promise<Decision> {
+    const settings = new Settings(`${PLACE}.acquire`, options).allowOnly(['cost', ...RUN_OPTIONS]);
+    const [reservation] = await this.wait(
+      [withoutSlots('acquire', this.targets.demand(limit, key, options.cost))],
+      settings,
+    );
+    return reservation.decision;
+  }
+
+  /** Waits until all the limits hold, then calls `work` with a usage for each entry. Slots are held until it ends. */
+  async run<T>(
+    entries: Consumption | readonly Consumption[],
+    work: (usages: Usage[]) => T | PromiseLike<T>,
+    options: RunOptions = {},
+  ): Promise<T> {
+    const settings = new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS);
+    if (typeof work !== 'function') throw new TypeError(`${PLACE}: run takes a function as its second argument.`);
+    const { demands, ids } = this.targets.demands('run', [entries].flat());
+    const reservations = await this.wait(demands, settings);
+    try {
+      return await work(ids.map((id) => reservations.find(({ take }) => take.id === id)!.toUsage()));
+    } finally {
+      await Promise.all(reservations.filter(({ take }) => take.lease > 0).map((slots) => slots.refund()));
+    }
+  }
+
+  /** Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`. */
+  async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
+    const demand = this.targets.demand(limit, key, cost);
+    const rule = this.ruleFor(demand);
+    // A capacity under 1 still has room for something.
+    const asked = cost === undefined && demand.cost === 1 ? undefined : demand.cost;
+    return this.limiter.apply([peek(rule, demand.id, asked)], onlyDecision);
+  }
+
+  /** Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards. */
+  async adjust(limit: LimitOrName, key: RateLimitKey, amount: number): Promise<Decision> {
+    if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
+    const demand = withoutSlots('adjust', this.targets.demand(limit, key, 0));
+    const [rule, { id }] = [this.ruleFor(demand), demand];
+    // Calls that wait can use tokens that come back.
+    const ids = amount < 0 && rule.algorithm === 'bucket' ? [id, relatedId(id, 'departures')] : [id];
+    return onlyDecision(await this.correct(ids.map((each) => adjust(rule, each, amount, true))));
+  }
+
+  /** Refuses this key for `duration`, and stops the calls that wait for it. A longer block in force stays. */
+  async block(limit: LimitOrName, key: RateLimitKey, duration: Duration): Promise<void> {
+    const blockMs = new Settings(`${PLACE}.block`, { duration }).duration('duration');
+    const demand = this.targets.demand(limit, key, 0);
+    if (blockMs > 0) await this.correct([{ type: 'block', rule: this.ruleFor(demand), id: demand.id, blockMs }]);
+  }
+
+  /** Forgets this key's use and lifts its block. Resolves to whether there was anything to forget. */
+  async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
+    const demand = this.targets.demand(limit, key, 0);
+    const [rule, { id }] = [this.ruleFor(demand), demand];
+    const ids = [id, relatedId(id, 'rejections'), relatedId(id, 'departures')];
+    const [own, rejections] = await this.correct(ids.map((each) => ({ type: 'reset', rule, id: each })));
+    return own.changed || rejections.changed;
+  }
+
+  /** The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet. */
+  addressOf(req: AnyRequest): RateLimitKey {
+    return new IpKey(clientOf(this.tools.addressOf(req), this.limiter.settings.ipv6Subnet));
+  }
+
+  /** Every limit that the app declares, unnamed ones included. */
+  limits(): DeclaredLimit[] {
+    return this.limiter.registry.list();
+  }
+
+  /** Changes a limit's numbers in every process, for everyone or for one `key`, until cleared or `for` has passed. */
+  async override(
+    limit: LimitOrName,
+    numbers: LimitNumbers,
+    options: { key?: RateLimitKey; for?: Duration } = {},
+  ): Promise<void> {
+    const settings = new Settings(`${PLACE}.override`, options).allowOnly(['key', 'for']);
+    const durationMs = settings.has('for') ? settings.positiveDuration('for') : Infinity;
+    const [parsed, field, keyDigest] = this.overrideTarget(limit, options);
+    const record = toRecord(parsed, numbers, keyDigest);
+    await this.limiter.open();
+    await this.inRedis(parsed.rule, this.limiter.overrides.set(field, record, durationMs));
+  }
+
+  async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<void> {
+    new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
+    const [parsed, field] = this.overrideTarget(limit, options);
+    await this.limiter.open();
+    await this.inRedis(parsed.rule, this.limiter.overrides.clear(field));
+  }
+
+  /** The overrides in force in this process. */
+  overrides(): RateLimitOverride[] {
+    return this.limiter.overrides.list();
+  }
+
+  /** For `app.use`: checks these limits before routing and body parsing. */
+  middleware(...limits: LimitOrName[]): RateLimitMiddleware {
+    if (limits.length === 0) throw new TypeError(`${PLACE}: middleware takes one limit or more.`);
+    return this.tools.middleware(limits.map((limit) => this.targets.limit(limit)));
+  }
+
+  private async wait(demands: readonly Demand[], settings: Settings): Promise<Reservation[]> {
+    const signal = settings.get('signal') as AbortSignal | undefined;
+    const shortestMs = Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
+    const maxWaitMs = settings.has('maxWait') ? settings.duration('maxWait') : shortestMs;
+    const priority = settings.number('priority', 'a number', Number.isFinite, 0);
+    signal?.throwIfAborted();
+    await this.limiter.open();
+    return demands.length > 0 ? this.limiter.room.wait(demands, { maxWaitMs, priority, signal }) : [];
+  }
+
+  private ruleFor({ rule, id }: Demand): Rule {
+    return this.limiter.overrides.apply(rule, id);
+  }
+
+  private correct(operations: Operation[]): Promise<Outcome[]> {
+    return this.inRedis(operations[0].rule, this.limiter.correct(operations));
+  }
+
+  private async inRedis<T>(rule: Rule, work: Promise<T>): Promise<T> {
+    return work.catch((error) =>
+      Promise.reject(error instanceof Unreachable ? new RateLimitException(unavailable(rule, true)) : error),
+    );
+  }
+
+  /** A `key` that is there but undefined is an error. It must not become an override for everyone. */
+  private overrideTarget(given: LimitOrName, options: { key?: unknown }): [ParsedLimit, string, string | undefined] {
+    const limit = this.targets.limit(given);
+    if (!('key' in options)) return [limit, limit.rule.tag, undefined];
+    const id = this.targets.id(limit, options.key);
+    return [limit, id, hash('sha256', id, 'base64url').slice(0, 16)];
+  }
+}
+
+function withoutSlots(method: string, demand: Demand): Demand {
+  if (demand.rule.algorithm !== 'concurrency') return demand;
+  throw new TypeError(`Rate limit "${demand.rule.name}": ${method} has nothing to release a slot with. Use run.`);
+}

@@ -1,0 +1,112 @@
+import { inspect } from 'node:util';
+import { type Decision, delayMs, toDecision, uncounted } from '../core/decision.js';
+import { adjust, isCost, type Operation, settle, type Take } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
+import type { Outcome } from '../core/state.js';
+import type { Limiter } from './limiter.js';
+import { logger } from './logger.js';
+
+/** What one limit charged for one request or call. */
+export interface Usage {
+  /** The decision that admitted it. */
+  readonly decision: Decision;
+  /**
+   * Corrects the charge to `actualCost`, even into debt. You may call it again: the last cost stands, whatever `count`
+   * says. It never rejects. A cost that is not a number of 0 or more is logged, and changes nothing.
+   */
+  settle(actualCost: number): Promise<Decision>;
+}
+
+/** The usage of a limit that did not count the request. */
+export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
+  const decision = uncounted(rule);
+  return { decision, settle: async () => decision };
+}
+
+/** One limit's answer to one take, and the handle with which to correct its charge or release its slots. */
+export class Reservation {
+  /** The state after the latest correction. */
+  latest: Outcome;
+  /** When its turn comes, on the process's clock. */
+  turnAt: number;
+  /** How long it really waited, once it has. */
+  waitedMs: number | undefined;
+  /** The same cost on the bucket's meter of departures, if the call waited. */
+  departure: Reservation | undefined;
+  /** What the charge stands at. */
+  private tokens: number;
+  private isSettled = false;
+  private correcting: Promise<void> | undefined;
+
+  constructor(
+    private readonly limiter: Limiter,
+    readonly take: Take,
+    readonly outcome: Outcome,
+  ) {
+    this.latest = outcome;
+    this.tokens = take.cost;
+    const delay = take.rule.enforced ? delayMs(outcome) : 0;
+    this.turnAt = delay > 0 ? limiter.clock.now() + delay : -Infinity;
+  }
+
+  get decision(): Decision {
+    const decision = toDecision(this.outcome);
+    return this.waitedMs === undefined ? decision : { ...decision, delayMs: Math.ceil(this.waitedMs) };
+  }
+
+  /** @param afterSettle Called when `latest` has changed. */
+  toUsage(afterSettle?: () => void): Usage {
+    return {
+      decision: this.decision,
+      settle: async (cost) => {
+        await this.settle(cost);
+        afterSettle?.();
+        return toDecision(this.latest);
+      },
+    };
+  }
+
+  /** Gives back what has not drained, or releases the slots. A cost that was settled stands. */
+  refund(): Promise<void> | undefined {
+    return this.isSettled ? undefined : this.moveTo(0);
+  }
+
+  /** Gives up a turn that was never used. Returns whether the turns behind it can move up. */
+  cancel(now: number): boolean {
+    const { rule, id } = this.take;
+    if (this.turnAt <= now || !this.outcome.taken || this.tokens === 0) {
+      void this.refund();
+      return false;
+    }
+    // Use ahead of it has not drained yet, so none of it has.
+    void this.limiter.apply([adjust(rule, id, -this.tokens)]);
+    this.tokens = 0;
+    return true;
+  }
+
+  private async settle(cost: number): Promise<void> {
+    const { rule, lease } = this.take;
+    if (!isCost(cost)) {
+      logger.error(
+        `Rate limit "${rule.name}": settle got ${inspect(cost)}, so the charge stays. Give a number of 0 or more.`,
+      );
+    } else if (lease === 0) {
+      this.isSettled = true;
+      await this.moveTo(cost);
+    }
+  }
+
+  /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
+  private moveTo(cost: number): Promise<void> | undefined {
+    const [from, { departure }] = [this.tokens, this];
+    if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
+      return this.correcting;
+    }
+    this.tokens = cost;
+    const operations: Operation[] = [settle(this.take, this.outcome, from, cost)];
+    if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, cost));
+    const correct = async (): Promise<void> => void ([this.latest] = await this.limiter.correct(operations));
+    // One after another, because a refund that overtook a raise would be cut short.
+    return (this.correcting = this.correcting ? this.correcting.then(correct) : correct());
+  }
+}

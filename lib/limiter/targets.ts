@@ -1,0 +1,69 @@
+import type { AnyLimit } from '../config/limit-options.js';
+import { parseDefinition, type ParsedLimit, withOverride } from '../config/parse-limit.js';
+import { KEY_KINDS, type RateLimitKey } from '../core/key.js';
+import { type Demand, isCost } from '../core/operation.js';
+import type { Limiter } from './limiter.js';
+
+export const PLACE = 'RateLimitService';
+/** A list is one atomic step in Redis, which serves nobody else meanwhile. */
+const MAX_ENTRIES = 256;
+
+/** A limit, or the name of one that the app declares. */
+export type LimitOrName = AnyLimit | string;
+
+/** One entry of `consumeAll` or `run`. */
+export interface Consumption {
+  limit: LimitOrName;
+  key: RateLimitKey;
+  /** Default: the limit's `cost` if that is a number, else 1. */
+  cost?: number;
+}
+
+/** Checks the limits, keys and costs that the service is given. */
+export class Targets {
+  private readonly parsed = new WeakMap<AnyLimit, ParsedLimit>();
+
+  constructor(private readonly limiter: Limiter) {}
+
+  limit(given: LimitOrName): ParsedLimit {
+    if (typeof given === 'string') return this.limiter.registry.find(PLACE, given);
+    let limit = this.parsed.get(given);
+    if (!limit) {
+      limit = parseDefinition(PLACE, given, { mayHavePlan: true });
+      if (Object.isFrozen(given)) this.parsed.set(given, limit);
+    }
+    return limit;
+  }
+
+  id({ rule }: ParsedLimit, key: unknown): string {
+    const id = this.limiter.ids.of(rule.tag, key);
+    if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
+    return id;
+  }
+
+  demand(given: LimitOrName, key: unknown, givenCost: number | undefined): Demand {
+    const limit = this.limit(given);
+    const cost = givenCost !== undefined ? givenCost : typeof limit.cost === 'number' ? limit.cost : 1;
+    if (!isCost(cost))
+      throw new TypeError(`Rate limit "${limit.rule.name}": the cost must be a finite number, 0 or more.`);
+    const rule = this.limiter.settings.enabled
+      ? limit.rule
+      : withOverride(limit.kind, limit.rule, { capacity: Infinity });
+    return { rule, id: this.id(limit, key), cost };
+  }
+
+  /** Adds up the entries for one limit and key. `ids` has the id of each entry. */
+  demands(method: string, entries: readonly Consumption[]): { demands: Demand[]; ids: string[] } {
+    if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
+      throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
+    }
+    const byId = new Map<string, Demand>();
+    const ids = entries.map(({ limit, key, cost }: Consumption) => {
+      const demand = this.demand(limit, key, cost);
+      const earlier = byId.get(demand.id);
+      byId.set(demand.id, earlier ? { ...earlier, cost: earlier.cost + demand.cost } : demand);
+      return demand.id;
+    });
+    return { demands: [...byId.values()], ids };
+  }
+}

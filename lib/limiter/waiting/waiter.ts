@@ -1,0 +1,128 @@
+import type { Decision } from '../../core/decision.js';
+import { relatedId } from '../../core/key.js';
+import { type Demand, requireUnblocked, take, type Take, undo } from '../../core/operation.js';
+import type { Outcome } from '../../core/state.js';
+import type { Limiter } from '../limiter.js';
+import { Reservation } from '../reservation.js';
+import { durationOf } from './pace.js';
+
+/** The meter of departures lets calls go this much too early, so that uneven replies do not slow them. */
+const TOLERANCE_MS = 18;
+
+export type Stage = 'queued' | 'booking' | 'booked' | 'departing' | 'ready' | 'gone';
+
+let waitersMade = 0;
+
+/** One call that waits, and what it holds meanwhile. */
+export class Waiter {
+  stage: Stage;
+  /** A held request comes with its turns booked, and keeps them. */
+  readonly isHeld: boolean;
+  /** What it books in each bucket, ordered by id. */
+  buckets: Take[];
+  /** Ends the wait with what was charged, or with the reason why not. */
+  finish: (result: Reservation[] | Decision) => void = () => {};
+  private readonly order = waitersMade++;
+  /** Slots, quotas and dry runs are taken only as the call leaves. */
+  private others: Take[];
+  private taken: Reservation[] = [];
+  /** Its places in the queues of concurrency limits. */
+  private places: [Take, Outcome][] = [];
+
+  constructor(
+    private readonly limiter: Limiter,
+    private readonly demands: readonly Demand[],
+    public bookings: Reservation[],
+    readonly priority: number,
+    readonly deadline: number,
+  ) {
+    const takes = demands.map(({ id }) => this.takeFor(id));
+    const isBooked = ({ rule }: Take): boolean => rule.algorithm === 'bucket' && rule.enforced;
+    this.isHeld = bookings.length > 0;
+    this.stage = this.isHeld ? 'booked' : 'queued';
+    this.buckets = this.isHeld ? bookings.map((booking) => booking.take) : takes.filter(isBooked);
+    this.others = takes.filter((other) => !isBooked(other));
+  }
+
+  get takes(): Take[] {
+    return [...this.buckets, ...this.others];
+  }
+
+  get reservations(): Reservation[] {
+    return [...this.bookings, ...this.taken];
+  }
+
+  /** When its last booked turn comes. */
+  get turnAt(): number {
+    return this.bookings.reduce((last, { turnAt }) => Math.max(last, turnAt), -Infinity);
+  }
+
+  comesBefore(other: Waiter): boolean {
+    return this.priority === other.priority ? this.order < other.order : this.priority > other.priority;
+  }
+
+  booking(now: number): Take[] {
+    return (this.buckets = this.buckets.map(({ id }) => this.takeFor(id, Math.max(0, this.deadline - now))));
+  }
+
+  onBooked(outcomes: Outcome[]): void {
+    this.bookings = outcomes.map((outcome, i) => new Reservation(this.limiter, this.buckets[i], outcome));
+  }
+
+  /** What it needs at the moment of leaving: its other limits, room on each bucket's meter, and no block. */
+  departure(isFirstInLine: boolean): Take[] {
+    const paced = this.pacedBookings().map((booking) => booking.take);
+    return [
+      ...this.others.map(({ id, lease, rule }) => {
+        const queues = isFirstInLine && lease > 0 && rule.enforced;
+        return { ...this.takeFor(id), lease, blockMs: 0, queues };
+      }),
+      ...paced.map(({ rule, id, cost }) => ({
+        ...take(rule, relatedId(id, 'departures'), cost, TOLERANCE_MS),
+        blockMs: 0,
+      })),
+      ...paced.map(({ rule, id }) => requireUnblocked(rule, id)),
+    ];
+  }
+
+  onDeparture(takes: Take[], outcomes: Outcome[]): void {
+    const reservationAt = (i: number): Reservation => new Reservation(this.limiter, takes[i], outcomes[i]);
+    this.taken = this.others.map((_, i) => reservationAt(i));
+    this.pacedBookings().forEach((booking, i) => (booking.departure = reservationAt(this.others.length + i)));
+    this.places = [];
+  }
+
+  /** Gives back what a departure took, because the call cannot leave after all. */
+  onTurnedBack(takes: Take[], outcomes: Outcome[]): void {
+    const answers = takes.map((sent, i): [Take, Outcome] => [sent, outcomes[i]]);
+    const charged = answers.filter(([, { taken, added }]) => taken && added > 0);
+    const places = answers.filter(([{ queues }, { reason }]) => queues && reason === 'exhausted');
+    if (places.length > 0) this.places = places;
+    if (charged.length === 0) return;
+    void this.limiter.apply(charged.map(([sent, outcome]) => undo(sent, outcome)));
+    // New leases, so that the release of the old ones cannot hit them.
+    this.others = this.others.map(({ id }) => this.takeFor(id));
+  }
+
+  /** Returns the time that this frees in each bucket. */
+  giveBack(): number[] {
+    const now = this.limiter.clock.now();
+    const freedMs = this.bookings.map((booking) => (booking.cancel(now) ? durationOf(booking.take) : 0));
+    for (const reservation of this.taken) void reservation.refund();
+    for (const [sent, outcome] of this.places) void this.limiter.correct([undo(sent, outcome)]);
+    [this.bookings, this.taken, this.places] = [[], [], []];
+    return freedMs;
+  }
+
+  private pacedBookings(): Reservation[] {
+    return this.bookings.filter(({ outcome }) => outcome.taken);
+  }
+
+  private takeFor(id: string, withinMs?: number): Take {
+    // Made anew each time, because an override can change during the wait.
+    return this.limiter.takeFor(
+      this.demands.find((demand) => demand.id === id)!,
+      withinMs,
+    );
+  }
+}

@@ -1,0 +1,81 @@
+import type { Cluster, Redis } from 'ioredis';
+import type { ModuleSettings } from '../config/module-options.js';
+import { FallbackStore } from './fallback/fallback.store.js';
+import { LeaseKeeperStore } from './lease-keeper.store.js';
+import { MemoryStore } from './memory/memory.store.js';
+import { ClusterStore } from './redis/cluster.store.js';
+import { RedisContext } from './redis/context.js';
+import { OverrideStorage } from './redis/override-storage.js';
+import { SingleStore } from './redis/single.store.js';
+import { RefusalCacheStore } from './refusal-cache.store.js';
+import type { RemoteListener } from './remote-store.js';
+import { SplitStore } from './split.store.js';
+import type { Store } from './store.js';
+
+export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem'>;
+
+/** The stores that the settings call for, stacked. Nothing connects until `open`. */
+export interface Backend {
+  readonly store: Store;
+  /** Undefined if overrides live only in this process. */
+  readonly overrides: OverrideStorage | undefined;
+  /** The store's time, in milliseconds since 1970. */
+  now(): number;
+  /** Rejects only for a mistake in the configuration. */
+  open(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export function createBackend(settings: ModuleSettings, listener: BackendListener): Backend {
+  return settings.redis ? inRedis(settings.redis, settings, listener) : inMemory(settings);
+}
+
+function inMemory({ clock }: ModuleSettings): Backend {
+  const memory = new MemoryStore(clock);
+  const leases = new LeaseKeeperStore(memory, clock);
+  return {
+    store: leases,
+    overrides: undefined,
+    now: () => clock.now() + clock.epochOffset(clock.now()),
+    open: async () => {},
+    async close() {
+      await leases.releaseAll();
+      memory.clear();
+    },
+  };
+}
+
+function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: BackendListener): Backend {
+  const { clock } = settings;
+  // We apply the client's own key prefix ourselves, because slots depend on whole keys.
+  const prefix = `${client.options.keyPrefix ?? ''}${settings.prefix}:`;
+  const context = new RedisContext(
+    { ...settings, prefix },
+    {
+      ...listener,
+      onHealth(cause) {
+        void fallback.catchUpAll();
+        if (!cause) leases.renewAll();
+        listener.onHealth(cause);
+      },
+      onDataLost: (isAffected, since) => fallback.lastSeen.markLost(isAffected, since),
+      onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
+    },
+  );
+  const redis = client.isCluster
+    ? new ClusterStore(client as Cluster, context)
+    : new SingleStore((client as Redis).options, context);
+  const fallback = new FallbackStore(redis, clock, settings.onOutage);
+  const leases = new LeaseKeeperStore(fallback, clock);
+  return {
+    store: new RefusalCacheStore(new SplitStore(leases, (id) => redis.groupOf(id)), clock),
+    overrides: new OverrideStorage(redis),
+    now: () => clock.now() + redis.clockOffset,
+    open: () => redis.open(),
+    async close() {
+      await Promise.all([leases.releaseAll(), fallback.catchUpAll()]);
+      await redis.close();
+      fallback.clear();
+    },
+  };
+}

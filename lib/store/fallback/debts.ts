@@ -1,0 +1,89 @@
+import type { Repay } from '../../core/operation.js';
+import { NEGLIGIBLE_TOKENS } from '../../core/refunds.js';
+import type { Rule } from '../../core/rule.js';
+
+/** A change that Redis has not got, or may not have got. Amounts are in tokens. */
+export interface Debt {
+  /** The caller's whole limit, and the share of it that this process followed. */
+  readonly rule: Rule;
+  readonly share: Rule;
+  /** When the amounts were last brought up to date, on Redis's clock. */
+  readonly at: number;
+  /** Negative if Redis owes a refund. */
+  readonly owed: number;
+  /** Sent, but never answered. Redis may already have it, so we add it only if its level is below `expected`. */
+  readonly doubtful: number;
+  readonly expected: number;
+  /** A block that began in this process. One that we only saw in Redis may have been lifted since. */
+  readonly blockedMs: number;
+}
+
+/** What this process owes Redis for each caller. */
+export class Debts {
+  private readonly byId = new Map<string, Debt>();
+
+  get size(): number {
+    return this.byId.size;
+  }
+
+  ids(): string[] {
+    return [...this.byId.keys()];
+  }
+
+  has(id: string): boolean {
+    return this.byId.has(id);
+  }
+
+  isRefund(id: string): boolean {
+    return (this.byId.get(id)?.owed ?? 0) < 0;
+  }
+
+  add(id: string, debt: Debt, now: number): void {
+    const before = this.byId.get(id);
+    let sum = aged(debt, now);
+    if (before) {
+      const { owed, doubtful, expected, blockedMs } = aged(before, now);
+      sum = {
+        ...sum,
+        owed: sum.owed + owed,
+        doubtful: sum.doubtful + doubtful,
+        expected: Math.max(sum.expected, expected),
+        blockedMs: Math.max(sum.blockedMs, blockedMs),
+      };
+    }
+    this.byId.set(id, sum);
+  }
+
+  /** Removes the debt, and returns what is left of it. */
+  withdraw(id: string, now: number): Debt | undefined {
+    const debt = this.byId.get(id);
+    this.byId.delete(id);
+    return debt && aged(debt, now);
+  }
+
+  delete(id: string): void {
+    this.byId.delete(id);
+  }
+}
+
+/** Undefined if there is nothing to pay. */
+export function repayment(id: string, { rule, owed, doubtful, expected, blockedMs }: Debt): Repay | undefined {
+  const isWholeRefund = owed < 0 && owed - Math.floor(owed) < NEGLIGIBLE_TOKENS;
+  const [units, doubtfulUnits] = [rule.round(isWholeRefund ? Math.floor(owed) : owed), rule.round(doubtful)];
+  if (units === 0 && doubtfulUnits === 0 && blockedMs === 0) return undefined;
+  return { type: 'repay', rule, id, units, doubtfulUnits, expectedUnits: rule.round(expected), blockMs: blockedMs };
+}
+
+/** A debt drains as the use would have. Otherwise a long outage would end in a long lock-out. */
+function aged(debt: Debt, now: number): Debt {
+  const { rule, share, at, owed, doubtful, expected, blockedMs } = debt;
+  return {
+    rule,
+    share,
+    at: now,
+    owed: owed < 0 ? -rule.remainderOf(-owed, at, now) : share.remainderOf(owed, at, now),
+    doubtful: share.remainderOf(doubtful, at, now),
+    expected: rule.remainderOf(expected, at, now),
+    blockedMs: Math.max(0, blockedMs - Math.max(0, now - at)),
+  };
+}

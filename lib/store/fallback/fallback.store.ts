@@ -1,0 +1,125 @@
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
+import type { OutagePolicy } from '../../config/module-options.js';
+import { applyAll } from '../../core/apply.js';
+import type { Clock } from '../../core/clock.js';
+import type { Operation } from '../../core/operation.js';
+import type { Outcome } from '../../core/state.js';
+import type { RemoteStore } from '../remote-store.js';
+import { applyAsync, type Done, type Store, Unreachable } from '../store.js';
+import { repayment } from './debts.js';
+import { LastSeen } from './last-seen.js';
+import { LocalLimiter } from './local-limiter.js';
+
+/** Catching up goes a few callers at a time, so that live requests do not queue behind all of them. */
+const CALLERS_AT_ONCE = 512;
+/** A loop of calls that are all answered at once would never let the process hear that Redis is back. */
+const ANSWERS_PER_TURN = 1024;
+const KNOWN_OUTAGE = new Unreachable('Redis is down');
+
+/** Answers while Redis is down, and brings Redis up to date afterwards. */
+export class FallbackStore implements Store {
+  readonly lastSeen: LastSeen;
+  private readonly local: LocalLimiter;
+  private answered = 0;
+  private nextTurn: Promise<void> | undefined;
+
+  constructor(
+    private readonly remote: RemoteStore,
+    private readonly clock: Clock,
+    private readonly policy: OutagePolicy,
+  ) {
+    this.lastSeen = new LastSeen(clock, remote);
+    this.local = new LocalLimiter(clock, remote, this.lastSeen);
+  }
+
+  apply(operations: readonly Operation[], done: Done): void {
+    if (!this.remote.reaches(operations[0].id)) return this.answerHere(operations, KNOWN_OUTAGE, done);
+    // Redis learns what it has missed about a caller before it decides that caller's next request.
+    if (this.local.debts.size + this.lastSeen.lost.size > 0) for (const { id } of operations) void this.catchUp(id);
+    this.remote.apply(operations, (result) =>
+      Array.isArray(result) ? done(this.record(result)) : this.answerHere(operations, result, done),
+    );
+  }
+
+  async catchUpAll(): Promise<void> {
+    const ids = [...this.lastSeen.lost, ...this.local.debts.ids()];
+    for (let i = 0; i < ids.length; i += CALLERS_AT_ONCE) {
+      await Promise.all(ids.slice(i, i + CALLERS_AT_ONCE).map((id) => this.catchUp(id)));
+    }
+  }
+
+  clear(): void {
+    this.lastSeen.clear();
+    this.local.clear();
+  }
+
+  private record(outcomes: Outcome[]): Outcome[] {
+    const now = this.clock.now();
+    for (const outcome of outcomes) this.lastSeen.record(outcome, now);
+    return outcomes;
+  }
+
+  private answerHere(operations: readonly Operation[], failure: Unreachable, done: Done): void {
+    const result = operations.some(isStrict) ? failure : this.decide(operations, failure);
+    if (++this.answered <= ANSWERS_PER_TURN) return done(result);
+    this.nextTurn ??= nextTurnOfTheLoop().then(() => {
+      this.answered = 0;
+      this.nextTurn = undefined;
+    });
+    void this.nextTurn.then(() => done(result));
+  }
+
+  private decide(operations: readonly Operation[], failure: Unreachable): Outcome[] {
+    const { late } = failure;
+    const outcomes = this.policy === 'local' ? this.local.decide(operations, late) : this.decideBlindly(operations);
+    for (const outcome of outcomes) outcome.degraded = true;
+    // A late reply can come after the recovery, and a few lost calls are no outage at all.
+    if (failure !== KNOWN_OUTAGE) void Promise.resolve(late).then(() => operations.map(({ id }) => this.catchUp(id)));
+    return outcomes;
+  }
+
+  /** Nothing is counted, so nothing is marked as taken, and nothing will be refunded. */
+  private decideBlindly(operations: readonly Operation[]): Outcome[] {
+    const refusal = this.policy === 'deny' ? 'unavailable' : undefined;
+    return applyAll(operations, [], this.local.now()).map((outcome) => ({
+      ...outcome,
+      reason: outcome.reason === 'too-costly' ? outcome.reason : refusal,
+      taken: false,
+    }));
+  }
+
+  private catchUp(id: string): Promise<unknown> | undefined {
+    return this.remote.reaches(id) ? Promise.all([this.restore(id), this.repay(id)]) : undefined;
+  }
+
+  private async restore(id: string): Promise<void> {
+    const restore = this.lastSeen.takeRestore(id);
+    if (!restore) return;
+    // To restore twice changes nothing, so after a failure we simply try again.
+    await applyAsync(this.remote, [restore], (outcomes) => this.record(outcomes)).catch(() =>
+      this.lastSeen.lost.add(id),
+    );
+  }
+
+  private async repay(id: string): Promise<void> {
+    const debt = this.local.debts.withdraw(id, this.local.now());
+    if (!debt) return;
+    const payment = repayment(id, debt);
+    try {
+      if (payment) await applyAsync(this.remote, [payment], (outcomes) => this.record(outcomes));
+      this.local.forget(id);
+    } catch (failure) {
+      void this.local.putBack(id, debt, (failure as Unreachable).late).then(() => this.retryLater(id));
+    }
+  }
+
+  /** After a pause, because a server can reject a call and still count as up. */
+  private retryLater(id: string): void {
+    if (this.remote.reaches(id)) setTimeout(() => void this.catchUp(id), 100).unref();
+  }
+}
+
+/** We could only note these in the process, and it might end before Redis gets them. So they fail. */
+function isStrict(operation: Operation): boolean {
+  return operation.type === 'block' || operation.type === 'reset' || (operation.type === 'adjust' && operation.strict);
+}

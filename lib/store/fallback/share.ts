@@ -1,0 +1,33 @@
+import { adjust, type Operation, peek, take } from '../../core/operation.js';
+import type { State } from '../../core/state.js';
+
+/** The same operation, under one process's share of the limit. */
+export function operationShare(operation: Operation, processes: number): Operation {
+  if (processes === 1) return operation;
+  const { rule, id } = operation;
+  // A share smaller than one request would refuse everything.
+  const least = Math.min('cost' in operation ? operation.cost : 1, rule.capacity);
+  const share = rule.dividedBy(processes, Math.max(rule.capacity / processes, least));
+  switch (operation.type) {
+    case 'take': {
+      const { units, ceiling } = take(share, id, operation.cost, operation.withinMs);
+      return { ...operation, rule: share, units: operation.units && units, ceiling };
+    }
+    case 'peek':
+      return peek(share, id, operation.cost);
+    case 'adjust':
+      return adjust(share, id, operation.tokens);
+    case 'settle':
+      return { ...operation, rule: share, units: share.toUnits(operation.tokens) };
+    case 'renew':
+      return { ...operation, rule: share, units: share.toUnits(operation.cost) };
+    default:
+      return operation;
+  }
+}
+
+/** With its use divided too, a share has its part of what was left. */
+export function stateShare(state: State, processes: number): State {
+  const leases = state.leases?.map((lease) => ({ ...lease, slots: lease.slots / processes }));
+  return { ...state, level: state.level / processes, rate: state.rate / processes, leases };
+}

@@ -1,0 +1,196 @@
+import type { Clock } from '../../core/clock.js';
+import { TAG_LENGTH } from '../../core/key.js';
+import type { Rule } from '../../core/rule.js';
+import type { Lease, Outcome, State } from '../../core/state.js';
+
+const MAX_ROWS = 250_000;
+const SMALL_ROWS = 1024;
+/** A Map pauses the process while it rehashes. Many small ones pause it for much less. */
+const SHARDS = 64;
+const SWEEP_EVERY_MS = 5000;
+const ROWS_PER_SWEEP = 2000;
+const EVICTION_SAMPLES = 12;
+/** To forget a block or a lease gives away much more than to forget use. */
+const BLOCK_WEIGHT = 100;
+
+/** The cells of a row. `SAVED_AT` and `EXPIRES_AT` are on the process's clock, and `AT` is on the store's. */
+const [LEVEL, AT, BLOCKED_MS, RATE, RESET_AT, SAVED_AT, EXPIRES_AT, WEIGHT, MARK, WIDTH] = [
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9,
+];
+
+/**
+ * States in the process, never more than `maxRows`. They are rows of one array, because so many objects would slow
+ * the garbage collector. A row's number is valid until the next `save` or `delete`.
+ */
+export class StateTable {
+  private readonly shards = Array.from({ length: SHARDS }, () => new Map<string, number>());
+  private readonly ids: string[] = [];
+  private readonly rules: Rule[] = [];
+  private readonly leases = new Map<string, readonly Lease[]>();
+  private cells = new Float64Array(0);
+  private cancelSweep: (() => void) | undefined;
+  private seed = 1;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly onDrop?: (id: string) => void,
+    private readonly maxRows: number = MAX_ROWS,
+  ) {}
+
+  get size(): number {
+    return this.ids.length;
+  }
+
+  find(id: string): number | undefined {
+    return this.shardOf(id).get(id);
+  }
+
+  /** A copy, dated on a clock that is `clockOffset` ahead of the process's. */
+  stateAt(row: number, clockOffset: number): State {
+    const [cells, start] = [this.cells, row * WIDTH];
+    return {
+      level: cells[start + LEVEL],
+      at: cells[start + SAVED_AT] + clockOffset,
+      blockedMs: cells[start + BLOCKED_MS],
+      rate: cells[start + RATE],
+      resetAt: cells[start + RESET_AT],
+      leases: this.leases.size > 0 ? this.leases.get(this.ids[row]) : undefined,
+    };
+  }
+
+  get(id: string, clockOffset: number): State | undefined {
+    const row = this.find(id);
+    return row === undefined ? undefined : this.stateAt(row, clockOffset);
+  }
+
+  ruleAt(row: number): Rule {
+    return this.rules[row];
+  }
+
+  levelAt(row: number): number {
+    return this.cells[row * WIDTH + LEVEL];
+  }
+
+  /** The time that the store itself gave the state. */
+  storeTimeAt(row: number): number {
+    return this.cells[row * WIDTH + AT];
+  }
+
+  /** The number that the table's owner saved with the state. */
+  markAt(row: number): number {
+    return this.cells[row * WIDTH + MARK];
+  }
+
+  idsSavedSince(time: number): string[] {
+    return this.ids.filter((_, row) => this.cells[row * WIDTH + SAVED_AT] >= time);
+  }
+
+  /** `row` is what `find` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
+  save(row: number | undefined, outcome: Outcome, now: number, mark: number = 0, keepMs: number = 0): void {
+    const { id, rule } = outcome.operation;
+    const lifetimeMs = Math.max(rule.lifetimeMs(outcome), outcome.blockedMs, keepMs);
+    if (row === undefined && lifetimeMs === 0) return;
+    row ??= this.add(id, now);
+    const [cells, start] = [this.cells, row * WIDTH];
+    const share = outcome.used < rule.capacityUnits ? outcome.used / rule.capacityUnits : 1;
+    const blockedShare = outcome.leases ? 1 : outcome.blockedMs && outcome.blockedMs / lifetimeMs;
+    cells[start + LEVEL] = outcome.level;
+    cells[start + AT] = outcome.at;
+    cells[start + BLOCKED_MS] = outcome.blockedMs;
+    cells[start + RATE] = outcome.rate;
+    cells[start + RESET_AT] = outcome.resetAt;
+    cells[start + SAVED_AT] = now;
+    cells[start + EXPIRES_AT] = now + lifetimeMs;
+    cells[start + WEIGHT] = share * share + BLOCK_WEIGHT * blockedShare;
+    cells[start + MARK] = mark;
+    this.rules[row] = rule;
+    if (outcome.leases) this.leases.set(id, outcome.leases);
+  }
+
+  delete(id: string): void {
+    const row = this.find(id);
+    if (row !== undefined) this.remove(row);
+  }
+
+  clear(): void {
+    while (this.size > 0) this.remove(this.size - 1);
+    this.cells = new Float64Array(0);
+    this.cancelSweep?.();
+    this.cancelSweep = undefined;
+  }
+
+  /** The characters before the tag are the end of the caller's key or digest. */
+  private shardOf(id: string): Map<string, number> {
+    const end = id.length - TAG_LENGTH - 4;
+    return this.shards[(id.charCodeAt(end) * 100 + id.charCodeAt(end + 1) * 10 + id.charCodeAt(end + 2)) % SHARDS || 0];
+  }
+
+  private add(id: string, now: number): number {
+    let row = this.size;
+    if (row === this.maxRows) {
+      row = this.leastValuable(now);
+      this.unlink(row);
+    } else if (row * WIDTH === this.cells.length) {
+      // One large step, because copying a large array would pause the process. Unused pages take no memory.
+      this.resize(row < SMALL_ROWS ? SMALL_ROWS : this.maxRows);
+    }
+    this.ids[row] = id;
+    this.shardOf(id).set(id, row);
+    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true);
+    return row;
+  }
+
+  /** Among a few rows at random, the one that gives least away: it is nearly empty, or it ends soon. */
+  private leastValuable(now: number): number {
+    let [chosen, least] = [0, Infinity];
+    for (let i = 0; i < EVICTION_SAMPLES && least > 0; i++) {
+      this.seed = (this.seed * 48_271) % 2_147_483_647;
+      const row = this.seed % this.size;
+      const value = (this.cells[row * WIDTH + EXPIRES_AT] - now) * this.cells[row * WIDTH + WEIGHT];
+      if (value < least) [chosen, least] = [row, value];
+    }
+    return chosen;
+  }
+
+  /** Drops the expired rows below `end`, a few at a time. */
+  private sweep(end: number): void {
+    const now = this.clock.now();
+    const stop = Math.max(0, Math.min(end, this.size) - ROWS_PER_SWEEP);
+    for (let row = Math.min(end, this.size) - 1; row >= stop; row--) {
+      if (this.cells[row * WIDTH + EXPIRES_AT] <= now) this.remove(row);
+    }
+    if (stop > 0) {
+      this.cancelSweep = this.clock.schedule(0, () => this.sweep(stop), true);
+      return;
+    }
+    if (this.size < SMALL_ROWS / 2 && this.cells.length > SMALL_ROWS * WIDTH) this.resize(SMALL_ROWS);
+    this.cancelSweep =
+      this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true) : undefined;
+  }
+
+  /** The last row fills the gap. */
+  private remove(row: number): void {
+    this.unlink(row);
+    const last = this.size - 1;
+    if (row < last) {
+      this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
+      this.ids[row] = this.ids[last];
+      this.rules[row] = this.rules[last];
+      this.shardOf(this.ids[row]).set(this.ids[row], row);
+    }
+    this.ids.length = this.rules.length = last;
+  }
+
+  private unlink(row: number): void {
+    const id = this.ids[row];
+    this.shardOf(id).delete(id);
+    this.leases.delete(id);
+    this.onDrop?.(id);
+  }
+
+  private resize(rows: number): void {
+    const before = this.cells;
+    this.cells = new Float64Array(rows * WIDTH);
+    this.cells.set(before.subarray(0, this.size * WIDTH));
+  }
+}

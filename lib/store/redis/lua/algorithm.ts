@@ -1,0 +1,48 @@
+import type { Rule } from '../../../core/rule.js';
+import type { State } from '../../../core/state.js';
+
+/** One algorithm's part of the script, and its stored format. docs/storage.md describes the formats. */
+export interface LuaAlgorithm<R extends Rule = Rule> {
+  /** The names under which the Lua finds the rule's numbers in `op`. */
+  readonly parameters: readonly string[];
+  /** Those numbers. `redisTime` is our estimate of Redis's clock. */
+  argumentsOf(rule: R, redisTime: number): number[];
+  /**
+   * Lua that defines three local functions. A *detail* is whatever `read` needs to pass on to the other two.
+   *
+   *     read(op, value)                            -> writtenAt, level, blockedMs, detail
+   *     write(op, level, blockedMs, detail, taken) -> value, lifetimeMs
+   *     correction(op, used, detail)               -> units
+   *
+   * `writtenAt` is nil if the value is missing or is not in this format. `level` and `blockedMs` may be below 0.
+   */
+  readonly source: string;
+  /** Reads a stored value, after its format byte, into `state`. */
+  decode(format: number, bytes: ByteReader, state: State): void;
+}
+
+/** Reads little-endian numbers, one after another. */
+export class ByteReader {
+  private readonly view: DataView;
+  private offset = 0;
+
+  constructor(buffer: Buffer) {
+    this.view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+  }
+
+  get isAtEnd(): boolean {
+    return this.offset === this.view.byteLength;
+  }
+
+  byte(): number {
+    return this.view.getUint8(this.offset++);
+  }
+
+  uint32(): number {
+    return this.view.getUint32((this.offset += 4) - 4, true);
+  }
+
+  double(): number {
+    return this.view.getFloat64((this.offset += 8) - 8, true);
+  }
+}

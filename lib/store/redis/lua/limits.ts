@@ -1,0 +1,104 @@
+import type { Operation } from '../../../core/operation.js';
+import type { Rule } from '../../../core/rule.js';
+import type { LuaAlgorithm } from './algorithm.js';
+import { bucket } from './bucket.js';
+import { concurrency } from './concurrency.js';
+import { OPERATIONS, PARAMETERS } from './operations.js';
+import { quota } from './quota.js';
+import { Script } from './script.js';
+
+export const ALGORITHMS: Record<Rule['algorithm'], LuaAlgorithm> = { bucket, quota, concurrency };
+
+/** The script knows types and algorithms by their places in these lists, counted from 1. */
+export const TYPES = Object.keys(PARAMETERS) as Operation['type'][];
+export const ALGORITHM_NAMES = Object.keys(ALGORITHMS) as Rule['algorithm'][];
+
+/** Lua that reads doubles from the input into the named fields of `op`. */
+function readInto(names: readonly string[]): string {
+  if (names.length === 0) return '';
+  return `${names.map((name) => `op.${name}, `).join('')}position = decode('<${'d'.repeat(names.length)}', input, position)`;
+}
+
+/**
+ * Applies lists of operations in order. It reads the clock once, and reads and writes each key once.
+ * ../batch.ts describes ARGV[1] and the reply.
+ */
+export const LIMITS_SCRIPT = new Script(`
+local encode, decode, input = struct.pack, struct.unpack, ARGV[1]
+local ${TYPES.join(', ').toUpperCase()} = ${TYPES.map((_, i) => i + 1).join(', ')}
+local NOTHING = '\\0'
+
+-- Step 1: read the clock. Keys expire by Redis's clock, so under a manual clock they get a day to spare.
+local now, operationCount, position = decode('<dH', input)
+local spareMs = 86400000
+if now ~= now then
+  local time = redis.call('TIME')
+  now, spareMs = time[1] * 1000 + time[2] / 1000, 102
+end
+
+-- Step 2: read the keys. A key gets a lifetime when its value changes.
+local values, lifetimes, found = redis.call('MGET', unpack(KEYS)), {}, {}
+
+-- Step 3: read the distinct operations. An algorithm is set up only if one of them uses it.
+local function setUp(algorithm)
+  ${ALGORITHM_NAMES.map(
+    (name, i) => `if algorithm == ${i + 1} then ${ALGORITHMS[name].source}
+    return { read, write, correction }
+  end`,
+  ).join('\n')}
+end
+local operations, algorithms = {}, {}
+for i = 1, operationCount do
+  local type, algorithm, relatedKey, unitsPerToken
+  type, algorithm, relatedKey, unitsPerToken, position = decode('<BBHd', input, position)
+  local functions = algorithms[algorithm] or setUp(algorithm)
+  local op = {
+    type = type, isRequest = type == TAKE or type == PEEK, relatedKey = relatedKey, unitsPerToken = unitsPerToken,
+    read = functions[1], write = functions[2], correction = functions[3], units = 0, lease = 0
+  }
+  ${TYPES.map((type) => `if type == ${type.toUpperCase()} then ${readInto(Object.keys(PARAMETERS[type]))} end`).join('\n')}
+  ${ALGORITHM_NAMES.map((name, i) => `if algorithm == ${i + 1} then ${readInto(ALGORITHMS[name].parameters)} end`).join('\n')}
+  operations[i], algorithms[algorithm] = op, functions
+end
+
+${OPERATIONS}
+
+-- Step 4: apply the lists. A take that fits is kept back until the end of its list.
+local refused, keptBack, admitted = {}, nil, true
+for start = position, #input, 5 do
+  local key, operation, isLast = decode('<HHB', input, start)
+  local op = operations[operation]
+  local fits, value, lifetimeMs = apply(op, values[key])
+  if not fits then
+    refused[#refused + 1] = encode('<I4', (start - position) / 5)
+    if op.enforced == 1 then admitted = false end
+  end
+  if value and fits and (isLast == 0 or not admitted) and op.type == TAKE then
+    keptBack = { key = key, value = value, lifetimeMs = lifetimeMs, next = keptBack }
+  elseif value then
+    values[key], lifetimes[key] = value, lifetimeMs
+  end
+  if isLast == 1 then
+    while keptBack and admitted do
+      values[keptBack.key], lifetimes[keptBack.key] = keptBack.value, keptBack.lifetimeMs
+      keptBack = keptBack.next
+    end
+    keptBack, admitted = nil, true
+  end
+end
+
+-- Step 5: write the keys that changed. Expiry is rounded up, so that neighbours often share its text.
+local call, keys, expiryMs, expiryText = redis.call, KEYS
+for key = 1, #keys do
+  local lifetimeMs = lifetimes[key]
+  if lifetimeMs == 0 then
+    call('DEL', keys[key])
+  elseif lifetimeMs then
+    local roundedMs = lifetimeMs < 1e13 and lifetimeMs - lifetimeMs % 100 + spareMs or 1e13
+    if roundedMs ~= expiryMs then expiryMs, expiryText = roundedMs, string.format('%d', roundedMs) end
+    call('PSETEX', keys[key], expiryText, values[key])
+  end
+end
+
+return encode('<dI4', now, #refused) .. table.concat(refused) .. table.concat(found)
+`);

@@ -1,0 +1,95 @@
+import type { Operation } from '../../../core/operation.js';
+
+type Of<Type> = Extract<Operation, { type: Type }>;
+
+/** The numbers that the script needs for each type of operation, by their names in Lua's `op`. */
+export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operation: Of<Type>) => number> } = {
+  take: {
+    units: (take) => take.units,
+    ceiling: (take) => take.ceiling,
+    blockMs: (take) => take.blockMs,
+    enforced: (take) => Number(take.rule.enforced),
+    lease: (take) => take.lease,
+    queues: (take) => Number(take.queues),
+  },
+  peek: { ceiling: (peek) => peek.ceiling },
+  adjust: { units: (adjust) => adjust.units },
+  settle: {
+    units: (settle) => settle.units,
+    lease: (settle) => settle.lease,
+    chargedAt: ({ charge }) => charge.at,
+    chargedTokens: ({ charge }) => charge.tokens,
+    levelBefore: ({ charge }) => charge.levelBefore,
+    chargedRate: ({ charge }) => charge.rate,
+    chargedResetAt: ({ charge }) => charge.resetAt,
+  },
+  block: { blockMs: (block) => block.blockMs },
+  reset: {},
+  renew: { units: (renew) => renew.units, lease: (renew) => renew.lease },
+  repay: {
+    units: (repay) => repay.units,
+    doubtfulUnits: (repay) => repay.doubtfulUnits,
+    expectedUnits: (repay) => repay.expectedUnits,
+    blockMs: (repay) => repay.blockMs,
+  },
+  restore: { units: (restore) => restore.units, blockMs: (restore) => restore.blockMs },
+};
+
+/** The twin of core/apply.ts. */
+export const OPERATIONS = `
+local function restoration(op, used, keyExists, detail)
+  local writtenAt, level = op.read(op, values[op.relatedKey])
+  found[#found + 1] = writtenAt and values[op.relatedKey] or NOTHING
+  local restored = writtenAt and math.floor(math.max(0, level) * op.unitsPerToken + 0.5) or used
+  -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
+  if op.units > restored and (writtenAt or not keyExists) then
+    values[op.relatedKey], lifetimes[op.relatedKey] = op.write(op, op.units / op.unitsPerToken, 0, detail)
+  end
+  return math.max(0, op.units - restored)
+end
+
+-- Returns the units to add, and the block that is left.
+local function correct(op, used, blockedMs, detail, keyExists)
+  local added = 0
+  if op.type == ADJUST then
+    added = op.units
+  elseif op.type == SETTLE then
+    added = op.correction(op, used, detail)
+  elseif op.type == REPAY then
+    added = op.units + math.max(0, math.min(op.doubtfulUnits, op.expectedUnits - (used + op.units)))
+  elseif op.type == RESTORE then
+    added = restoration(op, used, keyExists, detail)
+  elseif op.type == RESET then
+    added, blockedMs = -used, 0
+  end
+  return math.max(-used, added), math.max(blockedMs, op.blockMs or 0)
+end
+
+-- Returns whether a request fits. If the state changes, it also returns the new value and its lifetime.
+local function apply(op, value)
+  local writtenAt, level, blockedMs, detail = op.read(op, value)
+  found[#found + 1] = writtenAt and value or NOTHING
+  local unitsPerToken = op.unitsPerToken
+  local used = level > 0 and level * unitsPerToken + 0.5 or 0
+  used = used - used % 1
+  if blockedMs < 0 then blockedMs = 0 end
+
+  local fits, taken, changed = true, false, writtenAt and writtenAt > now
+  if op.isRequest then
+    fits = blockedMs == 0 and used <= op.ceiling
+    taken = fits and op.type == TAKE
+    if taken then
+      local units = op.units
+      used, changed = used + units, changed or units > 0
+    elseif op.type == TAKE and blockedMs == 0 and op.ceiling >= 0 then
+      blockedMs, changed = op.blockMs, changed or op.blockMs > 0 or op.queues == 1
+    end
+  else
+    local added, newBlockedMs = correct(op, used, blockedMs, detail, writtenAt)
+    changed = changed or added ~= 0 or newBlockedMs ~= blockedMs or (op.lease or 0) > 0
+    used, blockedMs = used + added, newBlockedMs
+  end
+  if not changed then return fits end
+  local newValue, lifetimeMs = op.write(op, used / unitsPerToken, blockedMs, detail, taken)
+  return fits, newValue, lifetimeMs > blockedMs and lifetimeMs or blockedMs
+end`;

@@ -1,0 +1,51 @@
+import { randomUUID } from 'node:crypto';
+import { OVERRIDES_SCRIPT } from './lua/overrides.js';
+import type { RedisStore } from './redis.store.js';
+import { MAIN_TAG, registryKeys } from './registry.js';
+import { scriptCall } from './script-call.js';
+
+const KEYS = [...registryKeys(MAIN_TAG), `{${MAIN_TAG}}overrides`];
+
+export interface StoredOverride {
+  /** On Redis's clock. Infinity if it has no end. */
+  readonly expiresAt: number;
+  readonly json: string;
+}
+
+/** The overrides in Redis: one hash, and a version that changes with it. The methods reject with `Unreachable`. */
+export class OverrideStorage {
+  constructor(private readonly store: RedisStore) {}
+
+  /** Resolves to false if there are `most` already. */
+  set(field: string, { expiresAt, json }: StoredOverride, most: number, now: number): Promise<boolean> {
+    const value = `${expiresAt === Infinity ? 0 : Math.ceil(expiresAt)} ${json}`;
+    return this.request({ action: 'set', field, value, most, now, version: randomUUID() });
+  }
+
+  async delete(field: string): Promise<void> {
+    await this.request({ action: 'delete', field, version: randomUUID() });
+  }
+
+  /** In pages, so that decisions do not wait behind one large reply. */
+  async load(): Promise<Map<string, StoredOverride>> {
+    const all = new Map<string, StoredOverride>();
+    let cursor = '0';
+    do {
+      let page: string[];
+      [cursor, page] = await this.request<[string, string[]]>({ action: 'scan', cursor });
+      for (let i = 0; i < page.length; i += 2) {
+        const space = page[i + 1].indexOf(' ');
+        all.set(page[i], {
+          expiresAt: Number(page[i + 1].slice(0, space)) || Infinity,
+          json: page[i + 1].slice(space + 1),
+        });
+      }
+    } while (cursor !== '0');
+    return all;
+  }
+
+  private async request<T>(request: object): Promise<T> {
+    const reply = await this.store.request(scriptCall(OVERRIDES_SCRIPT, KEYS, Buffer.from(JSON.stringify(request))));
+    return JSON.parse(reply.toString()) as T;
+  }
+}

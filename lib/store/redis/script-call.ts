@@ -1,0 +1,67 @@
+import { Command } from 'ioredis';
+import type { Script } from './lua/script.js';
+
+export type Verb = 'evalsha' | 'eval';
+
+/** A call of a script that has one binary argument. */
+export interface ScriptCall {
+  readonly script: Script;
+  /** Without the prefix. They are ASCII. */
+  readonly keys: readonly string[];
+  /** If so, it is sent with EVAL. After NOSCRIPT an EVALSHA is sent again, and later calls may pass it. */
+  readonly mustKeepOrder: boolean;
+  encode(verb: Verb, prefix: string): Buffer;
+}
+
+/** A call that is too rare to need an encoder of its own. */
+export function scriptCall(script: Script, keys: readonly string[], argument: Buffer): ScriptCall {
+  const call: ScriptCall = {
+    script,
+    keys,
+    mustKeepOrder: false,
+    encode: (verb, prefix) =>
+      encodeScriptCall(verb, call, prefix, argument.length, (into, at) => argument.copy(into, at)),
+  };
+  return call;
+}
+
+/** The whole command as it goes on the wire. ioredis would spend more time on the keys than Redis does. */
+export function encodeScriptCall(
+  verb: Verb,
+  { script, keys }: ScriptCall,
+  prefix: string,
+  argumentBytes: number,
+  writeArgument: (command: Buffer, start: number) => void,
+): Buffer {
+  const prefixBytes = Buffer.byteLength(prefix);
+  let head = `*${keys.length + 4}\r\n${bulk(verb)}${bulk(verb === 'eval' ? script.source : script.sha)}`;
+  head += bulk(String(keys.length));
+  for (const key of keys) head += `$${prefixBytes + key.length}\r\n${prefix}${key}\r\n`;
+  head += `$${argumentBytes}\r\n`;
+  const command = Buffer.allocUnsafe(head.length + keys.length * (prefixBytes - prefix.length) + argumentBytes + 2);
+  writeArgument(command, command.write(head));
+  command.writeUInt16BE(0x0d0a, command.length - 2);
+  return command;
+}
+
+function bulk(ascii: string): string {
+  return `$${ascii.length}\r\n${ascii}\r\n`;
+}
+
+/**
+ * Hands ioredis a call that is already encoded. Tracers see its name, the script's digest and the number of keys.
+ * If ioredis stopped using `toWritable`, Redis would reject those arguments, so that cannot go unnoticed.
+ */
+export class EncodedCommand extends Command {
+  constructor(
+    verb: Verb,
+    call: ScriptCall,
+    private readonly bytes: Buffer,
+  ) {
+    super(verb, [call.script.sha, String(call.keys.length)]);
+  }
+
+  override toWritable(): Buffer {
+    return this.bytes;
+  }
+}

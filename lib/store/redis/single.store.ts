@@ -1,0 +1,75 @@
+import type { RedisOptions } from 'ioredis';
+import type { Operation } from '../../core/operation.js';
+import type { Done } from '../store.js';
+import type { Connection } from './connection.js';
+import type { RedisContext } from './context.js';
+import { RedisNode } from './node.js';
+import { findSharing, type Sharing } from './probe.js';
+import { RedisStore } from './redis.store.js';
+import { MAIN_TAG } from './registry.js';
+import type { ScriptCall } from './script-call.js';
+import { Sentinels } from './sentinels.js';
+
+/** A new master may lack what was written this long before the old one was left. */
+const REPLICATION_LAG_MS = 15_000;
+
+/** Redis behind one address: a server, a proxy, or a master that Sentinels name. */
+export class SingleStore extends RedisStore {
+  private readonly node: RedisNode;
+  private readonly sentinels: Sentinels | undefined;
+  private sharing: Sharing = 'any';
+  private master: string | undefined;
+  private lastUsedAt = 0;
+
+  constructor(options: RedisOptions, context: RedisContext) {
+    super(context);
+    if (options.sentinels)
+      this.sentinels = new Sentinels(options, context.settings.timeoutMs, () => this.node.reconnect());
+    this.node = new RedisNode(context, {
+      options: () => this.sentinels?.masterOptions() ?? options,
+      probe: (connection) => this.probe(connection),
+      tag: () => MAIN_TAG,
+      serves: () => true,
+      handles: () => false,
+      onChange: () => context.listener.onHealth(this.node.outage),
+    });
+  }
+
+  reaches(): boolean {
+    return this.node.outage === undefined;
+  }
+
+  groupOf(id: string): unknown {
+    if (this.sharing === 'any') return 0;
+    return this.sharing === 'tag' ? id.slice(0, id.indexOf('}')) : id;
+  }
+
+  apply(operations: readonly Operation[], done: Done): void {
+    if (this.sentinels) this.lastUsedAt = this.context.settings.clock.now();
+    this.node.apply(operations, this.groupOf(operations[0].id), done);
+  }
+
+  request(call: ScriptCall): Promise<Buffer> {
+    return this.node.request(call);
+  }
+
+  open(): Promise<void> {
+    this.sentinels?.open();
+    return this.node.open();
+  }
+
+  close(): Promise<void> {
+    this.sentinels?.close();
+    return this.node.close();
+  }
+
+  private async probe(connection: Connection): Promise<void> {
+    const sharing = await findSharing(connection);
+    if (sharing !== this.sharing) this.node.abandon('the kind of Redis server has changed');
+    this.sharing = sharing;
+    if (!this.sentinels) return;
+    const [before, master] = [this.master, connection.serverAddress];
+    this.master = master;
+    if (before && before !== master) this.context.listener.onDataLost(() => true, this.lastUsedAt - REPLICATION_LAG_MS);
+  }
+}
