@@ -1,12 +1,15 @@
 import { Module } from '@nestjs/common';
 import { TerminusModule } from '@nestjs/terminus';
 import { RateLimitModule, tokenBucket } from 'nestjs-buckets';
+import { AdminController } from './admin/admin.controller.js';
 import { BucketsController } from './buckets.controller.js';
 import { ChatController } from './chat.controller.js';
 import { HealthController } from './health.controller.js';
+import { definitions } from './limits.js';
 import { LoginController } from './login.controller.js';
 import { MetricsController } from './metrics.controller.js';
 import { RateLimitHealthIndicator } from './rate-limit.health.js';
+import { ReportsController } from './reports.controller.js';
 import { SmsController } from './sms.controller.js';
 
 const { REDIS_URL } = process.env;
@@ -17,10 +20,20 @@ const { REDIS_URL } = process.env;
       ...(REDIS_URL ? { redis: REDIS_URL } : {}),
       // The global guard applies this to every route, beside the route's own limits.
       limits: [tokenBucket({ name: 'app', capacity: 300, rate: 100 })],
+      definitions,
     }),
     TerminusModule,
   ],
-  controllers: [BucketsController, LoginController, ChatController, SmsController, HealthController, MetricsController],
+  controllers: [
+    BucketsController,
+    LoginController,
+    ChatController,
+    SmsController,
+    ReportsController,
+    AdminController,
+    HealthController,
+    MetricsController,
+  ],
   providers: [RateLimitHealthIndicator],
 })
 export class AppModule {}

@@ -12,7 +12,7 @@ app.enableShutdownHooks();
 app.useGlobalPipes(new ValidationPipe({ transform: true, whitelist: true, stopAtFirstError: true }));
 app.useStaticAssets(join(import.meta.dirname, 'public'));
 
-const config = new DocumentBuilder().setTitle('nestjs-buckets sample').build();
+const config = new DocumentBuilder().setTitle('nestjs-buckets sample').addBearerAuth().build();
 const document = withRateLimitResponses(app, () => SwaggerModule.createDocument(app, config));
 SwaggerModule.setup('docs', app, document);
 

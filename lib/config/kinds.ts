@@ -86,7 +86,10 @@ export const KINDS: Record<LimitKind, Kind> = { token, leaky, quota, concurrency
 
 function readRate(settings: Settings, capacity: number, base?: BucketRule): { rate: number; periodMs: number } {
   // A bucket that refuses or admits everything never drains, so its rate does not matter.
-  if (capacity === 0 || capacity === Infinity) return { rate: base?.rate ?? 1, periodMs: base?.periodMs ?? 1000 };
+  if (capacity === 0 || capacity === Infinity) {
+    settings.unbounded('rate', 0);
+    return { rate: base?.rate ?? 1, periodMs: base?.periodMs ?? 1000 };
+  }
   return {
     rate: base && !settings.has('rate') ? base.rate : settings.positive('rate'),
     periodMs: base && !settings.has('per') ? base.periodMs : settings.positiveDuration('per', '1s'),

@@ -1,7 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import onHeaders from 'on-headers';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import type { RateLimitMiddleware } from '../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from '../transport/headers.js';
@@ -12,6 +11,7 @@ import { createRoute } from './route.js';
 import type { Runtime } from './runtime.js';
 
 const PASSED = Symbol.for('nestjs-buckets:middleware');
+const LATE_ANSWER_MS = 60_000;
 const NONE: readonly LimitedRequest[] = [];
 
 class RateLimitMiddlewareHost {}
@@ -23,10 +23,17 @@ const middleware: Transport = {
     res.headersSent ? undefined : { header: (name, value) => res.setHeader(name, value), raw: res },
   onEnd(args, listener) {
     const response: ServerResponse = args[1];
-    // If the client has left, the handler may still be running. It has finished when it tries to answer.
-    http.onEnd!(args, () => (response.headersSent ? listener() : onHeaders(response, listener)));
+    http.onEnd!(args, () => (response.headersSent ? listener() : onLateAnswer(response, listener)));
   },
 };
+
+/** The client has left, but the handler may still be running. All that middleware sees of it is its answer. */
+function onLateAnswer(response: ServerResponse, listener: () => void): void {
+  // A handler that streams may notice that the client has left, and never answer.
+  const timer = setTimeout(listener, LATE_ANSWER_MS).unref();
+  const end = response.end.bind(response) as (...args: Args) => ServerResponse;
+  response.end = (...args: Args) => (clearTimeout(timer), listener(), end(...args));
+}
 
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
   runtime.limiter.registry.register('middleware', limits);

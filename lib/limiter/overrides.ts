@@ -28,6 +28,7 @@ export interface OverrideRecord {
 }
 
 interface Entry extends StoredOverride {
+  readonly record: OverrideRecord;
   /** The last rule that it was applied to, and the result. */
   base?: Rule;
   result?: Rule;
@@ -59,7 +60,7 @@ export class Overrides {
 
   async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
     const now = this.backend.now();
-    const entry = { expiresAt: now + durationMs, json: JSON.stringify(record) };
+    const entry = { expiresAt: now + durationMs, json: JSON.stringify(record), record };
     const fits = this.backend.overrides
       ? await this.backend.overrides.set(field, entry, MAX_OVERRIDES, now)
       : this.hasRoomFor(field);
@@ -76,8 +77,7 @@ export class Overrides {
     const now = this.backend.now();
     return [...this.entries.values()]
       .filter(({ expiresAt }) => expiresAt > now)
-      .map(({ json, expiresAt }) => {
-        const { name, keyDigest, numbers } = JSON.parse(json) as OverrideRecord;
+      .map(({ record: { name, keyDigest, numbers }, expiresAt }) => {
         const typed = Object.entries(numbers).map(([option, text]) => [
           option,
           /^(capacity|rate)$/.test(option) ? Number(text) : text,
@@ -108,12 +108,25 @@ export class Overrides {
       const now = this.backend.now();
       await Promise.all([...this.entries].map(([field, entry]) => storage.set(field, entry, MAX_OVERRIDES, now)));
     }
-    const loaded: Map<string, Entry> = version === '' && !this.needsRestore ? new Map() : await storage.load();
+    const loaded = this.parse(version === '' && !this.needsRestore ? new Map() : await storage.load());
     for (const [field, entry] of changes) {
       if (entry) loaded.set(field, entry);
       else loaded.delete(field);
     }
     [this.entries, this.version, this.needsRestore] = [loaded, version, false];
+  }
+
+  private parse(stored: Map<string, StoredOverride>): Map<string, Entry> {
+    const entries = new Map<string, Entry>();
+    for (const [field, override] of stored) {
+      try {
+        const { name, kind, keyDigest, numbers = {} } = JSON.parse(override.json) as OverrideRecord;
+        entries.set(field, { ...override, record: { name, kind, keyDigest, numbers } });
+      } catch (error) {
+        logOnce('error', this, 'damaged', `An override in Redis is ignored: ${(error as Error).message}`);
+      }
+    }
+    return entries;
   }
 
   private change(field: string, entry: Entry | undefined): void {
@@ -159,8 +172,7 @@ export function toRecord(
 
 function vary(rule: Rule, entry: Entry): Rule {
   try {
-    const { kind, numbers } = JSON.parse(entry.json) as OverrideRecord;
-    return withOverride(kind, rule, numbers);
+    return withOverride(entry.record.kind, rule, entry.record.numbers);
   } catch (error) {
     logOnce('error', entry, 'invalid', `An override in Redis is ignored: ${(error as Error).message}`);
     return rule;

@@ -97,6 +97,41 @@ test('a bad body gets a 400 that names the field, and uses none of the word quot
   expect(await (await post('/chat', { prompt: 'one' }, url)).json()).toMatchObject({ remaining: 999 });
 });
 
+test("/chat's header agrees with its body", async () => {
+  const response = await post('/chat', { prompt: 'one two three' }, await freshSample());
+  expect(response.headers.get('ratelimit')).toContain('"words";r=997;');
+});
+
+test('two exports run at a time, and the usage route shows what they cost of the monthly quota', async () => {
+  const exports = await atOnce(3, () => post('/reports/export', {}));
+  await get('/reports');
+  expect([passed(exports), await (await get('/reports/usage')).json()]).toMatchObject([2, { used: 21, remaining: 79 }]);
+});
+
+test('an admin lists the limits, shows and resets a caller, and sets an override', async () => {
+  const admin = async (method, path, body?, token = 'test-token') => {
+    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
+    const response = await fetch(`${sample.url}/admin/limits${path}`, { method, headers, body: JSON.stringify(body) });
+    return { status: response.status, body: (await response.json().catch(() => undefined)) as any };
+  };
+  const read = async () => (await fetch(`${sample.url}/reports`, { headers: { 'x-customer': 'acme' } })).status;
+  expect((await admin('GET', '', undefined, 'guess')).status).toBe(401);
+  await admin('PUT', '/reports/override', { capacity: 1, key: 'acme', for: '1h' });
+  expect(await inTurn(2, read)).toEqual([200, 429]);
+  expect((await admin('GET', '')).body).toMatchObject({
+    limits: expect.arrayContaining([expect.objectContaining({ name: 'reports', kind: 'quota' })]),
+    overrides: [{ name: 'reports', capacity: 1 }],
+  });
+  expect((await admin('GET', '/reports/callers/acme')).body).toMatchObject({ used: 1, capacity: 1 });
+  expect([(await admin('DELETE', '/reports/callers/acme')).body, await read()]).toEqual([{ found: true }, 200]);
+  await admin('DELETE', '/reports/override?key=acme');
+  expect([await read(), (await admin('GET', '/app/callers/127.0.0.1')).body.name]).toEqual([200, 'app']);
+  expect(await admin('PUT', '/report/override', { capacity: 1 })).toMatchObject({
+    status: 400,
+    body: { message: expect.stringContaining('nearest names are: reports') },
+  });
+});
+
 test("Swagger's example for each POST route is accepted", async () => {
   const url = await freshSample();
   const { paths, components }: any = await (await get('/docs-json', url)).json();

@@ -4,7 +4,7 @@ import { freePort, until } from './net.mjs';
 
 /** Runs the built sample in a process of its own. */
 export async function startSample(redisUrl = '') {
-  const env = { ...process.env, PORT: String(await freePort()), REDIS_URL: redisUrl };
+  const env = { ...process.env, PORT: String(await freePort()), REDIS_URL: redisUrl, ADMIN_TOKEN: 'test-token' };
   const child = spawn(process.execPath, ['dist/sample/main.js'], { env, stdio: ['ignore', 'pipe', 'inherit'] });
   let log = '';
   child.stdout.on('data', (text) => (log += text));

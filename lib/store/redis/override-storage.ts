@@ -1,4 +1,6 @@
 import { randomUUID } from 'node:crypto';
+import { Unreachable } from '../store.js';
+import { isMistake } from './errors.js';
 import { OVERRIDES_SCRIPT } from './lua/overrides.js';
 import type { RedisStore } from './redis.store.js';
 import { MAIN_TAG, registryKeys } from './registry.js';
@@ -45,7 +47,17 @@ export class OverrideStorage {
   }
 
   private async request<T>(request: object): Promise<T> {
-    const reply = await this.store.request(scriptCall(OVERRIDES_SCRIPT, KEYS, Buffer.from(JSON.stringify(request))));
+    const call = scriptCall(OVERRIDES_SCRIPT, KEYS, Buffer.from(JSON.stringify(request)));
+    const reply = await this.store.request(call).catch((error: Error) => Promise.reject(explain(error)));
     return JSON.parse(reply.toString()) as T;
   }
+}
+
+/** Any other error, such as READONLY or MOVED, will pass. */
+function explain(error: Error | Unreachable): Error | Unreachable {
+  if (error instanceof Unreachable) return error;
+  if (!isMistake(error)) return new Unreachable(error.message);
+  return new Error(
+    `For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS, HSCAN and HGETALL (${error.message}).`,
+  );
 }
