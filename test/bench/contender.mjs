@@ -1,8 +1,9 @@
 // One library in a process of its own, so that none inherits another's heap or compiled code.
 import { DECIDERS, serve } from './contenders.mjs';
-import { drive } from './load.mjs';
+import { drive, longestPause, offer } from './load.mjs';
 
-const [name, work] = [process.argv[2], JSON.parse(process.argv[3])];
+const work = JSON.parse(process.argv[2]);
+const name = work.library;
 process.on('disconnect', () => process.exit());
 
 if (work.http) {
@@ -12,6 +13,12 @@ if (work.http) {
   let next = 0;
   // A prime stride visits every key, out of order. Each key is a new string, as a request's would be.
   const caller = { decide: () => decide(`user:${(next = (next + 7919) % work.keys)}`), allowed };
-  process.on('message', async (extent) => process.send(await drive(Array(work.inFlight).fill(caller), extent)));
+  const run = (extent) => {
+    if (extent.pauses) return longestPause(caller, work.keys);
+    return work.perSecond && extent.ms
+      ? offer(caller, work.perSecond, extent)
+      : drive(Array(work.inFlight).fill(caller), extent);
+  };
+  process.on('message', async (extent) => process.send(await run(extent)));
   process.send({});
 }

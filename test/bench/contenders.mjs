@@ -1,13 +1,13 @@
-// Each library with its default settings, as a function that makes one decision and as a Nest app.
+// Each library, as a function that makes one decision and as a Nest app.
 import 'reflect-metadata';
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
-import { Controller, Get, Module } from '@nestjs/common';
+import { Controller, Get, Module, UseGuards } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Cluster, Redis } from 'ioredis';
-import { RateLimitModule, RateLimitService, TokenBucket, tokenBucket } from 'nestjs-buckets';
-import { RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
+import { concurrencyLimit, quota, RateLimitModule, RateLimitService, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { RateLimiterMemory, RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
 
 // These two are CommonJS that requires Nest, which must have finished loading first.
 const { ThrottlerGuard, ThrottlerModule } = await import('@nestjs/throttler');
@@ -17,8 +17,17 @@ const HOUR_MS = 3_600_000;
 /** The refill is slow, so that our keys stay in Redis for the whole run, as the peers' do. */
 const numbers = (capacity) => ({ capacity, rate: 1, per: '1h' });
 
-async function connect({ port, cluster, db }) {
-  const client = cluster ? new Cluster([{ host: '127.0.0.1', port }]) : new Redis(port, '127.0.0.1', { db });
+const LIMITS = {
+  token: (capacity) => tokenBucket({ name: 'bench', ...numbers(capacity) }),
+  quota: (capacity) => quota({ name: 'bench', capacity, per: 'month' }),
+  concurrency: (capacity) => concurrencyLimit({ name: 'bench', capacity }),
+};
+
+async function connect({ port, cluster, db, pipelined = false }) {
+  const options = { enableAutoPipelining: pipelined };
+  const client = cluster
+    ? new Cluster([{ host: '127.0.0.1', port }], options)
+    : new Redis(port, '127.0.0.1', { db, ...options });
   await once(client, 'ready');
   return client;
 }
@@ -30,11 +39,17 @@ function exitOnOutage(limiter) {
 /** `decide` makes the call; `allowed` reads its result or its rejection. */
 export const DECIDERS = {
   async buckets(work) {
-    const module = RateLimitModule.forRoot({ redis: await connect(work) });
+    // Overrides are for everyone who shares a prefix. This one is as long as the default.
+    const options = work.inMemory ? {} : { redis: await connect(work), ...(work.overrides && { prefix: 'ov' }) };
+    const module = RateLimitModule.forRoot(options);
     const limiter = (await NestFactory.createApplicationContext(module, { logger: false })).get(RateLimitService);
-    const limit = tokenBucket({ name: 'bench', ...numbers(work.capacity) });
+    const limit = LIMITS[work.kind ?? 'token'](work.capacity);
+    // One is for everyone, and the others are for keys that the load uses.
+    for (let i = 0; i < (work.overrides ?? 0); i++)
+      await limiter.override(limit, { capacity: 2 * work.capacity }, i ? { key: `user:${i}` } : {});
+    const run = (key) => limiter.run({ limit, key }, ([usage]) => usage.decision);
     return {
-      decide: (key) => limiter.consume(limit, key),
+      decide: work.kind === 'concurrency' ? run : (key) => limiter.consume(limit, key),
       allowed(decision) {
         if (decision instanceof Error || decision.degraded) throw new Error('A decision failed or was degraded');
         return decision.allowed;
@@ -42,12 +57,20 @@ export const DECIDERS = {
     };
   },
   async flexible(work) {
-    const limiter = new RateLimiterRedis({ storeClient: await connect(work), points: work.capacity, duration: 3600 });
+    const options = {
+      points: work.capacity,
+      duration: 3600,
+      ...(work.cached && { inMemoryBlockOnConsumed: work.capacity }),
+    };
+    const limiter = work.inMemory
+      ? new RateLimiterMemory(options)
+      : new RateLimiterRedis({ storeClient: await connect(work), ...options });
     return {
       decide: (key) => limiter.consume(key),
       allowed(result) {
         if (!(result instanceof RateLimiterRes)) throw result;
-        return result.consumedPoints <= work.capacity;
+        // A refusal from its cache says that nothing was consumed.
+        return result.consumedPoints > 0 && result.consumedPoints <= work.capacity;
       },
     };
   },
@@ -69,7 +92,11 @@ const APPS = {
   none: async () => ({}),
   buckets: async (work) => ({
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
-    decorators: [TokenBucket(numbers(work.capacity))],
+    decorators: work.stacked
+      ? ['burst', 'hourly', 'daily'].map((name) =>
+          TokenBucket({ name, ...numbers(work.capacity), key: (req) => req.user.id }),
+        )
+      : [TokenBucket(numbers(work.capacity))],
   }),
   async throttler(work) {
     const storage = new ThrottlerStorageRedisService(await connect(work));
@@ -77,6 +104,14 @@ const APPS = {
       imports: [ThrottlerModule.forRoot({ throttlers: [{ limit: work.capacity, ttl: HOUR_MS }], storage })],
       providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
     };
+  },
+};
+
+let requests = 0;
+const authGuard = {
+  canActivate(context) {
+    context.switchToHttp().getRequest().user = { id: `user:${requests++ % 1000}` };
+    return true;
   },
 };
 
@@ -88,7 +123,7 @@ export async function serve(name, work) {
     }
   }
   Reflect.decorate(
-    [Get(), ...decorators],
+    [Get(), ...decorators, ...(work.stacked ? [UseGuards(authGuard)] : [])],
     Hello.prototype,
     'hello',
     Object.getOwnPropertyDescriptor(Hello.prototype, 'hello'),

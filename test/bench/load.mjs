@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
+import { setImmediate as nextTurnOfTheLoop, setTimeout as sleep } from 'node:timers/promises';
 
 /** One call in this many is timed, so that the timing does not slow the fastest. */
 const SAMPLE_EVERY = 17;
@@ -26,7 +27,41 @@ export async function drive(callers, { ms = Infinity, calls = Infinity }) {
     }
   };
   await Promise.all(callers.map(loop));
-  const perSecond = (count * 1000) / (performance.now() - start);
+  return summarise(count, admitted, latencies, performance.now() - start);
+}
+
+/** An open loop: calls start at a fixed rate, whether or not earlier ones have been answered. */
+export async function offer({ decide, allowed }, perSecond, { ms }) {
+  const [latencies, calls] = [[], []];
+  let admitted = 0;
+  const start = performance.now();
+  for (let now = start; now - start < ms; now = performance.now()) {
+    while (calls.length < ((now - start) * perSecond) / 1000) {
+      const dueAt = start + (calls.length * 1000) / perSecond;
+      const answered = (result) => ((admitted += Number(allowed(result))), latencies.push(performance.now() - dueAt));
+      calls.push(decide().then(answered, answered));
+    }
+    await sleep(1);
+  }
+  await Promise.all(calls);
+  // The first answer cannot come before one round trip.
+  return summarise(calls.length, admitted, latencies, performance.now() - start - latencies[0]);
+}
+
+/** The longest time from one decision to the next, with timers and garbage collection in between. */
+export async function longestPause({ decide }, calls) {
+  let [longestMs, last] = [0, performance.now()];
+  for (let i = 0; i < calls; i++) {
+    await decide();
+    if (i % 100 === 0) await nextTurnOfTheLoop();
+    const now = performance.now();
+    [longestMs, last] = [Math.max(longestMs, now - last), now];
+  }
+  return { longestMs };
+}
+
+function summarise(count, admitted, latencies, ms) {
+  const perSecond = (count * 1000) / ms;
   latencies.sort((a, b) => a - b);
   const percentile = (share) => latencies[Math.floor(latencies.length * share)];
   return { count, admitted, perSecond, p50: percentile(0.5), p99: percentile(0.99) };

@@ -3,29 +3,13 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { RedisServer, startCluster } from '../support/redis-server.mjs';
 import { whenCalm } from './calm.mjs';
+import { startDelay } from './delay.mjs';
 import { drive, httpCaller } from './load.mjs';
 import { publish, summary } from './report.mjs';
+import { CONTENDERS, ROOMY, WORKS } from './works.mjs';
 
 const ROUNDS = 5;
 const ROUND = { ms: 1500 };
-const PEERS = ['buckets', 'flexible', 'throttler'];
-const base = { capacity: 1e9, inFlight: 256, keys: 10_000, contenders: PEERS };
-const WORKS = {
-  many: { ...base, title: '256 in flight, 10,000 keys' },
-  one: { ...base, title: '256 in flight, one key', keys: 1 },
-  serial: { ...base, title: 'One call at a time', inFlight: 1 },
-  flood: { ...base, title: 'Refused flood, one key', keys: 1, capacity: 10 },
-  cluster: { ...base, title: '3-node Cluster, 256 in flight', cluster: true },
-  http: {
-    ...base,
-    title: 'Fastify, 64 connections',
-    http: true,
-    inFlight: 64,
-    contenders: ['buckets', 'throttler', 'none'],
-  },
-  memory: { ...base, keys: 200_000, fill: true },
-  scale: base,
-};
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const medians = (rows) =>
@@ -39,8 +23,11 @@ async function stat(servers, pattern) {
   );
 }
 
-async function launch(name, work, [{ port }]) {
-  const child = fork(new URL('contender.mjs', import.meta.url), [name, JSON.stringify({ ...work, port })]);
+async function launch(name, work, [server]) {
+  const port = work.roundTripMs ? await startDelay(server.port, work.roundTripMs) : server.port;
+  const child = fork(new URL('contender.mjs', import.meta.url), [
+    JSON.stringify({ ...work, ...CONTENDERS[name], port }),
+  ]);
   const failed = once(child, 'exit').then(() => Promise.reject(new Error(`${name} failed, or was degraded`)));
   const reply = async () => (await Promise.race([once(child, 'message'), failed]))[0];
   const ready = await reply();
@@ -57,7 +44,7 @@ async function measure(contender, work, servers) {
   const before = await read();
   const result = await contender.run(ROUND);
   const [cpuSeconds, bytesIn] = (await read()).map((value, i) => value - before[i]);
-  if (result.admitted !== (work.capacity === base.capacity ? result.count : 0)) throw new Error('Wrong decisions');
+  if (result.admitted !== (work.capacity === ROOMY ? result.count : 0)) throw new Error('Wrong decisions');
   return { ...result, redisMicros: (cpuSeconds * 1e6) / result.count, bytesIn: bytesIn / result.count };
 }
 
@@ -69,7 +56,7 @@ async function race(label, entries, servers) {
     // The warm-up also creates every key.
     await contender.run({ calls: work.keys });
     await contender.run(ROUND);
-    runners.push({ id, work, contender, rounds: [] });
+    runners.push({ id, work: { ...work, ...CONTENDERS[name] }, contender, rounds: [] });
   }
   for (let round = 0; round < ROUNDS; round++) {
     for (let i = 0; i < runners.length; i++) {
@@ -85,21 +72,36 @@ async function race(label, entries, servers) {
 
 async function bytesPerBucket(work, servers) {
   const bytes = {};
-  for (const name of PEERS) {
+  for (const name of work.contenders) {
     const contender = await launch(name, work, servers);
     await contender.run({ calls: 1 });
     await servers[0].admin.flushall();
     const before = await stat(servers, 'used_memory');
     await contender.run({ calls: work.keys });
     bytes[name] = ((await stat(servers, 'used_memory')) - before) / work.keys;
-    console.log(`memory: ${name} ${Math.round(bytes[name])} bytes`);
+    console.log(`size: ${name} ${Math.round(bytes[name])} bytes`);
     contender.stop();
   }
   return bytes;
 }
 
+/** In a new process each time, because the table's growth is part of the question. */
+async function pauses(work, servers) {
+  const rounds = [];
+  for (let round = 0; round < ROUNDS; round++) {
+    const measured = await whenCalm(async () => {
+      const contender = await launch('buckets', work, servers);
+      await contender.run({ calls: 1000 });
+      return contender.run({ pauses: true }).finally(contender.stop);
+    });
+    console.log(`pause ${rounds.push(measured)}/${ROUNDS}: ${measured.longestMs.toFixed(1)} ms`);
+  }
+  return medians(rounds);
+}
+
 async function perform(label, work, servers) {
-  if (label === 'memory') return bytesPerBucket(work, servers);
+  if (label === 'size') return bytesPerBucket(work, servers);
+  if (label === 'pause') return pauses(work, servers);
   if (label !== 'scale')
     return race(
       label,
