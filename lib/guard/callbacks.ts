@@ -52,10 +52,16 @@ export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<Ea
   };
 
   let key = limit.key ? await ask(limit.key) : caller.address();
-  if (key === FAILED || isBlank(key)) return { type: 'later', limit, missing: spy.missing };
+  if (key === FAILED || isBlank(key)) {
+    const later = { type: 'later', limit, missing: spy.missing } as const;
+    // A client must not get free guesses by leaving out what the key reads.
+    return spy.endedAtInput ? { ...later, ifRejected: ifRejected(limit, caller, caller.address(), limit.cost) } : later;
+  }
   if (needsGuards) key = caller.address();
   if (limit.skipIf && isTrue(await ask(limit.skipIf)) && spy.missing === undefined) return { type: 'skip', limit };
   const cost = typeof limit.cost === 'number' ? limit.cost : await ask(limit.cost);
+  // It may come from something that we cannot watch. If it is still no cost after the guards, the request fails then.
+  needsGuards ||= !isCost(cost);
   if (limit.plan && !needsGuards) {
     // A plan may look something up, so it is stopped before that if it will have to run again.
     spy.stops = true;
@@ -64,12 +70,11 @@ export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<Ea
       return { type: 'charge', limit, demand: { ...demandFor(limit, caller, key, cost), rule: withPlan(limit, plan) } };
   }
   if (!needsGuards) return { type: 'charge', limit, demand: demandFor(limit, caller, key, cost) };
-  const rejectedCost = isCost(cost) && (cost > 0 || limit.cost === 0) ? cost : 1;
-  return {
-    type: 'later',
-    limit,
-    ifRejected: demandFor(limit, caller, key, Math.min(rejectedCost, limit.rule.capacity)),
-  };
+  return { type: 'later', limit, ifRejected: ifRejected(limit, caller, key, cost) };
+}
+
+function ifRejected(limit: LabelledLimit, caller: Caller, key: unknown, cost: unknown): LimitDemand {
+  return demandFor(limit, caller, key, isCost(cost) && (cost > 0 || limit.cost === 0) ? cost : 1);
 }
 
 /** Runs the callbacks for the last time. Gives the early demand itself if nothing has changed, or undefined to skip. */
@@ -84,7 +89,8 @@ export async function askFinally(
   if (limit.skipIf && (await limit.skipIf(req, ctx))) return undefined;
   let key: unknown = limit.key ? await limit.key(req, ctx) : before?.key;
   if (isBlank(key)) {
-    if (limit.key && req?.[(early?.type === 'later' && early.missing) || 'user'] != null) warnOfBlankKey(limit);
+    if (limit.key && (req?.user ?? req?.[(early?.type === 'later' && early.missing) || 'user']) != null)
+      warnOfBlankKey(limit);
     key = caller.address();
   }
   const cost = typeof limit.cost === 'number' ? limit.cost : await limit.cost(req, ctx);

@@ -1,5 +1,7 @@
 import { toDecision, toReportedDecision } from '../core/decision.js';
 import type { LabelledLimit } from '../transport/headers.js';
+import { rawOf } from '../transport/http.js';
+import { onClose } from '../transport/on-close.js';
 import type { EarlyAnswer } from './callbacks.js';
 import { counts } from './charge.js';
 import type { LimitedRequest } from './limited-request.js';
@@ -28,24 +30,42 @@ export class GuardAttempts {
   }
 }
 
-/** Throws if the guards have rejected too many requests like this one. */
-export async function enterGuards(request: LimitedRequest, answers: readonly EarlyAnswer[]): Promise<GuardAttempts> {
-  const { runtime, route, args } = request;
+/** Throws if the guards have rejected too many requests like this one. Gives undefined if the client has left. */
+export async function enterGuards(
+  request: LimitedRequest,
+  answers: readonly EarlyAnswer[],
+): Promise<GuardAttempts | undefined> {
+  const {
+    runtime,
+    route: { transport },
+    args,
+  } = request;
+  const response = transport.response(args);
   const attempts = new GuardAttempts();
   const demands = answers.flatMap((answer) => ('ifRejected' in answer && answer.ifRejected) || []);
   // In one order for all routes, so that two requests never wait for each other.
   for (const demand of demands.sort((a, b) => (a.rule.tag < b.rule.tag ? -1 : 1))) {
     if (demand.rule.dryRun || demand.limit.kind === 'concurrency') continue;
-    const attempt = await runtime.rejections.enter(demand);
-    if ('pass' in attempt) {
-      attempts.all.push({ limit: demand.limit, attempt });
-    } else {
-      attempts.pass();
-      runtime.limiter.report(toReportedDecision(attempt), false);
-      throw new Refusal(demand, toDecision(attempt), { limit: demand.limit, latest: attempt });
+    const hasLeft = response && transport.hasLeft(args);
+    const entry = hasLeft
+      ? undefined
+      : await runtime.rejections.enter(demand, (listener) => transport.onLeave(args, listener));
+    if (entry && 'pass' in entry) {
+      attempts.all.push({ limit: demand.limit, attempt: entry });
+      continue;
     }
+    attempts.pass();
+    if (!entry) return undefined;
+    runtime.limiter.report(toReportedDecision(entry), false);
+    throw new Refusal(demand, toDecision(entry), { limit: demand.limit, latest: entry });
   }
-  if (route.transport.onStatus) route.transport.onEnd!(args, () => attempts.conclude());
-  else attempts.timer = setTimeout(() => attempts.conclude(), GUARDS_TIMEOUT_MS).unref();
+  const conclude = (): void => attempts.conclude();
+  if (transport.onStatus) {
+    transport.onEnd!(args, conclude);
+  } else {
+    // GraphQL needs the timer too: the response may be waiting for another field, which is waiting for this one.
+    attempts.timer = setTimeout(conclude, GUARDS_TIMEOUT_MS).unref();
+    if (response) onClose(rawOf(response), 'close', conclude);
+  }
   return attempts;
 }

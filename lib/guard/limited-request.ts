@@ -89,7 +89,10 @@ export class LimitedRequest implements Caller {
       const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
       if (demands.length > 0) this.accept(demands, await this.decide(demands));
       if (!checksLate) return this.mustWait([]) ? await waitForTurn(this, []) : this.admit();
-      if (this.answers.some((answer) => 'ifRejected' in answer)) this.attempts = await enterGuards(this, this.answers);
+      if (this.answers.some((answer) => 'ifRejected' in answer)) {
+        this.attempts = await enterGuards(this, this.answers);
+        if (!this.attempts) return this.abandon();
+      }
       // Now too, because a guard may reject the request.
       this.writeHeaders();
       return true;

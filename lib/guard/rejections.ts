@@ -12,12 +12,31 @@ export interface Attempt {
   reject(): void;
 }
 
+/** Calls the listener when the client leaves. Returns a function that stops listening. */
+type OnLeave = (listener: () => void) => () => void;
+
+/** An attempt, a refusal, or nothing if the client has left. */
+type Entry = Attempt | Outcome | undefined;
+
+interface Waiter {
+  readonly demand: Demand;
+  readonly deadline: number;
+  finish(entry: Entry): void;
+}
+
+/** The requests of one caller that are in the guards now, or wait to go in. */
 interface Crowd {
-  /** The cost of the requests that are in the guards now. */
+  readonly id: string;
+  /** The cost and the number of those in the guards. */
   cost: number;
   count: number;
-  readonly waiting: (() => void)[];
+  /** In order of arrival. */
+  readonly waiting: Set<Waiter>;
+  isAskingStore: boolean;
 }
+
+/** Without this, a flood that is faster than the guards would make the queue grow for ever. */
+const MAX_WAIT_MS = 10_000;
 
 /**
  * Protects against guessing when a limit is checked after the app's guards. Requests that they reject are counted
@@ -35,45 +54,80 @@ export class Rejections {
     this.known = new StateTable(limiter.clock);
   }
 
-  /** Gives the refusal if the bucket is used up. */
-  async enter(given: Demand): Promise<Attempt | Outcome> {
-    const demand = { ...this.limiter.takeFor(given), id: relatedId(given.id, 'rejections') };
-    const { rule, id, cost } = demand;
-    for (;;) {
-      const crowd = this.crowds.get(id);
-      if (this.hasRoom(demand, crowd?.cost ?? 0)) break;
-      if (crowd && crowd.count > 0) {
-        await new Promise<void>((resolve) => crowd.waiting.push(resolve));
-        continue;
-      }
-      // It may have been reset in another process, so the store has the last word.
-      const [outcome] = await this.limiter.apply([{ ...take(rule, id, cost), units: 0 }]);
-      this.remember(outcome);
-      if (outcome.reason !== undefined) return (this.wakeNext(id), outcome);
-      if (!this.crowds.get(id)?.count) break;
-    }
-    return this.admit(demand);
+  async enter(given: Demand, onLeave: OnLeave): Promise<Entry> {
+    const demand = this.demandFor(given);
+    const { id } = demand;
+    const crowd = this.crowds.get(id) ?? { id, cost: 0, count: 0, waiting: new Set(), isAskingStore: false };
+    this.crowds.set(id, crowd);
+    const isFirst = crowd.waiting.size === 0 && !crowd.isAskingStore;
+    if (isFirst && !this.guess(demand, crowd).reason) return this.admit(demand, crowd);
+    return new Promise((resolve) => {
+      const finish = (entry: Entry): void => {
+        crowd.waiting.delete(waiter);
+        stopListening();
+        resolve(entry);
+      };
+      const waiter = { demand, deadline: this.limiter.clock.now() + MAX_WAIT_MS, finish };
+      const stopListening = onLeave(() => finish(undefined));
+      crowd.waiting.add(waiter);
+      void this.advance(crowd);
+    });
   }
 
   clear(): void {
     this.known.clear();
   }
 
-  private hasRoom({ rule, id, cost }: Demand, costAhead: number): boolean {
-    const now = this.limiter.now();
-    const state = this.known.get(id, now - this.limiter.clock.now());
-    return apply(peek(rule, id, cost + costAhead), state, now).reason === undefined;
+  /** The caller may turn out to have other numbers, so nobody is refused here before something was rejected. */
+  private demandFor(given: Demand): Demand {
+    const overridden = this.limiter.takeFor(given).rule;
+    const rule = overridden.capacity > 0 ? overridden : given.rule;
+    return { rule, id: relatedId(given.id, 'rejections'), cost: Math.min(given.cost, rule.capacity) };
   }
 
-  private admit({ rule, id, cost }: Demand): Attempt {
-    const crowd = this.crowds.get(id) ?? { cost: 0, count: 0, waiting: [] };
-    this.crowds.set(id, crowd);
+  /** What the store would answer if the guards rejected all the requests that are in them now. */
+  private guess({ rule, id, cost }: Demand, crowd: Crowd): Outcome {
+    const now = this.limiter.now();
+    const state = this.known.get(id, now - this.limiter.clock.now());
+    return apply(peek(rule, id, cost + crowd.cost), state, now);
+  }
+
+  /** Answers the waiters in order, up to the first whose answer depends on the requests in the guards. */
+  private async advance(crowd: Crowd): Promise<void> {
+    if (crowd.isAskingStore) return;
+    let refusal: { cost: number; outcome: Outcome } | undefined;
+    for (const waiter of crowd.waiting) {
+      const { demand } = waiter;
+      let outcome = this.guess(demand, crowd);
+      if (refusal && demand.cost >= refusal.cost) {
+        outcome = refusal.outcome;
+      } else if (outcome.reason && crowd.count > 0) {
+        if (this.limiter.clock.now() < waiter.deadline) return;
+        outcome = { ...outcome, reason: 'unavailable' };
+      } else if (outcome.reason) {
+        outcome = await this.askStore(demand, crowd);
+        if (outcome.reason) refusal = { cost: demand.cost, outcome };
+      }
+      if (crowd.waiting.has(waiter)) waiter.finish(outcome.reason ? outcome : this.admit(demand, crowd));
+    }
+    if (crowd.count === 0) this.crowds.delete(crowd.id);
+  }
+
+  /** The bucket may have been reset in another process, so the store has the last word. */
+  private async askStore({ rule, id, cost }: Demand, crowd: Crowd): Promise<Outcome> {
+    crowd.isAskingStore = true;
+    const [outcome] = await this.limiter.apply([{ ...take(rule, id, cost), units: 0 }]);
+    crowd.isAskingStore = false;
+    this.remember(outcome);
+    return outcome;
+  }
+
+  private admit({ rule, id, cost }: Demand, crowd: Crowd): Attempt {
     crowd.cost += cost;
     crowd.count++;
-    this.wakeNext(id);
     const leave = (): void => {
       crowd.cost = --crowd.count === 0 ? 0 : crowd.cost - cost;
-      this.wakeNext(id);
+      void this.advance(crowd);
     };
     const charge = async (tokens: number): Promise<void> =>
       this.remember((await this.limiter.apply([adjust(rule, id, tokens)]))[0]);
@@ -91,13 +145,6 @@ export class Rejections {
         charged = charge(cost).then(leave);
       },
     };
-  }
-
-  private wakeNext(id: string): void {
-    const crowd = this.crowds.get(id);
-    const next = crowd?.waiting.shift();
-    if (next) next();
-    else if (crowd?.count === 0) this.crowds.delete(id);
   }
 
   private remember(outcome: Outcome): void {

@@ -1,7 +1,9 @@
 import type { RateLimitContext } from '../config/limit-options.js';
 
-/** Objects on a request or a client that guards are known to fill. */
-const FILLED_BY_GUARDS = new Set<string | symbol>(['data', 'session', 'raw']);
+/** What the client sends. If something is missing there, the guards will not add it. */
+const INPUT = new Set<string | symbol>(['headers', 'body', 'query', 'params', 'cookies', 'signedCookies']);
+/** Guards fill plain objects, and these. We watch no other instances, because their methods may not work on a proxy. */
+const FILLED_BY_GUARDS = new Set<string | symbol>(['data', 'session', 'raw', 'request', 'res']);
 /** The language reads these by itself. */
 const IGNORED = new Set<string | symbol>(['then', 'toJSON']);
 const STOP = new Error('This rate limit callback needs the guards, and will be called again after them.');
@@ -11,7 +13,9 @@ export class RequestSpy {
   readonly req: unknown;
   /** The first property that was read and had no value. */
   missing: string | undefined;
-  /** Whether such a read throws, so that the callback goes no further. */
+  /** Whether the latest read was of what the client sends. */
+  endedAtInput = false;
+  /** Whether reading what is missing throws, so that the callback goes no further. */
   stops = false;
 
   constructor(
@@ -42,7 +46,9 @@ export class RequestSpy {
   get(target: object, property: string | symbol): unknown {
     const value: unknown = Reflect.get(target, property);
     if (value === undefined || value === null) this.noteMissing(property);
-    return FILLED_BY_GUARDS.has(property) && !Object.isFrozen(target) ? this.watch(value) : value;
+    this.endedAtInput = INPUT.has(property);
+    const mayBeFilled = !this.endedAtInput && (FILLED_BY_GUARDS.has(property) || isPlainObject(value));
+    return mayBeFilled && !Object.isFrozen(target) ? this.watch(value) : value;
   }
 
   has(target: object, property: string | symbol): boolean {
@@ -56,4 +62,10 @@ export class RequestSpy {
     this.missing ??= String(property);
     if (this.stops) throw STOP;
   }
+}
+
+function isPlainObject(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  const prototype: object | null = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
