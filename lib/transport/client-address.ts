@@ -1,9 +1,9 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
-import parseForwarded from 'forwarded-parse';
 import proxyAddr from 'proxy-addr';
 import type { ProxySettings, Trust } from '../config/proxies.js';
 import { bareAddress } from '../core/address.js';
 import { logger } from '../limiter/logger.js';
+import { forwardedAddresses } from './forwarded.js';
 import { isGrpcCall, originOfCall } from './grpc.js';
 import type { Origin } from './transport.js';
 import { originOfClient } from './ws.js';
@@ -51,18 +51,9 @@ export class ClientAddresses {
 /** Walks back from our own socket through the header's list, as far as the proxies are trusted. */
 function follow(header: string, headers: IncomingHttpHeaders, remoteAddress: string | undefined, trust: Trust): string {
   let hops = String(headers[header] ?? '');
-  if (header === 'forwarded' && hops) hops = hops.split(',').map(forwardedFor).join(',');
+  if (header === 'forwarded' && hops) hops = forwardedAddresses(hops).join(',');
   return proxyAddr(
     { headers: { 'x-forwarded-for': hops }, socket: { remoteAddress } } as unknown as IncomingMessage,
     trust,
   );
-}
-
-/** Each element is parsed alone, so that a client's broken one cannot hide the one that our proxy added. */
-function forwardedFor(element: string): string {
-  try {
-    return parseForwarded(element.trim())[0].for ?? 'unknown';
-  } catch {
-    return 'unknown';
-  }
 }
