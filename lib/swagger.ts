@@ -1,6 +1,8 @@
 import type { INestApplicationContext } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { KINDS } from './config/kinds.js';
 import type { HeaderStyle } from './config/module-options.js';
+import { findHosts, methodsOf, unknownNest } from './guard/discovery.js';
 import { RUNTIME, type Runtime } from './guard/runtime.js';
 import type { LabelledLimit } from './transport/headers.js';
 import { http } from './transport/http.js';
@@ -13,7 +15,7 @@ const MARK = 'x-nestjs-buckets';
 interface Operation {
   [MARK]?: number;
   description?: string;
-  responses?: Record<string, { description?: string }>;
+  responses: Record<string, { description?: string }>;
 }
 
 /**
@@ -36,8 +38,9 @@ export function withRateLimitResponses<Document extends { paths: object }>(
 
   // A finished document does not say which handler serves an operation, so we mark them while it is
   // made. Classes are marked too, because an inherited handler can be limited in one and not in another.
-  const hosts = [...new Set(limited.map(({ host }) => host))];
-  const handlers = [...new Set(limited.map(({ handler }) => handler))];
+  // Those without limits are marked as well, so that we notice if Swagger no longer reads our marks.
+  const hosts = findHosts(app.get(ModulesContainer)).flatMap(({ type, isController }) => (isController ? [type] : []));
+  const handlers = [...new Set(hosts.flatMap(methodsOf).map(({ handler }) => handler))];
   const unmark = [
     ...hosts.map((host, i) => mark(RESPONSES, host, { description: String(i) })),
     ...handlers.map((handler, i) => mark(EXTENSIONS, handler, i)),
@@ -52,9 +55,14 @@ export function withRateLimitResponses<Document extends { paths: object }>(
   const byMarks = new Map(
     limited.map(({ host, handler, limits }) => [`${hosts.indexOf(host)} ${handlers.indexOf(handler)}`, limits]),
   );
-  for (const operation of Object.values(document.paths).flatMap((path) => Object.values<Operation>(path))) {
+  const operations = Object.values(document.paths)
+    .flatMap((path) => Object.values<Operation>(path))
+    .filter((operation) => operation?.responses);
+  if (operations.length > 0 && !operations.some((operation) => MARK in operation && MARK in operation.responses)) {
+    throw unknownNest('which handlers the Swagger document describes. The callback must create a new document');
+  }
+  for (const operation of operations) {
     const { responses } = operation;
-    if (!responses) continue;
     const limits = byMarks.get(`${responses[MARK]?.description} ${operation[MARK]}`);
     if (limits) {
       responses[429] = { ...tooManyRequests(limiter.settings.headers), ...responses[429] };

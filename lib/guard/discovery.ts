@@ -31,6 +31,7 @@ const MARKS: Record<ContextType, string[]> = {
   ws: ['websockets:message_mapping'],
   rpc: ['microservices:pattern'],
 };
+const TRANSPORT_KEY = 'microservices:transport';
 const [MESSAGE_HANDLER, EVENT_HANDLER, GRPC_TRANSPORT] = [1, 2, 4];
 const ADDRESS_KEYS = [PATH_METADATA, METHOD_METADATA, 'host', '__version__', 'namespace', 'graphql:resolver_name'];
 
@@ -105,9 +106,10 @@ export function isGateway(type: Type): boolean {
 function microserviceTransportOf(handler: object, place: string): Transport {
   const kind: unknown = Reflect.getMetadata('microservices:handler_type', handler);
   if (kind === EVENT_HANDLER) return events;
-  if (kind === MESSAGE_HANDLER)
-    return Reflect.getMetadata('microservices:transport', handler) === GRPC_TRANSPORT ? grpc : rpc;
-  throw unknownNest(`whether ${place} handles messages or events`);
+  if (kind !== MESSAGE_HANDLER) throw unknownNest(`whether ${place} handles messages or events`);
+  // Nest sets this key on every message handler, if only to undefined.
+  if (!Reflect.hasMetadata(TRANSPORT_KEY, handler)) throw unknownNest(`whether ${place} is a gRPC method`);
+  return Reflect.getMetadata(TRANSPORT_KEY, handler) === GRPC_TRANSPORT ? grpc : rpc;
 }
 
 export function unknownNest(what: string): Error {
