@@ -1,0 +1,65 @@
+import { expect, test } from '@jest/globals';
+import { concurrencyLimit, ManualClock, tokenBucket } from 'nestjs-buckets';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
+import { peek, take } from '../../lib/core/operation.js';
+import { MemoryStore } from '../../lib/store/memory/memory.store.js';
+import { StateTable } from '../../lib/store/memory/state-table.js';
+
+const bucket = (options) => parseDefinition('test', tokenBucket({ name: 'ten', capacity: 10, ...options })).rule;
+const [quick, monthly] = [bucket({ rate: 1 }), bucket({ rate: 10, per: '30d' })];
+const ROWS = 100;
+
+function start() {
+  const clock = new ManualClock();
+  const dropped: string[] = [];
+  const table = new StateTable(clock, (id) => dropped.push(id), ROWS);
+  const store = new MemoryStore(clock, table);
+  const use = (id, cost, rule = quick) => store.applyNow([take(rule, id, cost)])[0];
+  const look = (id, rule = quick) => store.applyNow([peek(rule, id)])[0];
+  const flood = (costs, rule = quick) => {
+    for (let i = 0; i < 10 * ROWS; i++) for (const cost of costs) use(`flood ${costs} ${i}`, cost, rule);
+  };
+  const block = (id, blockMs) => store.applyNow([{ type: 'block', rule: quick, id, blockMs }]);
+  return { clock, table, dropped, use, look, flood, block };
+}
+
+test('a flood of light use evicts no heavy use, and a flood of heavier use does', () => {
+  const { use, look, flood } = start();
+  use('heavy', 9);
+  flood([1]);
+  expect(look('heavy').level).toBe(9);
+  flood([10]);
+  expect(look('heavy').level).toBe(0);
+});
+
+test("a ban, a month's use and a slot outlast callers who are refused and blocked for a minute", () => {
+  const { table, dropped, use, look, flood, block } = start();
+  const slots = parseDefinition('test', concurrencyLimit({ name: 'slots', capacity: 1 })).rule;
+  block('banned', 86_400_000);
+  use('monthly', 5, monthly);
+  use('running', 1, slots);
+  flood([10, 1], bucket({ rate: 10, per: '1m' }));
+  expect(look('running', slots).reason).toBe('exhausted');
+  flood([10, 2], bucket({ rate: 10, blockFor: '1m' }));
+  expect([look('banned').reason, look('monthly', monthly).level]).toEqual(['blocked', 5]);
+  expect([table.size, dropped.length]).toEqual([ROWS, 3 + 20 * ROWS - ROWS]);
+});
+
+test('a ban that is over counts for nothing', () => {
+  const { clock, dropped, flood, block } = start();
+  block('banned', 1000);
+  clock.advance(1000);
+  flood([1]);
+  expect(dropped).toContain('banned');
+});
+
+test('drained buckets are dropped with no further call, and no others', () => {
+  const { clock, table, use, look, flood } = start();
+  flood([1]);
+  use('slow', 10);
+  clock.advance(5000);
+  expect([table.size, look('slow').level]).toEqual([1, 5]);
+  expect([use('new', 2).level, look('slow').level]).toEqual([2, 5]);
+  clock.advance(5000);
+  expect(table.size).toBe(0);
+});
