@@ -1,5 +1,5 @@
 import type { Settle } from './operation.js';
-import { logRefund, refundable } from './refunds.js';
+import { addEntry, addPayment, EMPTY_LOG, refundable } from './refunds.js';
 import { Rule, type RuleOptions } from './rule.js';
 import type { Outcome, State } from './state.js';
 
@@ -54,12 +54,18 @@ export class BucketRule extends Rule implements BucketOptions {
     if (outcome.taken) outcome.rate = this.tokensPerMs;
   }
 
-  correction(outcome: Outcome, { units, charge }: Settle): number {
+  correction(outcome: Outcome, settle: Settle): number {
+    const { units, charge } = settle;
     if (units >= 0) return units;
-    const log = outcome.refunds ?? [];
+    const { used, at: now } = outcome;
+    if (used === 0) return 0;
     const rate = Math.max(outcome.rate, charge.rate);
-    const refund = Math.min(-units, outcome.used, this.round(refundable(charge, log, rate, outcome.at)));
-    if (refund > 0) outcome.refunds = logRefund(log, charge, refund / this.unitsPerToken, outcome.at);
+    let log = outcome.refunds ?? EMPTY_LOG;
+    const due = Math.min(-units, this.round(refundable(charge, log, rate, now)));
+    const refund = Math.min(due, used);
+    if (due < -units) log = addPayment(log, charge, (-units - due) / this.unitsPerToken / rate, now);
+    if (refund > 0) log = { ...log, entries: addEntry(log.entries, settle, refund / this.unitsPerToken, now) };
+    outcome.refunds = log;
     return 0 - refund;
   }
 

@@ -29,6 +29,7 @@ export interface Take extends Request {
   /** Concurrency only: the id of the lease to create, and whether a refusal earns a place in the queue. */
   readonly lease: number;
   readonly queues: boolean;
+  readonly order: number;
 }
 
 /** Says whether the cost would fit. */
@@ -40,6 +41,7 @@ export interface Peek extends Request {
 export interface Charge {
   /** On the store's clock. */
   readonly at: number;
+  readonly order: number;
   /** What it stands at now, after earlier corrections. */
   readonly tokens: number;
   readonly levelBefore: number;
@@ -54,6 +56,7 @@ export interface Settle extends Target {
   readonly tokens: number;
   readonly units: number;
   readonly charge: Charge;
+  readonly order: number;
   readonly lease: number;
 }
 
@@ -105,12 +108,16 @@ export type Operation = Take | Peek | Settle | Adjust | Block | Reset | Renew | 
 /** Lease ids count up from a random start, so two processes all but never share one. */
 let lastLease = Math.floor(Math.random() * 2 ** 52);
 
+/** All the operations in one batch get the same time. They come from one process, so it can number them. */
+let lastOrder = 0;
+
 export function take(rule: Rule, id: string, cost: number, withinMs?: number): Take {
   // An unlimited quota still counts. An unlimited bucket has no rate to drain at.
   const units = rule.capacity === Infinity && rule.algorithm !== 'quota' ? 0 : rule.toUnits(cost);
   const ceiling = cost > rule.capacity || rule.capacity === 0 ? -1 : rule.ceiling(units, withinMs);
   const lease = rule.algorithm === 'concurrency' ? ++lastLease : 0;
-  return { type: 'take', rule, id, cost, units, ceiling, withinMs, blockMs: rule.blockMs, lease, queues: false };
+  const { blockMs } = rule;
+  return { type: 'take', rule, id, cost, units, ceiling, withinMs, blockMs, lease, queues: false, order: ++lastOrder };
 }
 
 /** A take that charges nothing, and refuses its list if the caller is blocked. */
@@ -128,11 +135,20 @@ export function adjust(rule: Rule, id: string, tokens: number, strict: boolean =
 }
 
 /** Moves the charge that a take made, which now stands at `from` tokens, to `to`. */
-export function settle({ rule, id, lease }: Take, taken: Outcome, from: number, to: number): Settle {
+export function settle({ rule, id, lease, order }: Take, taken: Outcome, from: number, to: number): Settle {
   const { at, rate, resetAt, degraded } = taken;
   const levelBefore = (taken.used - taken.added) / taken.operation.rule.unitsPerToken;
-  const charge = { at, tokens: from, levelBefore, rate, resetAt, degraded };
-  return { type: 'settle', rule, id, tokens: to - from, units: rule.toUnits(to - from), charge, lease };
+  const charge = { at, order, tokens: from, levelBefore, rate, resetAt, degraded };
+  return {
+    type: 'settle',
+    rule,
+    id,
+    tokens: to - from,
+    units: rule.toUnits(to - from),
+    charge,
+    lease,
+    order: ++lastOrder,
+  };
 }
 
 export function undo(take: Take, taken: Outcome): Settle {

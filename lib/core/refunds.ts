@@ -2,8 +2,11 @@
 //
 // A charge starts to drain once the use ahead of it is gone. What has drained made room for other requests, so to
 // refund it would create tokens. Use ahead of a charge also goes when it is refunded, so we keep a short log of refunds.
-import type { Charge } from './operation.js';
-import type { Refund } from './state.js';
+//
+// With many requests at once the log is too short, and we withhold more than has drained. Each of them could then pay
+// for the same drain, and the bucket would fill with requests that do not count. So we also note what has been paid for.
+import type { Charge, Settle } from './operation.js';
+import type { Refund, RefundLog } from './state.js';
 
 export const MAX_REFUNDS = 64;
 /** With this many refunds during one request, those close in time share an entry. */
@@ -14,11 +17,32 @@ export const MERGE_WITHIN = 1 / 8;
 /** Where we can only estimate a refund, a doubt of less than this many tokens goes in the caller's favour. */
 export const NEGLIGIBLE_TOKENS = 1e-4;
 
+/** A paid span is given up once it lies further back than this many times a request's duration. */
+export const PAID_WITHIN = 4;
+
+export const EMPTY_LOG: RefundLog = { entries: [], paidFrom: 0, paidUntil: 0 };
+
+/** The tokens of `charge` that can be given back without creating any. */
+export function refundable(charge: Charge, log: RefundLog, rate: number, now: number): number {
+  // After the clock steps back, the span means nothing.
+  const paidMs = log.paidUntil > now ? 0 : Math.max(0, log.paidUntil - Math.max(log.paidFrom, charge.at));
+  const unpaid = Math.max(0, now - charge.at - paidMs) * rate;
+  return Math.max(undrained(charge, log.entries, rate, now), charge.tokens - unpaid);
+}
+
+/** Notes that `ms` of drain were withheld from a refund. To date it too early can only make later refunds smaller. */
+export function addPayment(log: RefundLog, charge: Charge, ms: number, now: number): RefundLog {
+  const isStale = log.paidUntil > now || charge.at - log.paidUntil > (now - charge.at) * PAID_WITHIN;
+  const paidFrom = isStale ? charge.at : Math.min(log.paidFrom, charge.at);
+  const paidMs = isStale ? 0 : log.paidUntil - log.paidFrom;
+  return { ...log, paidFrom, paidUntil: Math.min(now, paidFrom + paidMs + ms) };
+}
+
 /** The tokens of `charge` that have certainly not drained. */
-export function refundable(charge: Charge, log: readonly Refund[], rate: number, now: number): number {
-  const recent = countSince(log, charge.at);
+function undrained(charge: Charge, log: readonly Refund[], rate: number, now: number): number {
+  const recent = countSince(log, charge);
   let ahead = charge.levelBefore;
-  for (let i = 0; i < recent; i++) if (comesBefore(log[i], charge)) ahead -= log[i].tokens;
+  for (let i = 0; i < recent; i++) if (isBefore(log[i].chargedAt, log[i].chargeOrder, charge)) ahead -= log[i].tokens;
   // The log may have lost refunds that matter, so assume the worst.
   if (recent === MAX_REFUNDS) ahead = 0;
   const drained = Math.max(0, now - charge.at) * rate;
@@ -26,15 +50,15 @@ export function refundable(charge: Charge, log: readonly Refund[], rate: number,
   return Math.max(0, Math.max(0, ahead) + charge.tokens - drained);
 }
 
-export function logRefund(log: readonly Refund[], charge: Charge, tokens: number, now: number): Refund[] {
-  const entry = { tokens, refundedAt: now, chargedAt: charge.at, levelBefore: charge.levelBefore };
+export function addEntry(log: readonly Refund[], { charge, order }: Settle, tokens: number, now: number): Refund[] {
+  const entry = { tokens, refundedAt: now, refundOrder: order, chargedAt: charge.at, chargeOrder: charge.order };
   const [newest] = log;
-  if (countSince(log, charge.at) < MERGE_FROM || slotOf(newest.refundedAt, charge, now) !== slotOf(now, charge, now)) {
+  if (countSince(log, charge) < MERGE_FROM || slotOf(newest.refundedAt, charge, now) !== slotOf(now, charge, now)) {
     return [entry, ...log.slice(0, MAX_REFUNDS - 1)];
   }
   // The shared entry stands at the place of the earlier charge, which can only make later refunds smaller.
-  const earlier = comesBefore(newest, charge) ? newest : entry;
-  return [{ ...earlier, tokens: tokens + newest.tokens, refundedAt: now }, ...log.slice(1)];
+  const earlier = isBefore(newest.chargedAt, newest.chargeOrder, charge) ? newest : entry;
+  return [{ ...earlier, tokens: tokens + newest.tokens, refundedAt: now, refundOrder: order }, ...log.slice(1)];
 }
 
 /** Fixed slots of time, so that an entry that keeps growing is closed at last. */
@@ -44,12 +68,12 @@ function slotOf(time: number, charge: Charge, now: number): number {
   return Math.floor(time / width);
 }
 
-function countSince(log: readonly Refund[], time: number): number {
+function countSince(log: readonly Refund[], charge: Charge): number {
   let count = 0;
-  while (count < log.length && log[count].refundedAt >= time) count++;
+  while (count < log.length && !isBefore(log[count].refundedAt, log[count].refundOrder, charge)) count++;
   return count;
 }
 
-function comesBefore({ chargedAt, levelBefore }: Refund, charge: Charge): boolean {
-  return chargedAt < charge.at || (chargedAt === charge.at && levelBefore < charge.levelBefore);
+function isBefore(time: number, order: number, charge: Charge): boolean {
+  return time < charge.at || (time === charge.at && order < charge.order);
 }

@@ -13,8 +13,8 @@ export interface State {
   resetAt: number;
   /** Concurrency limits only. */
   leases: readonly Lease[] | undefined;
-  /** Read only for `settle`: the bucket's recent refunds, newest first. */
-  refunds?: readonly Refund[];
+  /** Read only for `settle`: the bucket's recent refunds. */
+  refunds?: RefundLog;
   /** Read only for `restore`: what other processes have restored already. */
   restored?: State;
 }
@@ -27,12 +27,21 @@ export interface Lease {
   readonly waiting: boolean;
 }
 
+export interface RefundLog {
+  /** Newest first. */
+  readonly entries: readonly Refund[];
+  /** A span of time whose whole drain has been withheld from refunds already. */
+  readonly paidFrom: number;
+  readonly paidUntil: number;
+}
+
 export interface Refund {
   readonly tokens: number;
   readonly refundedAt: number;
-  /** When the charge was made, and the level before it. Together they put charges in order. */
+  /** Among operations with the same time, the higher order came later. */
+  readonly refundOrder: number;
   readonly chargedAt: number;
-  readonly levelBefore: number;
+  readonly chargeOrder: number;
 }
 
 /** Why a request was refused. */

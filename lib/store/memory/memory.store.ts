@@ -26,12 +26,12 @@ export class MemoryStore implements Store {
       // Most lists have one operation, and this finds its row only once.
       const row = this.table.find(operations[0].id);
       const outcome = apply(operations[0], this.load(operations[0], row, offset), now + offset);
-      if (outcome.changed) this.save(outcome, row, now);
+      this.save(outcome, row, now);
       return [outcome];
     }
     const states = operations.map((operation) => this.load(operation, this.table.find(operation.id), offset));
     const outcomes = applyAll(operations, states, now + offset);
-    for (const outcome of outcomes) if (outcome.changed) this.save(outcome, this.table.find(outcome.operation.id), now);
+    for (const outcome of outcomes) this.save(outcome, this.table.find(outcome.operation.id), now);
     return outcomes;
   }
 
@@ -45,7 +45,8 @@ export class MemoryStore implements Store {
   }
 
   private save(outcome: Outcome, row: number | undefined, now: number): void {
-    this.table.save(row, outcome, now);
+    if (outcome.changed) this.table.save(row, outcome, now);
+    // A refund of nothing changes the log too.
     if (outcome.operation.type === 'settle') this.refundLogs.save(outcome);
   }
 }

@@ -1,12 +1,13 @@
 import type { Settle } from '../../core/operation.js';
-import { emptyState, type Outcome, type Refund, type State } from '../../core/state.js';
+import { EMPTY_LOG, MAX_REFUNDS } from '../../core/refunds.js';
+import { emptyState, type Outcome, type RefundLog, type State } from '../../core/state.js';
 
 const MAX_LOGS = 10_000;
 
 /** The refund logs of the buckets in this process: see core/refunds.ts. */
 export class RefundLogs {
-  private current = new Map<string, readonly Refund[]>();
-  private previous = new Map<string, readonly Refund[]>();
+  private current = new Map<string, RefundLog>();
+  private previous = new Map<string, RefundLog>();
   private previousEndedAt = -Infinity;
   /** Refunds until this time may have been forgotten. */
   private completeAfter = -Infinity;
@@ -15,8 +16,16 @@ export class RefundLogs {
   addTo(state: State | undefined, { id, charge }: Settle): State {
     let refunds = this.current.get(id) ?? this.previous.get(id);
     if (charge.at <= this.completeAfter) {
-      const unknown = { tokens: charge.levelBefore, refundedAt: charge.at, chargedAt: -Infinity, levelBefore: 0 };
-      refunds = [unknown, ...(refunds ?? [])].sort((a, b) => b.refundedAt - a.refundedAt);
+      const unknown = {
+        tokens: charge.levelBefore,
+        refundedAt: charge.at,
+        refundOrder: Infinity,
+        chargedAt: -Infinity,
+        chargeOrder: 0,
+      };
+      const log = refunds ?? EMPTY_LOG;
+      const entries = [unknown, ...log.entries].sort((a, b) => b.refundedAt - a.refundedAt);
+      refunds = { ...log, entries: entries.slice(0, MAX_REFUNDS) };
     }
     return { ...(state ?? emptyState()), refunds };
   }

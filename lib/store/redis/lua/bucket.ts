@@ -1,49 +1,90 @@
 import type { BucketRule } from '../../../core/bucket.js';
-import { MAX_REFUNDS, MERGE_FROM, MERGE_WITHIN, NEGLIGIBLE_TOKENS } from '../../../core/refunds.js';
-import type { Refund } from '../../../core/state.js';
+import {
+  EMPTY_LOG,
+  MAX_REFUNDS,
+  MERGE_FROM,
+  MERGE_WITHIN,
+  NEGLIGIBLE_TOKENS,
+  PAID_WITHIN,
+} from '../../../core/refunds.js';
+import type { RefundLog } from '../../../core/state.js';
 import type { ByteReader, LuaAlgorithm } from './algorithm.js';
 
 const PLAIN = 0xb1;
 const BLOCKED = 0xb2;
 const REFUND_LOG = 0xb3;
+const [HEADER_BYTES, ENTRY_BYTES] = [26, 40];
 
-/** The twin of core/refunds.ts. The log is a format byte, a count, and 32 bytes for each refund. */
+/**
+ * The twin of core/refunds.ts. The log is a format byte, a count, its expiry and its paid span, and then five doubles
+ * for each entry.
+ */
 const REFUNDS = `
-local function refund(op, used, rate)
-  local log = values[op.relatedKey]
-  if not (log and #log > 2 and log:byte(1) == ${REFUND_LOG} and #log == 2 + 32 * log:byte(2)) then log = nil end
-  found[#found + 1] = log or NOTHING
+local function isBefore(time, order)
+  return time < op.chargedAt or (time == op.chargedAt and order < op.chargeOrder)
+end
 
-  local function comesBefore(chargedAt, levelBefore)
-    return chargedAt < op.chargedAt or (chargedAt == op.chargedAt and levelBefore < op.levelBefore)
-  end
-  local count, recent, ahead = log and log:byte(2) or 0, 0, op.levelBefore
-  while recent < count do
-    local tokens, refundedAt, chargedAt, levelBefore = decode('<dddd', log, 3 + 32 * recent)
-    if not (refundedAt >= op.chargedAt) then break end
-    if comesBefore(chargedAt, levelBefore) then ahead = ahead - tokens end
+-- Also returns how many entries are newer than the charge.
+local function undrained(entries, fastestRate)
+  local recent, ahead = 0, op.levelBefore
+  for start = 1, #entries, ${ENTRY_BYTES} do
+    local tokens, refundedAt, refundOrder, chargedAt, chargeOrder = decode('<ddddd', entries, start)
+    if isBefore(refundedAt, refundOrder) then break end
+    if isBefore(chargedAt, chargeOrder) then ahead = ahead - tokens end
     recent = recent + 1
   end
   if recent == ${MAX_REFUNDS} then ahead = 0 end
-  local drained = math.max(0, now - op.chargedAt) * math.max(rate, op.chargedRate)
-  local undrained = math.max(0, math.max(0, ahead) + op.chargedTokens - drained)
-  if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then undrained = op.chargedTokens end
-  local units = math.min(-op.units, used, math.floor(undrained * op.unitsPerToken + 0.5))
-  if units == 0 then return 0 end
+  local drained = math.max(0, now - op.chargedAt) * fastestRate
+  if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return op.chargedTokens, recent end
+  return math.max(0, math.max(0, ahead) + op.chargedTokens - drained), recent
+end
 
-  local tokens, chargedAt, levelBefore = units / op.unitsPerToken, op.chargedAt, op.levelBefore
-  local older = log and log:sub(3, 2 + 32 * ${MAX_REFUNDS - 1}) or ''
+local function addPayment(paidFrom, paidUntil, ms)
+  local isStale = paidUntil > now or op.chargedAt - paidUntil > (now - op.chargedAt) * ${PAID_WITHIN}
+  local from = isStale and op.chargedAt or math.min(paidFrom, op.chargedAt)
+  return from, math.min(now, from + (isStale and 0 or paidUntil - paidFrom) + ms)
+end
+
+local function addEntry(entries, recent, tokens)
+  local chargedAt, chargeOrder = op.chargedAt, op.chargeOrder
+  local older = entries:sub(1, ${ENTRY_BYTES * (MAX_REFUNDS - 1)})
   if recent >= ${MERGE_FROM} then
-    local newestTokens, newestAt, newestChargedAt, newestLevelBefore = decode('<dddd', log, 3)
+    local newestTokens, newestAt, _, newestChargedAt, newestChargeOrder = decode('<ddddd', entries)
     local width = 1
     while width < (now - op.chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
     if math.floor(newestAt / width) == math.floor(now / width) then
-      if comesBefore(newestChargedAt, newestLevelBefore) then chargedAt, levelBefore = newestChargedAt, newestLevelBefore end
-      tokens, older = tokens + newestTokens, log:sub(35)
+      if isBefore(newestChargedAt, newestChargeOrder) then chargedAt, chargeOrder = newestChargedAt, newestChargeOrder end
+      tokens, older = tokens + newestTokens, entries:sub(${ENTRY_BYTES + 1})
     end
   end
-  values[op.relatedKey] = encode('<BBdddd', ${REFUND_LOG}, 1 + #older / 32, tokens, now, chargedAt, levelBefore) .. older
-  lifetimes[op.relatedKey] = used / op.unitsPerToken / rate
+  return encode('<ddddd', tokens, now, op.order, chargedAt, chargeOrder) .. older
+end
+
+local function refund()
+  local log, entries, expiresAt, paidFrom, paidUntil = values[op.relatedKey], '', now, 0, 0
+  if log and #log > 2 and log:byte(1) == ${REFUND_LOG} and #log == ${HEADER_BYTES} + ${ENTRY_BYTES} * log:byte(2) then
+    entries, expiresAt, paidFrom, paidUntil = log:sub(${HEADER_BYTES + 1}), decode('<ddd', log, 3)
+  else
+    log = NOTHING
+  end
+  found[#found + 1] = log
+  if used == 0 then return 0 end
+
+  local fastestRate, wanted = math.max(rate, op.chargedRate), -op.units
+  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, op.chargedAt))
+  local unpaid = math.max(0, now - op.chargedAt - paidMs) * fastestRate
+  local tokens, recent = undrained(entries, fastestRate)
+  local due = math.min(wanted, math.floor(math.max(tokens, op.chargedTokens - unpaid) * op.unitsPerToken + 0.5))
+  local units = math.min(due, used)
+  if due < wanted then
+    paidFrom, paidUntil = addPayment(paidFrom, paidUntil, (wanted - due) / op.unitsPerToken / fastestRate)
+  end
+  if units > 0 then entries = addEntry(entries, recent, units / op.unitsPerToken) end
+
+  -- A refund matters until the use from before it would have drained, so a later one must not shorten the log's life.
+  local lifetimeMs = math.max(used / op.unitsPerToken / rate, expiresAt - now)
+  local header = encode('<BBddd', ${REFUND_LOG}, #entries / ${ENTRY_BYTES}, now + lifetimeMs, paidFrom, paidUntil)
+  values[op.relatedKey], lifetimes[op.relatedKey] = header .. entries, lifetimeMs
   return units
 end`;
 
@@ -83,7 +124,7 @@ end
 local function correction(op, used, rate)
   if op.units >= 0 then return op.units end
   ${REFUNDS}
-  return -refund(op, used, rate)
+  return -refund()
 end`,
 
   decode(format, bytes, state) {
@@ -94,17 +135,18 @@ end`,
   },
 };
 
-export function decodeRefunds(bytes: ByteReader): Refund[] {
-  if (bytes.byte() !== REFUND_LOG) return [];
-  const refunds: Refund[] = [];
-  for (let left = bytes.byte(); left > 0; left--) {
-    const [tokens, refundedAt, chargedAt, levelBefore] = [
-      bytes.double(),
-      bytes.double(),
-      bytes.double(),
-      bytes.double(),
-    ];
-    refunds.push({ tokens, refundedAt, chargedAt, levelBefore });
-  }
-  return refunds;
+export function decodeRefunds(bytes: ByteReader): RefundLog {
+  if (bytes.byte() !== REFUND_LOG) return EMPTY_LOG;
+  const length = bytes.byte();
+  // Only the script needs the expiry.
+  bytes.double();
+  const [paidFrom, paidUntil] = [bytes.double(), bytes.double()];
+  const entries = Array.from({ length }, () => ({
+    tokens: bytes.double(),
+    refundedAt: bytes.double(),
+    refundOrder: bytes.double(),
+    chargedAt: bytes.double(),
+    chargeOrder: bytes.double(),
+  }));
+  return { entries, paidFrom, paidUntil };
 }

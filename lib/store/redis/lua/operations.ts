@@ -17,7 +17,9 @@ export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operatio
   settle: {
     units: (settle) => settle.units,
     lease: (settle) => settle.lease,
+    order: (settle) => settle.order,
     chargedAt: ({ charge }) => charge.at,
+    chargeOrder: ({ charge }) => charge.order,
     chargedTokens: ({ charge }) => charge.tokens,
     levelBefore: ({ charge }) => charge.levelBefore,
     chargedRate: ({ charge }) => charge.rate,
