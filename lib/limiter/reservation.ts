@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import { type Decision, delayMs, toDecision, uncounted } from '../core/decision.js';
-import { adjust, isCost, type Operation, settle, type Take } from '../core/operation.js';
+import { isCost, type Operation, settle, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import type { Outcome } from '../core/state.js';
 import type { Limiter } from './limiter.js';
@@ -73,13 +73,14 @@ export class Reservation {
 
   /** Gives up a turn that was never used. Returns whether the turns behind it can move up. */
   cancel(now: number): boolean {
-    const { rule, id } = this.take;
     if (this.turnAt <= now || !this.outcome.taken || this.tokens === 0) {
       void this.refund();
       return false;
     }
-    // Use ahead of it has not drained yet, so none of it has.
-    void this.limiter.apply([adjust(rule, id, -this.tokens)]);
+    // It must be a refund, because the charges behind it learn of those. None of it has drained before its turn,
+    // so we call the charge endless, which keeps any estimate of the drain from cutting the refund short.
+    const refund = settle(this.take, this.outcome, this.tokens, 0);
+    void this.limiter.apply([{ ...refund, charge: { ...refund.charge, tokens: Number.MAX_SAFE_INTEGER } }]);
     this.tokens = 0;
     return true;
   }
@@ -103,9 +104,12 @@ export class Reservation {
       return this.correcting;
     }
     this.tokens = cost;
-    const operations: Operation[] = [settle(this.take, this.outcome, from, cost)];
-    if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, cost));
-    const correct = async (): Promise<void> => void ([this.latest] = await this.limiter.correct(operations));
+    const correct = async (): Promise<void> => {
+      // Made only now, because operations are numbered in the order in which they are sent.
+      const operations: Operation[] = [settle(this.take, this.outcome, from, cost)];
+      if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, cost));
+      [this.latest] = await this.limiter.correct(operations);
+    };
     // One after another, because a refund that overtook a raise would be cut short.
     return (this.correcting = this.correcting ? this.correcting.then(correct) : correct());
   }
