@@ -9,13 +9,14 @@ test.each([
   ['the levels last seen in Redis', 1, async () => ({ redis: (await ownRedis()).url })],
   ['the debts of an outage', 1, async () => ({ redis: `redis://127.0.0.1:${await freePort()}` })],
 ])(
-  'in %s, %d million keys leave the heap flat, and the memory comes back',
+  'in %s, %d million keys stay under a cap, and the memory comes back',
   async (_, millions, options) => {
     const args = ['--expose-gc', 'test/support/heap.mjs', JSON.stringify({ millions, ...(await options()) })];
     const { grown, idle } = JSON.parse((await promisify(execFile)(process.execPath, args)).stdout);
     expect(grown).toHaveLength(millions);
     expect(Math.max(...grown)).toBeLessThan(90);
-    expect(grown.at(-1) - grown[0]).toBeLessThan(10);
+    // There is one measurement for each million.
+    if (millions > 1) expect(grown.at(-1) - grown[0]).toBeLessThan(10);
     expect(idle).toBeLessThan(5);
   },
   120_000,

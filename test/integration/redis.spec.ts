@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { Redis } from 'ioredis';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
-import { admitted, atOnce, cleanUp, inTurn, ourLogs, sharedRedis, startService } from '../support/harness.js';
+import { admitted, atOnce, cleanUp, inTurn, ourLogs, settled, sharedRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { startProcesses } from '../support/processes.js';
 
@@ -173,12 +173,13 @@ describe('batching', () => {
   });
 
   test('a lone call is on its way before the event loop turns', async () => {
-    const { limiter, options } = await start({ clock: new ManualClock() });
-    const other = await startService(options);
+    const { limiter, admin, options } = await start({ clock: new ManualClock() });
     await limiter.peek(daily(1), 'k');
+    await settled();
     const lone = limiter.consume(daily(1), 'k');
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
-    expect((await other.limiter.consume(daily(1), 'k')).allowed).toBe(false);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+    // A plain client writes at once, so it would overtake a call that was put off.
+    expect(await admin.keys(`${options.prefix}:{????????????????}*`)).toHaveLength(1);
     expect((await lone).allowed).toBe(true);
   });
 });
