@@ -22,6 +22,7 @@ import {
   OptionalJwtGuard,
   strategies,
 } from '../support/passport.js';
+import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
 const [ANN, BOB, PRO] = [bearer('ann'), bearer('bob'), bearer('pro', { plan: 'pro' })];
@@ -211,7 +212,14 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     test('is limited across two apps on one Redis, and a reset in one reaches the other', async () => {
       const options = { ...redis.options(), clock: new ManualClock() };
       const apps = await inTurn(2, () => start(LocalGuard, daily(2, { key: userOrAddress }), options));
-      expect(await inTurn(10, (i) => apps[i % 2].login('wrong'))).toEqual([401, 401, 401, ...Array(7).fill(429)]);
+      // Each app learns of the other's rejections when Redis answers its own.
+      const quiet = timeKeeper(options.clock, ...apps.map(({ app }) => app));
+      expect(await inTurn(10, (i) => apps[i % 2].login('wrong').finally(quiet))).toEqual([
+        401,
+        401,
+        401,
+        ...Array(7).fill(429),
+      ]);
       const { limiter } = apps[0];
       expect(await limiter.reset('api', limiter.addressOf({ headers: {}, ip: '127.0.0.1' }))).toBe(true);
       options.clock.advance(100);

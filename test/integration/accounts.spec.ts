@@ -73,11 +73,3 @@ test('Redis remembers a refund for as long as a charge behind it could be refund
   // Without the log, the charge in the middle would seem to wait behind 8 tokens, and to be whole for 8 hours.
   expect(await redis.server.admin.pttl(log)).toBeGreaterThan(9 * 3_600_000);
 });
-
-test('in memory, a one-day ban outlasts 260,000 callers who are refused on a one-minute limit', async () => {
-  const { limiter } = await startService({ clock: new ManualClock() });
-  const limit = tokenBucket({ name: 'minute', capacity: 1, rate: 1, per: '1m' });
-  await limiter.block(limit, 'banned', '1d');
-  for (let from = 0; from < 260_000; from += 1000) await atOnce(2000, (i) => limiter.consume(limit, from + (i >> 1)));
-  expect((await limiter.consume(limit, 'banned')).reason).toBe('blocked');
-});

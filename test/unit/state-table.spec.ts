@@ -45,6 +45,15 @@ test("a ban, a month's use and a slot outlast callers who are refused and blocke
   expect([table.size, dropped.length]).toEqual([ROWS, 3 + 20 * ROWS - ROWS]);
 });
 
+test('at full size, a one-day ban outlasts 260,000 callers who have used up a one-minute limit', () => {
+  const store = new MemoryStore(new ManualClock());
+  const rule = bucket({ rate: 10, per: '1m' });
+  const spend = take(rule, 'banned', 10);
+  store.applyNow([{ type: 'block', rule, id: 'banned', blockMs: 86_400_000 }]);
+  for (let i = 0; i < 260_000; i++) store.applyNow([{ ...spend, id: `{${i}}${rule.tag}` }]);
+  expect(store.applyNow([spend])[0].reason).toBe('blocked');
+});
+
 test('a ban that is over counts for nothing', () => {
   const { clock, dropped, flood, block } = start();
   block('banned', 1000);
