@@ -35,6 +35,8 @@ export const grpc: Transport = {
   // A deadline that passes cancels the call too.
   hasLeft: (args) => callOf(args).cancelled,
   onLeave: (args, listener) => onClose(callOf(args), 'cancelled', listener),
+  // Since grpc-js 1.10, every call is "cancelled" when its stream closes, also after a normal end.
+  onEnd: (args, listener) => void (grpc.hasLeft(args) ? listener() : grpc.onLeave(args, listener)),
 
   send(refusal, args) {
     // We make one from the call's own, so that we need not import the package.
