@@ -78,7 +78,7 @@ export class Line {
       for (const booking of bookings) if (booking.take.id === outcome.operation.id) booking.turnAt -= freedMs;
     }
     if (outcome.reason === 'blocked' && outcome.operation.rule.enforced) this.stop(outcome);
-    else if (outcome.added < 0 || outcome.operation.type === 'reset') this.pause = undefined;
+    else if (this.pause?.mayEndWith(outcome)) this.pause = undefined;
     this.stepSoon();
   }
 

@@ -41,6 +41,11 @@ export class Pause {
     return this.refusal.reason === 'blocked';
   }
 
+  /** Whether it is worth trying again after this correction. Tokens that come back do not lift a block. */
+  mayEndWith({ operation, added }: Outcome): boolean {
+    return operation.type === 'reset' || (added < 0 && !this.stopsEveryone);
+  }
+
   /** Whether a waiter with this deadline can sit it out. Only events wait for Redis to come back. */
   allows(deadline: number): boolean {
     if (this.refusal.reason === 'unavailable') return deadline === Infinity;
