@@ -1,8 +1,9 @@
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import { concurrencyLimit, leakyBucket, ManualClock, quota, RateLimitException, tokenBucket } from 'nestjs-buckets';
 import { Limiter } from '../../lib/limiter/limiter.js';
+import { Paces } from '../../lib/limiter/waiting/pace.js';
 import { WaitingRoom } from '../../lib/limiter/waiting/waiting-room.js';
-import { atOnce, bothStores, recordEvents, sharedRedis, startService } from '../support/harness.js';
+import { atOnce, bothStores, cleanUp, inTurn, recordEvents, sharedRedis, startService } from '../support/harness.js';
 import { freePort } from '../support/net.mjs';
 import { timeKeeper } from '../support/waiting.js';
 
@@ -297,6 +298,97 @@ describe.each(bothStores(redis))('a block on %s', (_, store) => {
       ['a', 0],
       ['b', 1000],
     ]);
+  });
+});
+
+test('a block on one limit does not make a line give back and book its other turns without end', async () => {
+  const { limiter, left, note, pass } = await start(redis.options());
+  const slots = concurrencyLimit({ name: 'slots', capacity: 1 });
+  await limiter.block(slots, 'k', '1s');
+  await redis.server.admin.config('RESETSTAT');
+  const entries = [paced, slots].map((limit) => ({ limit, key: 'k' }));
+  note(
+    'a',
+    limiter.run(entries, () => {}),
+  );
+  await pass(1000, 500);
+  expect([left, (await redis.server.scriptStats()).calls < 15]).toEqual([[['a', 1000]], true]);
+});
+
+test('a slot that this process releases is taken at once, whatever calls are on their way to Redis', async () => {
+  const { limiter } = await start(redis.options());
+  const entry = { limit: concurrencyLimit({ name: 'slot', capacity: 1 }), key: 'k' };
+  const order: string[] = [];
+  const run = (job, work = () => {}) => limiter.run(entry, () => (order.push(job), work()));
+  // The clock stands still, so a line that paused to ask again later would never go on.
+  for (let ticks = 0; ticks < 12; ticks++) {
+    let late;
+    const work = async () => {
+      void inTurn(ticks, () => {}).then(() => (late = run('f')));
+    };
+    await Promise.all([run('d', work), run('e')]);
+    await late;
+  }
+  expect(order.join('')).toBe('def'.repeat(12));
+}, 3000);
+
+test('when a departure is refused and later ones are not, none is wasted and none overtakes', async () => {
+  const { app, limiter, left, note, pass } = await start({});
+  const core = app.get(Limiter);
+  const apply = core.apply.bind(core);
+  let [departures, refunds] = [0, 0];
+  core.apply = (operations: any) => {
+    if (operations[0].type === 'settle') refunds++;
+    // The second finds no room, as when another process has just used it.
+    const isRefused = operations.length > 1 && ++departures === 2;
+    return apply(isRefused ? operations.with(0, { ...operations[0], ceiling: 0 }) : operations);
+  };
+  const limit = tokenBucket({ name: 'fast', capacity: 10, rate: 1000 });
+  for (let job = 0; job < 10; job++) note(job, limiter.acquire(limit, 'k'));
+  await pass(50, 5);
+  expect([left.map(([job]) => job), departures, refunds]).toEqual([every(1, 10), 11, 0]);
+});
+
+describe('a long queue', () => {
+  test('tells a new call at once whether it can be in time, after cancellations and by its priority', async () => {
+    const { failed, left, book, pass } = await start({});
+    const controller = new AbortController();
+    for (let job = 0; job < 50; job++) book(job, { signal: job % 5 === 4 ? controller.signal : undefined }, tenASecond);
+    await pass();
+    controller.abort();
+    for (const [job, maxWait, priority] of [
+      ['late', '3900ms', 0],
+      ['in time', '4s', 0],
+      ['urgent', '100ms', 1],
+      ...[200, 300, 400, 500].map((ms) => [`urgent ${ms}`, `${ms}ms`, 1]),
+      ['urgent but late', '500ms', 1],
+    ] as any[]) {
+      book(job, { maxWait, priority }, tenASecond);
+      await pass();
+    }
+    expect(failed.filter(([job]) => typeof job === 'string')).toEqual([
+      ['late', 0, 'exhausted'],
+      ['urgent but late', 0, 'exhausted'],
+    ]);
+    await pass(5000);
+    // The urgent calls took its place.
+    expect([left.length, failed.at(-1)![0]]).toEqual([45, 'in time']);
+  });
+
+  test('is not searched again for each call that is cancelled, rejected or urgent', async () => {
+    const { book, pass } = await start({});
+    const controllers = Array.from({ length: 1000 }, () => new AbortController());
+    controllers.forEach(({ signal }, job) => book(job, { signal, maxWait: '1h' }, tenASecond));
+    await pass();
+    const estimate = jest.spyOn(Paces.prototype, 'estimate');
+    cleanUp(() => estimate.mockRestore());
+    for (const controller of controllers.slice(500, 520)) {
+      controller.abort();
+      book('hopeless', { maxWait: '1s' }, tenASecond);
+      book('urgent', { priority: 1 }, tenASecond);
+      await pass();
+    }
+    expect(estimate.mock.calls.length).toBeLessThan(1000);
   });
 });
 

@@ -1,10 +1,10 @@
 import { refuses } from '../../core/apply.js';
-import { type Decision, longestRefusal, toDecision, uncounted } from '../../core/decision.js';
-import type { Take } from '../../core/operation.js';
+import { type Decision, longestRefusal, toDecision } from '../../core/decision.js';
 import type { Outcome } from '../../core/state.js';
 import type { Limiter } from '../limiter.js';
+import { Deadlines } from './deadlines.js';
 import type { Paces } from './pace.js';
-import { GRACE_MS, Pause } from './pause.js';
+import { GRACE_MS, lacksSlot, Pause } from './pause.js';
 import { Queue } from './queue.js';
 import type { Waiter } from './waiter.js';
 
@@ -22,6 +22,7 @@ const LOOKAHEAD_MS = 100;
 export class Line {
   private size = 0;
   private readonly queue: Queue;
+  private readonly deadlines: Deadlines;
   /** In order. It includes the waiters whose booking is on its way. */
   private booked: Waiter[] = [];
   private departing = 0;
@@ -32,8 +33,7 @@ export class Line {
   private window: number;
   private pause: Pause | undefined;
   private lastLeftAt: number;
-  private readonly overdue = new Set<Waiter>();
-  /** Waiters that were removed since the last step, with the time that each frees in each bucket. */
+  /** Booked waiters that were removed since the last step, with the time that each frees in each bucket. */
   private readonly removed = new Map<Waiter, number[]>();
   private isStepDue = false;
   private cancelTimer: (() => void) | undefined;
@@ -45,6 +45,7 @@ export class Line {
     private readonly onEmpty: () => void,
   ) {
     this.queue = new Queue(paces);
+    this.deadlines = new Deadlines(paces, this.queue, (waiter, decision) => this.reject(waiter, decision));
     this.window = needsSlots ? 1 : Infinity;
     this.lastLeftAt = limiter.clock.now();
   }
@@ -53,22 +54,23 @@ export class Line {
     this.size++;
     if (waiter.isHeld) this.booked.push(waiter);
     else this.queue.add(waiter);
-    this.rejectIfPauseIsTooLong(waiter, this.limiter.clock.now());
+    if (this.pause) this.deadlines.checkPause(waiter, this.pause, this.limiter.clock.now());
     this.stepSoon();
   }
 
   /** Takes a waiter out, and gives back all that it holds. */
   remove(waiter: Waiter): void {
     if (waiter.stage === 'gone') return;
-    this.removed.set(waiter, this.giveBack(waiter));
+    const freedMs = this.giveBack(waiter);
+    if (waiter.stage === 'queued') this.queue.remove(waiter);
+    else this.removed.set(waiter, freedMs);
     waiter.stage = 'gone';
     this.size--;
     this.stepSoon();
   }
 
-  /** The waiter's deadline has come. It is rejected as soon as it would have to wait any longer. */
   markOverdue(waiter: Waiter): void {
-    this.overdue.add(waiter);
+    this.deadlines.markOverdue(waiter);
     this.stepSoon();
   }
 
@@ -99,7 +101,7 @@ export class Line {
     if (this.returning.length === 0 && this.restoreOrder() && !this.pause) {
       wakeAt = Math.min(wakeAt, this.depart(now), this.book(now));
     }
-    this.rejectLate(now);
+    this.deadlines.checkAll(this.pause, now);
     if (this.size === 0) this.onEmpty();
     else if (wakeAt < Infinity) this.cancelTimer = this.limiter.clock.schedule(wakeAt - now, () => this.stepSoon());
   }
@@ -113,7 +115,6 @@ export class Line {
       waiter.bookings.forEach((booking, i) => (booking.turnAt -= freedMs[i]));
     }
     this.booked = this.booked.filter(({ stage }) => stage !== 'gone');
-    this.queue.compact();
     this.removed.clear();
   }
 
@@ -155,8 +156,7 @@ export class Line {
       const waiter = this.booked[count];
       const departAt = Math.max(waiter.turnAt, this.paces.turnOf('sent', waiter.bookings, now));
       if (departAt > now) {
-        if (departAt > waiter.deadline + GRACE_MS)
-          this.rejectAsLate(waiter, waiter.buckets[0], departAt - waiter.deadline);
+        this.deadlines.checkDeparture(waiter, departAt);
         wakeAt = departAt;
         break;
       }
@@ -215,11 +215,19 @@ export class Line {
     const outcomes = await (takes.length > 0 ? this.limiter.apply(takes) : []);
     this.stepSoon();
     const refusals = outcomes.filter(refuses);
-    const isStopped = refusals.length > 0 || this.returning.length > 0 || this.pause?.stopsEveryone;
-    if (waiter.stage === 'departing' && !isStopped) {
-      waiter.onDeparture(takes, outcomes);
-      waiter.stage = 'ready';
-      this.ready.push(waiter);
+    const isAdmitted = waiter.stage === 'departing' && refusals.length === 0 && !this.pause?.stopsEveryone;
+    const next = this.returning[0] ?? waiter;
+    if (isAdmitted && (next === waiter || next.canLeaveWith(takes))) {
+      // What a later waiter got goes to the first one that was refused. To give it back would waste it, and after
+      // a stall, processes that compete for the meter would go on wasting a third of the rate.
+      if (next !== waiter) {
+        this.returning.shift();
+        waiter.renewLeases();
+        this.turnBack(waiter, []);
+      }
+      next.onDeparture(takes, outcomes);
+      next.stage = 'ready';
+      this.ready.push(next);
       this.window++;
     } else {
       this.paces.remove('sent', bookings);
@@ -233,8 +241,10 @@ export class Line {
   private turnBack(waiter: Waiter, refusals: Outcome[]): void {
     if (waiter.stage === 'gone') return void waiter.giveBack();
     waiter.stage = 'booked';
+    // A slot that has come free is kept for the first of them, so the others learn nothing by being refused it.
+    const causes = this.returning.length > 0 ? refusals.filter((refusal) => !lacksSlot(refusal)) : refusals;
     this.returning.push(waiter);
-    if (refusals.length > 0) this.stop(longestRefusal(refusals), waiter);
+    if (causes.length > 0) this.stop(longestRefusal(causes), waiter);
   }
 
   /** Pauses the line because of a refusal, unless the waiter that got it cannot wait anyway. */
@@ -247,35 +257,7 @@ export class Line {
     if (this.pause && pause.earliestEnd <= this.pause.earliestEnd + GRACE_MS) return;
     this.pause = pause;
     if (pause.earliestEnd <= now) return;
-    for (const waiter of [...this.booked, ...this.queue.all()]) this.rejectIfPauseIsTooLong(waiter, now);
-  }
-
-  private rejectIfPauseIsTooLong(waiter: Waiter, now: number): void {
-    if (this.pause && !this.pause.allows(waiter.deadline)) this.reject(waiter, this.pause.decisionAt(now));
-  }
-
-  private rejectLate(now: number): void {
-    for (const waiter of this.overdue) {
-      if (waiter.stage === 'gone') this.overdue.delete(waiter);
-      else if (this.pause && !this.pause.isSpacing && waiter.stage !== 'ready')
-        this.reject(waiter, this.pause.decisionAt(now));
-      else if (waiter.stage === 'queued' && this.paces.areKnown) {
-        const lateMs = Math.max(...this.paces.estimate(waiter.buckets, now)) - now;
-        if (lateMs > 0) this.rejectAsLate(waiter, waiter.buckets[0], lateMs);
-      }
-    }
-    if (this.paces.areKnown)
-      this.queue.findHopeless(now, (waiter, take, lateMs) => this.rejectAsLate(waiter, take, lateMs));
-  }
-
-  private rejectAsLate(waiter: Waiter, { rule }: Take, lateMs: number): void {
-    const decision = {
-      ...uncounted(rule),
-      used: Math.ceil(rule.capacity),
-      remaining: 0,
-      retryAfterMs: Math.ceil(lateMs),
-    };
-    this.reject(waiter, { ...decision, allowed: false, resetAfterMs: decision.retryAfterMs, reason: 'exhausted' });
+    for (const waiter of [...this.booked, ...this.queue.all()]) this.deadlines.checkPause(waiter, pause, now);
   }
 
   private reject(waiter: Waiter, decision: Decision): void {

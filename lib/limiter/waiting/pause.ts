@@ -8,6 +8,10 @@ const LONGEST_PAUSE_MS = 5000;
 /** No message tells us that another process has released a slot. We ask, less often as the wait gets longer. */
 const SLOT_POLL_MS = { least: 10, most: 250, shareOfWait: 1 / 8 };
 
+export function lacksSlot({ reason, operation }: Outcome): boolean {
+  return reason === 'exhausted' && operation.rule.algorithm === 'concurrency';
+}
+
 /** Why a whole line stands still, and until when. */
 export class Pause {
   /** When to try again. */
@@ -27,7 +31,7 @@ export class Pause {
     const { reason, operation } = refusal;
     this.endsAt = now + retryAfterMs(refusal);
     this.isSpacing = reason === 'exhausted' && operation.rule.algorithm === 'bucket';
-    if (reason === 'exhausted' && operation.rule.algorithm === 'concurrency') {
+    if (lacksSlot(refusal)) {
       const { least, most, shareOfWait } = SLOT_POLL_MS;
       [this.until, this.earliestEnd] = [now + Math.min(most, Math.max(least, waitedMs * shareOfWait)), now];
     } else {

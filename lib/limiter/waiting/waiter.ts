@@ -85,6 +85,13 @@ export class Waiter {
     ];
   }
 
+  /** Whether another waiter's departure is as good as its own. */
+  canLeaveWith(takes: readonly Take[]): boolean {
+    if (this.stage === 'gone' || this.places.length > 0) return false;
+    const own = this.departure(false);
+    return own.length === takes.length && own.every(({ id, cost }, i) => id === takes[i].id && cost === takes[i].cost);
+  }
+
   onDeparture(takes: Take[], outcomes: Outcome[]): void {
     const reservationAt = (i: number): Reservation => new Reservation(this.limiter, takes[i], outcomes[i]);
     this.taken = this.others.map((_, i) => reservationAt(i));
@@ -100,7 +107,11 @@ export class Waiter {
     if (places.length > 0) this.places = places;
     if (charged.length === 0) return;
     void this.limiter.apply(charged.map(([sent, outcome]) => undo(sent, outcome)));
-    // New leases, so that the release of the old ones cannot hit them.
+    this.renewLeases();
+  }
+
+  /** New leases, so that the release of the old ones cannot hit them. */
+  renewLeases(): void {
     this.others = this.others.map(({ id }) => this.takeFor(id));
   }
 

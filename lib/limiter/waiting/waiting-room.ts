@@ -6,6 +6,7 @@ import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import type { Reservation } from '../reservation.js';
 import { Line } from './line.js';
+import { onAbort } from './on-abort.js';
 import { Pace, Paces } from './pace.js';
 import { Waiter } from './waiter.js';
 
@@ -85,11 +86,13 @@ export class WaitingRoom {
     }
   }
 
+  reopen(): void {
+    this.closed = false;
+  }
+
   private stay(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): Promise<Reservation[] | Decision> {
     return new Promise((resolve, reject) => {
       const line = this.lineFor(waiter);
-      // A derived signal, because Node warns of a leak when many calls listen to one.
-      const ownSignal = signal && AbortSignal.any([signal]);
       const hasDeadline = maxWaitMs > 0 && maxWaitMs < LONGEST_DEADLINE_MS;
       const cancelTimer = hasDeadline
         ? this.limiter.clock.schedule(maxWaitMs, () => line.markOverdue(waiter))
@@ -97,19 +100,19 @@ export class WaitingRoom {
       const leave = (): void => {
         this.waiters.delete(waiter);
         cancelTimer?.();
-        ownSignal?.removeEventListener('abort', abort);
+        stopListening?.();
       };
       const abort = (): void => {
         leave();
         line.remove(waiter);
-        reject(ownSignal!.reason);
+        reject(signal!.reason);
       };
+      const stopListening = signal && onAbort(signal, abort);
       waiter.finish = (result) => (leave(), resolve(result));
       this.waiters.set(waiter, line);
       line.add(waiter);
       if (maxWaitMs === 0) line.markOverdue(waiter);
-      if (ownSignal?.aborted) abort();
-      else ownSignal?.addEventListener('abort', abort);
+      if (signal?.aborted) abort();
     });
   }
 

@@ -1,0 +1,159 @@
+import { expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import { concurrencyLimit, leakyBucket, ManualClock, RateLimitException, tokenBucket } from 'nestjs-buckets';
+import { Limiter } from '../../lib/limiter/limiter.js';
+import { atOnce, sharedRedis, startService } from '../support/harness.js';
+import { timeKeeper } from '../support/waiting.js';
+
+const redis = sharedRedis();
+/** The promised margins: for turns that go together, and for a block to reach the waiters. */
+const [TOGETHER_MS, BLOCK_MS] = [20, 100];
+const [CAPACITY, SLOTS, STEP_MS] = [5, 2, 25];
+
+const index = fc.nat(59);
+const action = fc.oneof(
+  {
+    weight: 6,
+    arbitrary: fc.record({
+      type: fc.constant('call'),
+      app: index,
+      times: fc.integer({ min: 1, max: 4 }),
+      uses: fc.subarray([0, 1, 2], { minLength: 1 }),
+      cost: fc.constantFrom(0, 0.5, 1, 1, 1, 2, CAPACITY, CAPACITY + 1),
+      priority: fc.integer({ min: -1, max: 1 }),
+      maxWaitMs: fc.constantFrom(0, 150, 700, 3_600_000, 3_600_000),
+      workMs: fc.constantFrom(0, 60),
+    }),
+  },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('cancel'), call: index }) },
+  { weight: 3, arbitrary: fc.record({ type: fc.constant('pass'), ms: fc.integer({ min: 0, max: 200 }) }) },
+  // A few steps of the calls under way, so that the next action meets them at any stage.
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('ticks'), count: fc.nat(12) }) },
+  fc.record({ type: fc.constant('stall'), ms: fc.integer({ min: 100, max: 1500 }) }),
+  fc.record({ type: fc.constant('block'), app: index, limit: fc.nat(2), ms: fc.integer({ min: 1, max: 600 }) }),
+  fc.record({ type: fc.constant('settle'), call: index, cost: fc.constantFrom(0, 1, 4) }),
+);
+const scenario = fc.record({
+  rates: fc.tuple(fc.constantFrom(10, 40, 200), fc.constantFrom(10, 40, 200)),
+  actions: fc.array(action, { minLength: 5, maxLength: 30, size: 'max' }),
+});
+
+/** A bucket that sees only the calls that leave, as a provider does. */
+class Meter {
+  level = 0;
+  /** Among the calls of this moment. Two apps can see them in another order than Redis did, so any may be the last. */
+  largest = 0;
+  private at = 0;
+
+  constructor(readonly perMs: number) {}
+
+  add(tokens: number, now: number): void {
+    const before = Math.max(0, this.level - (now - this.at) * this.perMs);
+    this.largest = Math.max(tokens, now === this.at ? this.largest : 0);
+    [this.level, this.at] = [Math.max(0, before + tokens), now];
+  }
+}
+
+test.each([
+  ['one app on memory', 1, () => ({}), 150],
+  ['one app on Redis', 1, redis.options, 8],
+  ['two apps on Redis', 2, redis.options, 12],
+])('%s: limits hold as calls leave, every wait ends, and nothing is left', async (_, count, store, runs) => {
+  const clock = new ManualClock(0);
+  const options = { ...store(), clock };
+  const apps = await atOnce(count, () => startService(options));
+  const pass = timeKeeper(clock, ...apps.map(({ app }) => app));
+  let [key, callsLeft] = [0, 0];
+
+  async function play({ rates, actions }) {
+    key++;
+    const limits = [
+      tokenBucket({ name: 'token', capacity: CAPACITY, rate: rates[0] }),
+      leakyBucket({ name: 'leaky', capacity: CAPACITY, rate: rates[1] }),
+      concurrencyLimit({ name: 'slots', capacity: SLOTS }),
+    ];
+    const meters = rates.map((rate) => new Meter(rate / 1000));
+    const [calls, blocks, faults]: any[][] = [[], [], []];
+    let running = 0;
+
+    function onLeave({ uses, cost, controller }) {
+      const now = clock.now();
+      callsLeft++;
+      for (const i of uses.filter((i) => i < 2)) {
+        const meter = meters[i];
+        meter.add(cost, now);
+        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + TOGETHER_MS * meter.perMs;
+        if (meter.level > most + 1e-6) faults.push(`${limits[i].name} was at ${meter.level}, over ${most}`);
+      }
+      if (uses.includes(2) && ++running > SLOTS) faults.push('too many ran at once');
+      if (blocks.some(({ limit, at, ms }) => uses.includes(limit) && now > at + BLOCK_MS && now < at + ms))
+        faults.push('a call left during a block');
+      if (controller.abortedAt < now) faults.push('a cancelled call left');
+    }
+
+    function call({ app, uses, cost, priority, maxWaitMs, workMs }) {
+      const own: any = { uses, cost, controller: new AbortController(), hasEnded: false };
+      const entries = uses.map((i) => ({ limit: limits[i], key, cost: i < 2 ? cost : 1 }));
+      const work = async (usages) => {
+        onLeave(own);
+        own.usages = usages;
+        if (workMs > 0) await new Promise<void>((resolve) => clock.schedule(workMs, resolve));
+        if (uses.includes(2)) running--;
+      };
+      const mayBeRefused = maxWaitMs < 1000 || (cost > CAPACITY && uses[0] < 2);
+      void apps[app % count].limiter
+        .run(entries, work, { priority, maxWait: `${maxWaitMs}ms`, signal: own.controller.signal })
+        .catch((error) => {
+          const isRight = error instanceof RateLimitException ? mayBeRefused : own.controller.signal.aborted;
+          if (!isRight) faults.push(`a call failed with ${error} (${error.decision?.reason})`);
+        })
+        .finally(() => (own.hasEnded = true));
+      calls.push(own);
+    }
+
+    const perform = {
+      call: (given) => Array.from({ length: given.times }, () => call(given)),
+      cancel({ call }) {
+        const { controller } = calls[call % calls.length] ?? {};
+        if (controller) Object.assign(controller, { abortedAt: clock.now() }).abort();
+      },
+      pass: ({ ms }) => pass(ms, STEP_MS),
+      async ticks({ count }) {
+        for (let i = 0; i < count; i++) await undefined;
+      },
+      async stall({ ms }) {
+        await pass();
+        clock.advance(ms);
+      },
+      async block({ app, limit, ms }) {
+        blocks.push({ limit, ms, at: clock.now() });
+        await apps[app % count].limiter.block(limits[limit], key, `${ms}ms`);
+      },
+      async settle({ call, cost }) {
+        await pass();
+        const own = calls[call % calls.length];
+        if (!own?.usages || own.uses[0] === 2) return;
+        meters[own.uses[0]].add(cost - own.cost, clock.now());
+        own.cost = cost;
+        await own.usages[0].settle(cost);
+      },
+    };
+    for (const each of actions) await perform[each.type](each);
+    for (let ms = 0; ms < 120_000 && calls.some(({ hasEnded }) => !hasEnded); ms += 100) await pass(100, 100);
+    await pass();
+
+    expect(faults).toEqual([]);
+    expect(calls.filter(({ hasEnded }) => !hasEnded).length).toBe(0);
+    for (const { app, limiter } of apps) {
+      const { lines, watched, waiters } = app.get(Limiter).room as any;
+      expect([lines.size, watched.size, waiters.size]).toEqual([0, 0, 0]);
+      expect((await limiter.peek(limits[2], key)).used).toBe(0);
+    }
+  }
+
+  await fc.assert(fc.asyncProperty(scenario, play), {
+    seed: 12,
+    numRuns: runs,
+  });
+  expect(callsLeft).toBeGreaterThan(runs * 5);
+});
