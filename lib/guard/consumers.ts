@@ -1,7 +1,7 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Limiter } from '../limiter/limiter.js';
-import { logErrors, logger } from '../limiter/logger.js';
+import { logger } from '../limiter/logger.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import { within } from '../core/within.js';
 import { deliveryOf, dismiss, type RpcServer } from '../transport/events.js';
@@ -17,8 +17,11 @@ const LOG_EVERY_MS = 1000;
 export class Consumers {
   private readonly servers: RpcServer[] = [];
   private readonly unfinished = new Set<Promise<void>>();
-  private counts = { handled: 0, returned: 0 };
-  private lastCause = '';
+  /** Since the last log, by cause. */
+  private readonly counts = new Map<string, { handled: number; returned: number; example: string }>();
+  /** How many servers are closing. */
+  private closing = 0;
+  private isStopped = false;
   private logTimer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -39,7 +42,7 @@ export class Consumers {
 
   /** Acknowledges a refused event, so that the consumer goes on. */
   drop(args: Args, refusal: Error): Error {
-    deliveryOf(args, this.servers)?.acknowledge();
+    deliveryOf(args, this.servers)?.takeOver().acknowledge();
     return dismiss(refusal);
   }
 
@@ -47,16 +50,24 @@ export class Consumers {
   giveBackOrHandle(args: Args, error: unknown): void {
     // An event whose callbacks fail would fail again each time that it came back.
     const delivery = error instanceof RateLimitException ? deliveryOf(args, this.servers) : undefined;
-    this.count(delivery ? 'returned' : 'handled', error);
-    if (!delivery) return;
+    // So would one that is too large, and it would stall the queue. Another consumer gets one chance to take it.
+    const goesBack = delivery && !(delivery.isRepeat && isTooLarge(error as RateLimitException));
+    this.count(goesBack ? 'returned' : 'handled', error);
+    if (!goesBack) return;
+    const { requeue } = delivery.takeOver();
     // A broker takes back what is not acknowledged when the channel closes.
-    const requeue = (): void => void (this.limiter.room.closed || logErrors('Giving an event back', delivery.requeue));
-    setTimeout(requeue, REQUEUE_AFTER_MS).unref();
+    setTimeout(() => this.isStopped || requeue(), REQUEUE_AFTER_MS).unref();
     throw dismiss(error as RateLimitException);
   }
 
+  /** The app is closing. */
+  stop(): Promise<void> {
+    this.isStopped = true;
+    return this.endWaits();
+  }
+
   /** Ends every wait, while replies can still be sent. */
-  async stop(): Promise<void> {
+  private async endWaits(): Promise<void> {
     this.limiter.room.close();
     if (this.servers.length === 0 && this.unfinished.size === 0) return;
     await nextTurnOfTheLoop();
@@ -71,31 +82,50 @@ export class Consumers {
     this.servers.push(server);
     const close = server.close.bind(server);
     server.close = async () => {
-      await this.stop();
-      return close();
+      this.closing++;
+      try {
+        await this.endWaits();
+        return await close();
+      } finally {
+        // A server also closes when it gives up connecting, and the rest of the app may go on.
+        if (--this.closing === 0 && !this.isStopped) this.limiter.room.reopen();
+      }
     };
   }
 
   private count(outcome: 'handled' | 'returned', error: unknown): void {
-    this.counts[outcome]++;
-    this.lastCause = causeOf(error, this.limiter.room.closed);
+    const cause = causeOf(error, this.limiter.room.closed);
+    const counts = this.counts.get(cause) ?? { handled: 0, returned: 0, example: exampleOf(error) };
+    counts[outcome]++;
+    this.counts.set(cause, counts);
     this.logTimer ??= setTimeout(() => this.log(), LOG_EVERY_MS).unref();
   }
 
   private log(): void {
     clearTimeout(this.logTimer);
-    const { handled, returned } = this.counts;
-    [this.counts, this.logTimer] = [{ handled: 0, returned: 0 }, undefined];
-    if (handled + returned === 0) return;
-    logger.warn(
-      `${handled + returned} events could not wait for their rate limit, because ${this.lastCause}. ` +
-        `${handled} were handled at once, and ${returned} went back to the broker.`,
-    );
+    this.logTimer = undefined;
+    for (const [cause, { handled, returned, example }] of this.counts) {
+      logger.warn(
+        `${handled + returned} events could not wait for their rate limit, because ${cause}${example}. ` +
+          `${handled} were handled at once, and ${returned} went back to the broker.`,
+      );
+    }
+    this.counts.clear();
   }
 }
 
+/** A capacity of 0 is different: it is a pause that somebody will lift. */
+function isTooLarge({ decision }: RateLimitException): boolean {
+  return decision.reason === 'too-costly' && decision.capacity > 0;
+}
+
 function causeOf(error: unknown, isClosing: boolean): string {
-  if (!(error instanceof RateLimitException)) return `a callback failed (${(error as Error)?.message})`;
+  if (!(error instanceof RateLimitException)) return 'a callback failed';
   if (error.decision.reason === 'too-costly') return `their cost can never fit "${error.decision.name}"`;
   return isClosing ? 'the app is closing' : 'too many are waiting';
+}
+
+/** It is not part of the cause, because a message can be different for every event. */
+function exampleOf(error: unknown): string {
+  return error instanceof RateLimitException ? '' : ` (${(error as Error)?.message})`;
 }

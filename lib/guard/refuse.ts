@@ -31,10 +31,10 @@ function answer(request: LimitedRequest, cause: unknown): boolean {
   const refusal = cause instanceof Refusal ? cause : undefined;
   let error = refusal ? withoutStack(refusal.decision) : cause;
   if (route.transport === events) {
-    const drops = refusal ? refusal.demand.limit.dropsEvents && refusal.decision.reason !== 'unavailable' : false;
-    if (!drops) {
+    if (!refusal || !dropsEvent(refusal, runtime.limiter.settings.onOutage)) {
       runtime.consumers.giveBackOrHandle(args, error);
-      request.onFinish = runtime.consumers.track();
+      // Only at shutdown, because nothing reports the end of an event that one of the app's guards rejects.
+      if (runtime.limiter.room.closed) request.onFinish ??= runtime.consumers.track();
       return true;
     }
     error = runtime.consumers.drop(args, error as Error);
@@ -48,6 +48,11 @@ function answer(request: LimitedRequest, cause: unknown): boolean {
   }
   if (error instanceof HttpException && runtime.unfiltered.has(route.handler)) route.transport.send!(error, args);
   throw error;
+}
+
+/** An event that only could not wait, as at shutdown, was within its limit. So it is never dropped. */
+function dropsEvent({ demand, decision }: Refusal, onOutage: string): boolean {
+  return demand.limit.dropsEvents && (decision.reason !== 'unavailable' || (decision.degraded && onOutage === 'deny'));
 }
 
 /** The trace would show only our own code, and would make a refusal cost more than an answer. */

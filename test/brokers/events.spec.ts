@@ -1,52 +1,134 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { Controller } from '@nestjs/common';
-import { ClientProxyFactory, EventPattern, Payload, Transport } from '@nestjs/microservices';
-import { RateLimitService, TokenBucket } from 'nestjs-buckets';
-import { lastValueFrom } from 'rxjs';
+import { Catch, UseFilters } from '@nestjs/common';
+import { Transport } from '@nestjs/microservices';
+import { connect } from 'amqplib';
+import { TokenBucket } from 'nestjs-buckets';
+import { EMPTY } from 'rxjs';
 import { daily } from '../support/app-parts.js';
-import { cleanUp, compile, recordEvents } from '../support/harness.js';
+import { describeEvents, errors, startConsumer, upTo, warnings } from '../support/event-suite.js';
+import { sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
+import { untilWaiting } from '../support/waiting-room.js';
 import { startNats } from './nats.mjs';
 import { startRabbit } from './rabbit.mjs';
 
-@Controller()
-class Listener {
-  handled: string[] = [];
+const redis = sharedRedis();
 
-  @EventPattern('happened')
-  @TokenBucket(daily(1, { key: (payload) => payload.tenant }))
-  happened(@Payload() { tenant }) {
-    this.handled.push(tenant);
-  }
+function sharedBroker(startBroker) {
+  const broker: any = {};
+  beforeAll(async () => void Object.assign(broker, await startBroker()));
+  afterAll(() => broker.stop?.());
+  return broker;
 }
 
-describe.each<[string, () => Promise<any>, (url: string) => any]>([
-  ['NATS', startNats, (url) => ({ transport: Transport.NATS, options: { servers: [url] } })],
-  ['RabbitMQ', startRabbit, (url) => ({ transport: Transport.RMQ, options: { urls: [url], queue: randomUUID() } })],
-])('on %s', (_name, startBroker, transportAt) => {
-  let broker;
-  beforeAll(async () => {
-    broker = await startBroker();
-  });
-  afterAll(() => broker?.stop());
+describe('on NATS', () => {
+  const nats = sharedBroker(startNats);
+  describeEvents(redis, () => ({ transport: Transport.NATS, options: { servers: [nats.url] } }));
+});
 
-  async function start() {
-    const transport = transportAt(broker.url);
-    const app = (await compile({}, { controllers: [Listener] })).createNestMicroservice(transport);
-    cleanUp(() => app.close());
-    await app.listen();
-    const client = ClientProxyFactory.create(transport);
-    cleanUp(() => client.close());
-    return { app, emit: (pattern, payload) => lastValueFrom(client.emit(pattern, payload)) };
+describe('on RabbitMQ', () => {
+  const rabbit = sharedBroker(startRabbit);
+  const queue = (more = {}) => ({
+    transport: Transport.RMQ,
+    options: { urls: [rabbit.url], queue: randomUUID(), ...more },
+  });
+
+  async function backlog({ options }) {
+    const connection = await connect(rabbit.url);
+    const { messageCount } = await (await connection.createChannel()).checkQueue(options.queue);
+    await connection.close();
+    return messageCount;
   }
 
-  test('an event reaches its handler, unless it is over the limit', async () => {
-    const { app, emit } = await start();
-    const decisions = recordEvents(app.get(RateLimitService), 'decision');
-    const { handled } = app.get(Listener);
-    for (const tenant of ['a', 'a', 'b']) await emit('happened', { tenant });
-    await until(() => decisions.length === 3 && handled.includes('b'));
-    expect(handled).toEqual(['a', 'b']);
+  describe('with automatic acknowledgement', () => describeEvents(redis, queue));
+
+  describe('with manual acknowledgement', () => {
+    const manual = (prefetchCount = 0) => queue({ noAck: false, prefetchCount });
+    describeEvents(redis, manual, backlog);
+
+    test('no more events wait than the prefetch, and the consumer never stalls', async () => {
+      const transport = manual(5);
+      const limit = TokenBucket({ capacity: 2, rate: 5 });
+      const { app, emit, pass, handled, times } = await startConsumer(redis.options(), transport, [limit]);
+      await emit(upTo(20));
+      for (let done = 2; done < 20; done++) {
+        await until(() => handled.length === done);
+        await untilWaiting(app, Math.min(5, 20 - done));
+        await pass(200, 200);
+      }
+      await until(() => handled.length === 20);
+      expect([handled, times]).toEqual([upTo(20), [0, ...upTo(19).map((i) => i * 200)]]);
+    });
+
+    test('a cost that can never fit goes back once, and does not stall the queue behind it', async () => {
+      const limit = TokenBucket(daily(5, { cost: ({ id }) => (id === 0 ? 6 : 1) }));
+      const { app, emit, handled } = await startConsumer(redis.options(), manual(1), [limit]);
+      await emit(upTo(3));
+      await until(() => handled.length === 3);
+      await app.close();
+      expect(warnings().join()).toMatch(/0 were handled at once, and 1 went back.*1 were handled at once, and 0 went/);
+    });
+
+    test('under capacity 0, events stay with the broker until the override is cleared', async () => {
+      const limit = TokenBucket(daily(5, { name: 'paused' }));
+      const { emit, handled, limiter } = await startConsumer(redis.options(), manual(1), [limit]);
+      await limiter.override('paused', { capacity: 0 });
+      await emit(upTo(2));
+      await until(() => warnings().length === 2);
+      expect(handled).toEqual([]);
+      await limiter.clearOverride('paused');
+      await until(() => handled.length === 2);
+    });
+
+    describe.each(['ack', 'nack'])("with a filter of the app's own that calls %s on every error", (answer) => {
+      @Catch()
+      class Answer {
+        catch(_, host) {
+          const context = host.switchToRpc().getContext();
+          context.getChannelRef()[answer](context.getMessage(), false, false);
+          return EMPTY;
+        }
+      }
+
+      test('a dropped event is acknowledged once', async () => {
+        const limit = TokenBucket(daily(1, { whenLimited: 'drop', key: ({ id }) => Math.floor(id / 5) }));
+        const { emit, handled } = await startConsumer(redis.options(), manual(1), [limit, UseFilters(new Answer())]);
+        await emit(upTo(11));
+        await until(() => handled.length === 3);
+        expect([handled, errors()]).toEqual([[0, 5, 10], []]);
+      });
+
+      test('closing still loses no event', async () => {
+        const transport = manual();
+        const decorators = [TokenBucket(daily(1)), UseFilters(new Answer())];
+        const { app, emit, handled } = await startConsumer(redis.options(), transport, decorators);
+        await emit(upTo(5));
+        await until(() => handled.length === 1);
+        await untilWaiting(app, 4);
+        await app.close();
+        await until(async () => (await backlog(transport)) === 4);
+        expect(handled).toEqual([0]);
+      });
+    });
+
+    test.each([true, false])('of two queues in one app, each keeps its own noAck (%s)', async (noAck) => {
+      const withSecondQueue = async (options, transport, metadata) => {
+        const configure = (app) => {
+          for (const each of [queue({ noAck: !noAck }), transport]) app.connectMicroservice(each);
+          return app.startAllMicroservices();
+        };
+        return (await startApp(options, { ...metadata, configure })).app;
+      };
+      const transport = queue({ noAck });
+      const limit = TokenBucket(daily(1));
+      const { app, emit, handled } = await startConsumer(redis.options(), transport, [limit], withSecondQueue);
+      await emit(upTo(3));
+      await until(() => handled.length === 1);
+      await untilWaiting(app, 2);
+      await app.close();
+      expect([handled, errors()]).toEqual([upTo(noAck ? 3 : 1), []]);
+      await until(async () => (await backlog(transport)) === (noAck ? 0 : 2));
+    });
   });
 });

@@ -1,8 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import { applyDecorators, Controller, Get, Headers } from '@nestjs/common';
-import { LeakyBucket, ManualClock } from 'nestjs-buckets';
+import { LeakyBucket, leakyBucket, ManualClock } from 'nestjs-buckets';
 import { bothStores, sharedRedis, startApp, startService } from '../support/harness.js';
-import { leakyBucket } from 'nestjs-buckets';
 import { until } from '../support/net.mjs';
 import { untilWaiting } from '../support/waiting-room.js';
 import { timeKeeper } from '../support/waiting.js';

@@ -8,11 +8,25 @@ import {
   RpcException,
   Transport,
 } from '@nestjs/microservices';
-import { RateLimitException, RateLimitService, RateLimitUsage, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import {
+  LeakyBucket,
+  ManualClock,
+  RateLimitException,
+  RateLimitService,
+  RateLimitUsage,
+  TokenBucket,
+  tokenBucket,
+} from 'nestjs-buckets';
 import { firstValueFrom } from 'rxjs';
+import { Limiter } from '../../lib/limiter/limiter.js';
+import { WaitingRoom } from '../../lib/limiter/waiting/waiting-room.js';
 import { daily } from '../support/app-parts.js';
-import { cleanUp, compile, inTurn, recordEvents, sharedRedis, startApp } from '../support/harness.js';
-import { freePort, until } from '../support/net.mjs';
+import { cleanUp, inTurn, ownRedis, recordEvents, sharedRedis, startApp } from '../support/harness.js';
+import { describeEvents, startConsumer, upTo, warnings } from '../support/event-suite.js';
+import { APP_KINDS, hybridApp, tcpTransport } from '../support/microservices.js';
+import { until } from '../support/net.mjs';
+import { untilWaiting } from '../support/waiting-room.js';
+import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
 const REFUSAL = { status: 'error', message: 'Too Many Requests', code: 'RATE_LIMITED', retryAfter: 86_400 };
@@ -53,28 +67,13 @@ class Jobs {
   }
 }
 
-const hybrid = (hybridOptions) => async (options, transport) => {
-  const configure = (app) => (app.connectMicroservice(transport, hybridOptions), app.startAllMicroservices());
-  return (await startApp(options, { controllers: [Jobs], configure })).app;
-};
-
-async function standalone(options, transport) {
-  const app = (await compile(options, { controllers: [Jobs] })).createNestMicroservice(transport);
-  cleanUp(() => app.close());
-  await app.listen();
-  return app;
-}
-
-describe.each([
-  ['a microservice', standalone],
-  ['a hybrid app', hybrid({})],
-  ['a hybrid app with inheritAppConfig', hybrid({ inheritAppConfig: true })],
-])('in %s', (_, startServer) => {
+describe.each(APP_KINDS)('in %s', (_, startServer) => {
   async function start() {
-    const transport = { transport: Transport.TCP, options: { host: '127.0.0.1', port: await freePort() } } as const;
+    const transport = await tcpTransport();
     const app = await startServer(
       { ...redis.options(), limits: [tokenBucket({ name: 'app', ...daily(1) })] },
       transport,
+      { controllers: [Jobs] },
     );
     const client = ClientProxyFactory.create(transport);
     cleanUp(() => client.close());
@@ -121,4 +120,74 @@ describe.each([
 
 test('a handler that is also an HTTP route refuses there with a 429', async () => {
   expect(await (await startApp(redis.options(), { controllers: [Jobs] })).statuses(3, '/')).toEqual([200, 200, 429]);
+});
+
+// test/brokers runs the same on NATS and RabbitMQ.
+describe('on the Redis transport', () => {
+  describeEvents(redis, () => ({
+    transport: Transport.REDIS,
+    options: { host: '127.0.0.1', port: redis.server.port },
+  }));
+});
+
+test('a microservice that closes by itself does not end waiting in the rest of the app', async () => {
+  const clock = new ManualClock(0);
+  const app = await hybridApp({ clock }, await tcpTransport(), { controllers: [Jobs] });
+  // As a RabbitMQ server does when it gives up connecting.
+  await app.getMicroservices()[0].serverInstance.close();
+  const acquire = () => app.get(RateLimitService).acquire(tokenBucket({ name: 'a', capacity: 1, rate: 1 }), 'k');
+  await acquire();
+  const [second] = await Promise.all([acquire(), timeKeeper(clock, app)(1000, 500)]);
+  expect(second.delayMs).toBe(1000);
+});
+
+describe('events', () => {
+  const start = async (options, ...decorators) => startConsumer(options, await tcpTransport(), decorators);
+
+  test('that find the waiting room full are handled at once, and counted', async () => {
+    const { app, emit, handled } = await start({}, TokenBucket(daily(1)));
+    Object.assign(app.get(Limiter), { room: new WaitingRoom(app.get(Limiter), 2) });
+    await emit([0]);
+    await until(() => handled.length === 1);
+    await emit(upTo(6, 1));
+    await until(() => handled.length === 4);
+    expect(handled).toEqual([0, 3, 4, 5]);
+    await app.close();
+    expect(warnings()).toEqual([
+      expect.stringMatching(/^3 events .* too many are waiting/),
+      expect.stringMatching(/^2 events .* the app is closing/),
+    ]);
+  });
+
+  test("that a leaky bucket with whenLimited: 'drop' has admitted are not dropped at shutdown", async () => {
+    const { app, emit, handled, limiter } = await start(
+      {},
+      LeakyBucket(daily(3, { whenLimited: 'drop', maxWait: '9d' })),
+    );
+    const decisions = recordEvents(limiter, 'decision');
+    await emit(upTo(5));
+    await until(() => decisions.length === 5 && handled.length === 1);
+    await app.close();
+    expect(handled).toEqual(upTo(3));
+  });
+
+  test("under onOutage: 'deny', wait until Redis is back, unless they may be dropped", async () => {
+    const server = await ownRedis();
+    const mayDrop = TokenBucket(daily(5, { name: 'a', whenLimited: 'drop', skipIf: ({ id }) => id !== 0 }));
+    const mustWait = TokenBucket(daily(5, { name: 'b', skipIf: ({ id }) => id === 0 }));
+    const { app, emit, handled, limiter, pass } = await start(
+      { redis: server.url, onOutage: 'deny' },
+      mayDrop,
+      mustWait,
+    );
+    await server.kill();
+    await until(async () => (await limiter.peek('a', 'k')).degraded);
+    await emit(upTo(3));
+    await untilWaiting(app, 2);
+    await pass(3000, 1000);
+    expect(handled).toEqual([]);
+    await server.launch();
+    await until(async () => (await pass(1000, 1000), handled.length === 2));
+    expect(handled).toEqual([1, 2]);
+  });
 });
