@@ -13,6 +13,7 @@ import {
 import { AuthGuard, daily, route } from '../support/app-parts.js';
 import { atOnce, inTurn, ourLogs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
+import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
 const named = (name, capacity, more = {}) => tokenBucket({ name, ...daily(capacity, more) });
@@ -365,7 +366,8 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       const app = await start(leaky, { clock });
       const decisions = recordEvents(app.limiter, 'decision');
       // The barrier is a whole request, so whatever the clock let go has been served by its end.
-      const advance = (ms) => (clock.advance(ms), app.request('/nowhere').then(() => leaky.served.length));
+      const pass = timeKeeper(clock, app.app);
+      const advance = async (ms) => (await pass(ms, ms), await app.request('/nowhere'), leaky.served.length);
       return { ...app, advance, judged: (count) => until(() => decisions.length === count) };
     }
 
