@@ -33,7 +33,7 @@ export function readCalendar(settings: Settings, period: Period, base?: Calendar
   const key = `${period} ${timeZone} ${typeof anchor} ${anchor}`;
   let calendar = calendars.get(key);
   if (!calendar) {
-    if (!Info.isValidIANAZone(timeZone) && !/^UTC[+-]\d\d?(:[0-5]\d)?$/i.test(timeZone)) {
+    if (!Info.isValidIANAZone(timeZone) && !/^UTC[+-](0?\d|1[0-4])(:[0-5]\d)?$/i.test(timeZone)) {
       settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
     }
     calendar = new Calendar(

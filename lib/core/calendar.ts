@@ -3,6 +3,9 @@ import { DateTime, Duration } from 'luxon';
 export const PERIODS = ['minute', 'hour', 'day', 'week', 'month', 'year'] as const;
 export type Period = (typeof PERIODS)[number];
 
+/** A Monday that is also the first day of a year, so every kind of period starts then. */
+const ORIGIN = Date.UTC(2001, 0, 1);
+
 /** Says when a quota's periods end. It remembers three of them, so that most decisions need no date arithmetic. */
 export class Calendar {
   /** The start of one period, then the ends of it and the next two. */
@@ -33,36 +36,33 @@ export class Calendar {
   }
 
   private indexAfter(time: number, lastIndex: number): number {
-    if (!(this.bounds[0] <= time && time < this.bounds[lastIndex])) {
-      this.bounds = this.anchor === undefined ? this.calendarBounds(time) : this.anchoredBounds(time, this.anchor);
-    }
+    if (!(this.bounds[0] <= time && time < this.bounds[lastIndex])) this.bounds = this.boundsAround(time);
     let index = 1;
     while (this.bounds[index] <= time) index++;
     return index;
   }
 
-  private calendarBounds(time: number): number[] {
-    const { period } = this;
-    let moment = DateTime.fromMillis(Math.floor(time), { zone: this.timeZone });
-    // Where clocks go back at midnight, `startOf` may choose the second midnight.
-    const bounds = [Math.min(moment.startOf(period).toMillis(), moment.toMillis())];
-    while (bounds.length < 4) {
-      const next = moment.startOf(period).plus({ [period]: 1 });
-      // A period can start late because clocks went forward. The next one starts on time again.
-      moment = next.startOf(period) > moment ? next.startOf(period) : next;
-      bounds.push(moment.toMillis());
-    }
-    return bounds;
+  /** Periods are numbered from a fixed start, so all processes agree on them, whatever time each one asks about. */
+  private boundsAround(time: number): number[] {
+    const averageMs = Duration.fromObject({ [this.period]: 1 }, { conversionAccuracy: 'longterm' }).toMillis();
+    let number = Math.floor((time - (this.anchor ?? ORIGIN)) / averageMs);
+    while (this.startOf(number) > time) number--;
+    while (this.startOf(number + 1) <= time) number++;
+    return [0, 1, 2, 3].map((offset) => this.startOf(number + offset));
   }
 
-  /** Always counted from the anchor, so that the 31st comes back after a shorter month. */
-  private anchoredBounds(time: number, anchor: number): number[] {
-    const from = DateTime.fromMillis(anchor, { zone: this.timeZone });
-    const startOf = (count: number): number => from.plus({ [this.period]: count }).toMillis();
-    const averageMs = Duration.fromObject({ [this.period]: 1 }, { conversionAccuracy: 'longterm' }).toMillis();
-    let count = Math.floor((time - anchor) / averageMs);
-    while (startOf(count) > time) count--;
-    while (startOf(count + 1) <= time) count++;
-    return [0, 1, 2, 3].map((offset) => startOf(count + offset));
+  private startOf(number: number): number {
+    const { period, anchor, timeZone: zone } = this;
+    const periods = { [period]: number };
+    // Always counted from the anchor, so that the 31st comes back after a shorter month.
+    if (anchor !== undefined) return DateTime.fromMillis(anchor, { zone }).plus(periods).toMillis();
+
+    const inUtc = DateTime.fromMillis(ORIGIN, { zone: 'UTC' }).plus(periods);
+    if (period === 'minute') return inUtc.toMillis();
+    // Clocks can repeat or skip an hour, so we take the next full hour that they show.
+    if (period === 'hour') return inUtc.plus({ minutes: (60 - inUtc.setZone(zone).minute) % 60 }).toMillis();
+    // Where clocks go back to midnight, the day starts at the first midnight.
+    const midnights = inUtc.setZone(zone, { keepLocalTime: true }).getPossibleOffsets();
+    return Math.min(...midnights.map((midnight) => midnight.toMillis()));
   }
 }
