@@ -60,9 +60,19 @@ local function addEntry(entries, recent, tokens)
   return encode('<ddddd', tokens, now, op.order, chargedAt, chargeOrder) .. older
 end
 
+local function isLog(value)
+  if not (value and #value > 2 and value:byte(1) == ${REFUND_LOG}) then return false end
+  if #value ~= ${HEADER_BYTES} + ${ENTRY_BYTES} * value:byte(2) then return false end
+  for start = ${HEADER_BYTES + 1}, #value, ${ENTRY_BYTES} do
+    if not (decode('<d', value, start) > 0) then return false end
+  end
+  local expiresAt, paidFrom, paidUntil = decode('<ddd', value, 3)
+  return expiresAt * expiresAt + paidFrom * paidFrom + paidUntil * paidUntil < 1e40
+end
+
 local function refund()
   local log, entries, expiresAt, paidFrom, paidUntil = values[op.relatedKey], '', now, 0, 0
-  if log and #log > 2 and log:byte(1) == ${REFUND_LOG} and #log == ${HEADER_BYTES} + ${ENTRY_BYTES} * log:byte(2) then
+  if isLog(log) then
     entries, expiresAt, paidFrom, paidUntil = log:sub(${HEADER_BYTES + 1}), decode('<ddd', log, 3)
   else
     log = NOTHING
