@@ -16,7 +16,11 @@ export class ConcurrencyRule extends Rule {
   read(outcome: Outcome, state: State): void {
     const { operation } = outcome;
     const own = leaseOf(operation);
-    outcome.leases = state.leases?.filter(({ expiresAt }) => expiresAt > outcome.at) ?? [];
+    let { leases = [] } = state;
+    // A clock that steps back must not keep a dead process's slots for longer.
+    const backMs = state.at - outcome.at;
+    if (backMs > 0) leases = leases.map((lease) => ({ ...lease, expiresAt: lease.expiresAt - backMs }));
+    outcome.leases = leases.filter(({ expiresAt }) => expiresAt > outcome.at);
     // A take must leave room for the callers ahead of it in the queue, so that processes take turns.
     let yields = operation.type === 'take';
     for (const { id, slots, waiting } of outcome.leases) {

@@ -15,16 +15,31 @@ export const concurrency: LuaAlgorithm = {
   argumentsOf: () => [],
 
   source: `
+local function noLeases()
+  return { before = '', own = '', after = '', ownSlots = 0, lastExpiry = now }
+end
+
+local function withEarlierExpiries(value, backMs)
+  local parts = { value:sub(1, ${HEADER_BYTES}) }
+  for start = ${HEADER_BYTES + 1}, #value, ${LEASE_BYTES} do
+    local id, slots, expiresAt, waiting = decode('<dddB', value, start)
+    parts[#parts + 1] = encode('<dddB', id, slots, expiresAt - backMs, waiting)
+  end
+  return table.concat(parts)
+end
+
 local function read(op, value)
-  local leases = { before = '', own = '', after = '', ownSlots = 0, lastExpiry = now }
+  local leases = noLeases()
   local format, at, blockedMs, count
   if value and #value >= ${HEADER_BYTES} then format, at, blockedMs, count = decode('<BddI4', value) end
   if not (format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count and blockedMs >= 0 and blockedMs + at * at < 1e30) then
     return nil, 0, 0, leases
   end
+  if at > now then value = withEarlierExpiries(value, at - now) end
   local level, yields, part, from = 0, op.type == TAKE, 'before', ${HEADER_BYTES + 1}
   for start = from, #value, ${LEASE_BYTES} do
     local id, slots, expiresAt, waiting = decode('<dddB', value, start)
+    if not (slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}) then return nil, 0, 0, noLeases() end
     local isLive = expiresAt > now
     if id == op.lease or not isLive then
       leases[part], from = leases[part] .. value:sub(from, start - 1), start + ${LEASE_BYTES}

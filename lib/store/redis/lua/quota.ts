@@ -4,6 +4,8 @@ import type { LuaAlgorithm } from './algorithm.js';
 const FORMAT = 0xc1;
 /** Redis's clock may be this far behind our estimate of it. */
 const MARGIN_MS = 30_000;
+/** A stored period that has longer than this to run is damaged. */
+const LONGEST_PERIOD_MS = 3 * 366 * 86_400_000;
 
 /** The twin of core/quota.ts. Lua has no calendar, so it is told when three periods end. Its detail is the end. */
 export const quota: LuaAlgorithm<QuotaRule> = {
@@ -22,9 +24,8 @@ end
 local function read(op, value)
   local format, level, at, resetAt, blockedMs
   if value and #value == 33 then format, level, at, resetAt, blockedMs = decode('<Bdddd', value) end
-  if not (format == ${FORMAT} and level >= 0 and blockedMs >= 0 and level + blockedMs + at * at + resetAt * resetAt < 1e30) then
-    return nil, 0, 0, periodEnd(op)
-  end
+  local isValid = format == ${FORMAT} and level >= 0 and blockedMs >= 0 and level + blockedMs + at * at < 1e30
+  if not (isValid and resetAt - at < ${LONGEST_PERIOD_MS}) then return nil, 0, 0, periodEnd(op) end
   if level == 0 or resetAt <= now then level, resetAt = 0, periodEnd(op) end
   return at, level, at < now and blockedMs - (now - at) or blockedMs, resetAt
 end

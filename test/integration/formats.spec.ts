@@ -1,0 +1,125 @@
+// Two releases run side by side on these keys and bytes. If a test here must change, the format needs new keys.
+import { describe, expect, test } from '@jest/globals';
+import { concurrencyLimit, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
+import { ourLogs, sharedRedis, startService } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+
+const redis = sharedRedis();
+const NOW = Date.parse('2026-01-31T12:00:00Z');
+const MONTH_END = Date.parse('2026-02-01T00:00:00Z');
+
+const monthly = quota({ name: 'api', capacity: 10, per: 'month' });
+const slots = concurrencyLimit({ name: 'api', capacity: 3 });
+const bucket = tokenBucket({ name: 'api', capacity: 10, rate: 1 });
+const CALLER = '{bzTZCcmsL-2Fu6RT}';
+const KEYS = { quota: `${CALLER}j35Vflq8-`, slots: `${CALLER}8VhC3bUCV`, refunds: `${CALLER}YpXi-5uKp:r` };
+
+const doubles = (...numbers) => Buffer.from(Float64Array.from(numbers).buffer).toString('hex');
+const quotaValue = (level, at, resetAt, blockedMs) => `c1${doubles(level, at, resetAt, blockedMs)}`;
+const lease = (id, count, expiresAt, waiting = '00') => doubles(id, count, expiresAt) + waiting;
+const slotsValue = (at, blockedMs, ...leases) => `d1${doubles(at, blockedMs)}0${leases.length}000000${leases.join('')}`;
+
+async function start() {
+  const [clock, options, { admin }] = [new ManualClock(NOW), redis.options(), redis.server];
+  const { limiter } = await startService({ ...options, clock });
+  const read = async (key) => (await admin.getBuffer(`${options.prefix}:${key}`))?.toString('hex');
+  const write = (key, hex) => admin.set(`${options.prefix}:${key}`, Buffer.from(hex, 'hex'));
+  const keys = async () => (await redis.server.callerKeys(options.prefix)).map((key) => key.slice(37));
+  return { clock, limiter, read, write, keys };
+}
+
+test('a quota is its level, the time, the end of its period and its block', async () => {
+  const { limiter, read, keys } = await start();
+  await limiter.consume(monthly, 'ann', 2.5);
+  await limiter.block(monthly, 'ann', '1s');
+  expect(await keys()).toEqual([KEYS.quota]);
+  expect(await read(KEYS.quota)).toBe(quotaValue(2.5, NOW, MONTH_END, 1000));
+});
+
+test('a concurrency limit is the time, its block, and its leases and places in the queue', async () => {
+  const { limiter, read, keys } = await start();
+  await limiter.run({ limit: slots, key: 'ann', cost: 2 }, async () => {
+    const leave = new AbortController();
+    const waiting = limiter.run({ limit: slots, key: 'ann', cost: 3 }, () => {}, { signal: leave.signal });
+    const value = await until(async () => (await read(KEYS.slots)).length > 100 && read(KEYS.slots));
+    const [first, second] = [21, 46].map((offset) => Buffer.from(value, 'hex').readDoubleLE(offset));
+    expect(value).toBe(slotsValue(NOW, 0, lease(first, 2, NOW + 14_000), lease(second, 3, NOW + 1000, '01')));
+    expect(await keys()).toEqual([KEYS.slots]);
+    leave.abort();
+    await expect(waiting).rejects.toThrow('aborted');
+  });
+  expect(await keys()).toEqual([]);
+});
+
+test("a bucket's refund log is a count, and then its refunds with the newest first", async () => {
+  const { limiter, clock, read, keys } = await start();
+  await limiter.consume(bucket, 'ann', 3);
+  await limiter.run({ limit: bucket, key: 'ann', cost: 4 }, async ([usage]) => {
+    await usage.settle(3);
+    clock.advance(500);
+    await usage.settle(1);
+  });
+  expect(await keys()).toContain(KEYS.refunds);
+  expect(await read(KEYS.refunds)).toBe(`b302${doubles(2, NOW + 500, NOW, 3, 1, NOW, NOW, 3)}`);
+});
+
+describe('a damaged value counts as missing', () => {
+  const full = quotaValue(10, NOW, MONTH_END, 0);
+  test.each([
+    ['whole, for comparison', full, 10],
+    ['empty', '', 1],
+    ['cut short', full.slice(0, -2), 1],
+    ['too long', `${full}00`, 1],
+    ['in another format', `b2${full.slice(2)}`, 1],
+    ['a level that is not a number', quotaValue(NaN, NOW, MONTH_END, 0), 1],
+    ['a negative level', quotaValue(-5, NOW, MONTH_END, 0), 1],
+    ['an endless level', quotaValue(Infinity, NOW, MONTH_END, 0), 1],
+    ['no time', quotaValue(10, NaN, MONTH_END, 0), 1],
+    ['an endless period', quotaValue(10, NOW, Infinity, 0), 1],
+    ['a period of a thousand years', quotaValue(10, NOW, NOW + 3e13, 0), 1],
+    ['an endless block', quotaValue(10, NOW, MONTH_END, Infinity), 1],
+  ])('a quota: %s', async (_, value, used) => {
+    const { limiter, read, write } = await start();
+    await write(KEYS.quota, value);
+    expect(await limiter.consume(monthly, 'ann')).toMatchObject({ allowed: used === 1, used, degraded: false });
+    expect(await read(KEYS.quota)).toBe(quotaValue(used, NOW, MONTH_END, 0));
+    expect(ourLogs()).toEqual([]);
+  });
+
+  const good = lease(1, 1, NOW + 5000);
+  test.each([
+    ['whole, for comparison', slotsValue(NOW, 0, good), 2],
+    ['empty', '', 1],
+    ['cut short', slotsValue(NOW, 0, good).slice(0, -2), 1],
+    ['more leases than its count', slotsValue(NOW, 0, good) + good, 1],
+    ['in another format', `c1${slotsValue(NOW, 0, good).slice(2)}`, 1],
+    ['no time', slotsValue(NaN, 0, good), 1],
+    ['an endless block', slotsValue(NOW, Infinity, good), 1],
+    ['slots that are not a number', slotsValue(NOW, 0, good, lease(2, NaN, NOW + 5000)), 1],
+    ['negative slots', slotsValue(NOW, 0, good, lease(2, -9, NOW + 5000)), 1],
+    ['endless slots', slotsValue(NOW, 0, good, lease(2, Infinity, NOW + 5000)), 1],
+    ['a lease of a year', slotsValue(NOW, 0, good, lease(2, 3, NOW + 3e10)), 1],
+  ])('a concurrency limit: %s', async (_, value, used) => {
+    const { limiter, write } = await start();
+    await write(KEYS.slots, value);
+    const decision = await limiter.run({ limit: slots, key: 'ann' }, ([usage]) => usage.decision, { maxWait: '0s' });
+    expect(decision).toMatchObject({ used, degraded: false });
+    expect((await limiter.peek(slots, 'ann')).used).toBe(used - 1);
+    expect(ourLogs()).toEqual([]);
+  });
+
+  test.each([
+    ['text', '6a756e6b'],
+    ['cut short', `b302${doubles(1, NOW, NOW, 0)}`],
+    ['in another format', `b401${doubles(1, NOW, NOW, 0)}`],
+    ['tokens that are not a number', `b301${doubles(NaN, NOW, NOW, 0)}`],
+    ['negative tokens', `b301${doubles(-9, NOW, NOW, 0)}`],
+  ])('a refund log: %s', async (_, value) => {
+    const { limiter, read, write } = await start();
+    await limiter.consume(bucket, 'ann', 3);
+    await write(KEYS.refunds, value);
+    const decision = await limiter.run({ limit: bucket, key: 'ann', cost: 4 }, ([usage]) => usage.settle(1));
+    expect(decision).toMatchObject({ used: 4, degraded: false });
+    expect(await read(KEYS.refunds)).toBe(`b301${doubles(3, NOW, NOW, 3)}`);
+  });
+});
