@@ -93,5 +93,7 @@ local function apply(op, value)
   end
   if not changed then return fits end
   local newValue, lifetimeMs = op.write(op, used / unitsPerToken, blockedMs, detail, taken)
-  return fits, newValue, lifetimeMs > blockedMs and lifetimeMs or blockedMs
+  if blockedMs > lifetimeMs then lifetimeMs = blockedMs end
+  -- A key that is going to be deleted must be missing for the rest of the batch too.
+  return fits, lifetimeMs > 0 and newValue or NOTHING, lifetimeMs
 end`;

@@ -1,0 +1,206 @@
+import { randomUUID } from 'node:crypto';
+import { expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
+import { apply, applyAll } from '../../lib/core/apply.js';
+import { relatedId } from '../../lib/core/key.js';
+import { adjust, peek, settle, take } from '../../lib/core/operation.js';
+import { emptyState } from '../../lib/core/state.js';
+import { Batch } from '../../lib/store/redis/batch.js';
+import { ByteReader } from '../../lib/store/redis/lua/algorithm.js';
+import { decodeRefunds } from '../../lib/store/redis/lua/bucket.js';
+import { ALGORITHMS, LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
+import { EncodedCommand } from '../../lib/store/redis/script-call.js';
+import { sharedRedis } from '../support/harness.js';
+
+const redis = sharedRedis();
+const START = Date.parse('2026-03-28T23:58:00Z');
+
+/** For each key, the rules that may be used on it: the declared one, then a plan's. */
+const RULES = (
+  [
+    ['token', { capacity: 10, rate: 3, per: '7s', blockFor: '900ms' }, { capacity: 25, rate: 40 }],
+    ['leaky', { capacity: 8, rate: 2, immediate: 2, maxWait: '3s' }, { capacity: 0 }],
+    ['token', { capacity: 5, rate: 1, per: '1d', dryRun: true }, { capacity: Infinity }],
+    ['quota', { capacity: 10, per: 'minute', blockFor: '2s' }, { anchor: '2026-01-01T00:00:17Z' }],
+    ['quota', { capacity: 7.5, per: 'day' }, { capacity: Infinity, timeZone: 'Europe/Berlin' }],
+    ['concurrency', { capacity: 4 }, { capacity: 2 }],
+    ['concurrency', { capacity: 3, dryRun: true }, { capacity: Infinity }],
+  ] as const
+).map(([kind, options, plan]) => {
+  const limit = parseLimit('test', kind, { name: 'n', ...options });
+  return [limit.rule, withPlan(limit, plan)];
+});
+
+const TYPES = ['take', 'booking', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay', 'restore'];
+const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
+const step = fc.record({
+  key: fc.nat(RULES.length - 1),
+  type: fc.constantFrom(...TYPES, 'take', 'take', 'take', 'take', 'settle', 'settle'),
+  onPlan: fc.constantFrom(0, 0, 0, 1),
+  amounts: fc.tuple(amount, amount, amount),
+  ms: fc.constantFrom(0, 0, 1, 500, 5000),
+  flag: fc.boolean(),
+  pick: fc.nat(3),
+});
+const list = fc.uniqueArray(step, { selector: ({ key }) => key, minLength: 1, maxLength: 4 });
+const batch = fc.record({
+  advanceMs: fc.constantFrom(0, 0, 0.25, 1, 333, 999, 1000, 4000, 14_000, 60_000, -1, -2500, -70_000),
+  lists: fc.array(list, { minLength: 1, maxLength: 12 }),
+});
+
+/** Applies operations with core/ alone, and keeps what Redis should have. */
+class Model {
+  readonly states = new Map<string, any>();
+  readonly refunds = new Map<string, any>();
+  readonly takes: any[] = [];
+
+  operationFor({ key, type, onPlan, amounts: [a, b, c], ms, flag, pick }) {
+    const [rule, id] = [RULES[key][onPlan], `k${key}`];
+    const recent = this.takes.filter(({ operation }) => operation.id === id).slice(-4);
+    const earlier = recent[pick % recent.length];
+    const hasSlots = rule.algorithm === 'concurrency';
+    const units = rule.toUnits(a);
+    if (type === 'peek') return peek(rule, id, a);
+    if (type === 'block') return { type, rule, id, blockMs: ms };
+    if (type === 'reset') return { type, rule, id };
+    if (type === 'settle' && earlier) {
+      const { operation } = earlier;
+      return settle(operation, earlier, operation.cost, hasSlots || flag ? 0 : a);
+    }
+    if (type === 'renew' && earlier && hasSlots) {
+      const { cost, lease } = earlier.operation;
+      return { type, rule, id, cost, units: rule.toUnits(cost), lease };
+    }
+    // Slots are never adjusted or owed, but their blocks are.
+    if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
+    if (type === 'restore') return { type, rule, id, units: hasSlots ? 0 : units, blockMs: ms };
+    if (type === 'repay') {
+      const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(b)];
+      return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms };
+    }
+    if (type !== 'booking') return take(rule, id, a);
+    // A call that waits for a slot asks again under the same lease.
+    const again = flag && earlier && { lease: earlier.operation.lease };
+    return hasSlots ? { ...take(rule, id, a), ...again, queues: true } : take(rule, id, a, ms);
+  }
+
+  apply(operations, now) {
+    const found = operations.map(({ id, type }) => ({
+      ...(this.states.get(id) ?? emptyState()),
+      ...(type === 'settle' && { refunds: this.refunds.get(id) }),
+      ...(type === 'restore' && { restored: this.states.get(relatedId(id, 'restored')) }),
+    }));
+    const outcomes = applyAll(operations, found, now);
+    outcomes.forEach((outcome, i) => {
+      const { type, rule, id, units } = outcome.operation as any;
+      if (type === 'take') this.takes.push(outcome);
+      if (type === 'restore' && outcome.added > 0 && (found[i].restored || !this.states.has(id))) {
+        const mark = apply({ type: 'adjust', rule, id, units } as any, undefined, now);
+        this.save(relatedId(id, 'restored'), { ...mark, rate: outcome.rate, resetAt: outcome.resetAt });
+      }
+      if (outcome.refunds) this.refunds.set(id, outcome.refunds);
+      if (outcome.changed) this.save(id, outcome);
+    });
+    return outcomes;
+  }
+
+  private save(id, outcome) {
+    if (outcome.operation.rule.lifetimeMs(outcome) > 0 || outcome.blockedMs > 0) this.states.set(id, outcome);
+    else this.states.delete(id);
+  }
+}
+
+const STORED = {
+  bucket: ['level', 'at', 'blockedMs', 'rate'],
+  quota: ['level', 'at', 'blockedMs', 'resetAt'],
+  concurrency: ['at', 'blockedMs', 'leases'],
+};
+const only = (names, state) => state && Object.fromEntries(names.map((name) => [name, state[name]]));
+const verdictOf = ({ reason, taken, used, added, blockedMs }) => ({ reason, taken, used, added, blockedMs });
+
+function decode(algorithm, value) {
+  if (!value) return undefined;
+  const [bytes, state] = [new ByteReader(value), emptyState()];
+  ALGORITHMS[algorithm].decode(bytes.byte(), bytes, state);
+  return state;
+}
+
+/** Runs the batches in Redis and in the model. After each, the verdicts and all that is stored must be the same. */
+async function compare(batches, seen = new Set<string>()) {
+  const { admin } = redis.server;
+  const [model, prefix] = [new Model(), randomUUID()];
+  const ids = RULES.flatMap((_, key) => [`k${key}`, relatedId(`k${key}`, 'restored'), relatedId(`k${key}`, 'refunds')]);
+  let now = START;
+  for (const { advanceMs, lists } of batches) {
+    now += advanceMs;
+    const expected = lists.map((steps) => {
+      const operations = steps.map((each) => model.operationFor(each));
+      return model.apply(operations, now);
+    });
+    const call = new Batch(
+      expected.map((outcomes) => outcomes.map(({ operation }) => operation)),
+      now,
+      true,
+    );
+    const [reply, values] = await Promise.all([
+      admin.sendCommand(new EncodedCommand('evalsha', call, call.encode('evalsha', prefix))),
+      admin.mgetBuffer(ids.map((id) => prefix + id)),
+    ]);
+    const { outcomes, disputed } = call.decode(reply);
+    const stateOf = (states, refunds) =>
+      RULES.map(([{ algorithm }], key) => ({
+        own: only(STORED[algorithm], states(3 * key, algorithm)),
+        restored: only(STORED[algorithm], states(3 * key + 1, algorithm)),
+        refunds: refunds(3 * key),
+      }));
+    const inRedis = stateOf(
+      (i, algorithm) => decode(algorithm, values[i]),
+      (i) => (values[i + 2] ? decodeRefunds(new ByteReader(values[i + 2])) : undefined),
+    );
+    const inModel = stateOf(
+      (i) => model.states.get(ids[i]),
+      (i) => model.refunds.get(ids[i]),
+    );
+    const [got, wanted] = [
+      [disputed, outcomes.flat().map(verdictOf), inRedis],
+      [undefined, expected.flat().map(verdictOf), inModel],
+    ].map((each) => JSON.stringify(each));
+    if (got !== wanted) expect(JSON.parse(got)).toEqual(JSON.parse(wanted));
+    for (const { operation, changed } of expected.flat()) {
+      if (changed) seen.add(`${operation.rule.algorithm} ${operation.type}`);
+    }
+  }
+  return model;
+}
+
+test('the script and core/ give the same verdicts and store the same states, for every operation', async () => {
+  await redis.server.admin.script('LOAD', LIMITS_SCRIPT.source);
+  const seen = new Set<string>();
+  const batches = fc.array(batch, { minLength: 1, maxLength: 25, size: 'max' });
+  await fc.assert(
+    fc.asyncProperty(batches, async (drawn) => void (await compare(drawn, seen))),
+    { seed: 20261231, numRuns: Number(process.env.PARITY_RUNS ?? 60) },
+  );
+  for (const algorithm of Object.keys(ALGORITHMS)) {
+    const own = algorithm === 'concurrency' ? 'renew' : 'adjust';
+    for (const type of ['take', 'settle', 'block', 'reset', 'repay', 'restore', own]) {
+      expect(seen).toContain(`${algorithm} ${type}`);
+    }
+  }
+});
+
+test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms between refunds', async (advanceMs) => {
+  await redis.server.admin.script('LOAD', LIMITS_SCRIPT.source);
+  const common = { key: 0, onPlan: 0, amounts: [0.01, 0, 0], ms: 0 };
+  const [first, another] = [1, 0.01].map((cost) => [{ ...common, type: 'take', amounts: [cost, 0, 0], pick: 0 }]);
+  const refund = (pick) => [{ ...common, type: 'settle', flag: true, pick }];
+  // The first charge is refunded over and over, so every refund falls within its duration.
+  const again = { advanceMs, lists: [[{ ...common, type: 'adjust', flag: true }], refund(1)] };
+  const model = await compare([
+    { advanceMs: 0, lists: [first, another] },
+    ...Array(90).fill(again),
+    { advanceMs, lists: [refund(0)] },
+  ]);
+  expect(model.refunds.get('k0').length).toBeGreaterThanOrEqual(16);
+});
