@@ -11,8 +11,14 @@ import { wrapMethod } from './wrap-method.js';
 
 /** By a gateway's instance, or by its class for an instance that was made for one client. */
 const gatewayRuntimes = new WeakMap<object, Runtime>();
-/** By client and gateway: whether the connection is admitted. */
-const admissions = new WeakMap<object, Map<object, Promise<boolean>>>();
+/** By client and gateway. */
+const connections = new WeakMap<object, Map<object, Connection>>();
+
+interface Connection {
+  readonly admitted: Promise<boolean>;
+  /** Whether the gateway's own `handleConnection` has been called. */
+  isSeen: boolean;
+}
 
 /** Nest runs no guard for `handleConnection`, so we wrap it. It is also where ws shows a client's address. */
 export function watchConnections(gateway: Type, runtime: Runtime): void {
@@ -22,9 +28,17 @@ export function watchConnections(gateway: Type, runtime: Runtime): void {
     const own = gatewayRuntimes.get(instance) ?? gatewayRuntimes.get(instance.constructor);
     const route = own?.isEnforcing && own.routes.connectionOf(instance.constructor as Type);
     // A gateway may call the method of its base class, which may be wrapped too.
-    if (!route || admissions.get(args[0])?.has(instance)) return callOriginal();
+    if (!route || connections.get(args[0])?.has(instance)) return callOriginal();
     return limitConnection(own, route, instance, args, callOriginal);
   });
+}
+
+/** A gateway's `handleDisconnect` undoes what its `handleConnection` did, so it must not run without that. */
+export function hideUnseenClients(gateway: Type): void {
+  if (!gateway.prototype.handleDisconnect) return;
+  wrapMethod(gateway, 'handleDisconnect', (instance, [client], callOriginal) =>
+    connections.get(client)?.get(instance)?.isSeen === false ? undefined : callOriginal(),
+  );
 }
 
 /** Two apps in one process can use one gateway class. */
@@ -37,8 +51,8 @@ export function noteGatewayInstances(modules: ModulesContainer, runtime: Runtime
 
 /** A client's messages wait for this, or they could slip through before its connection is refused. */
 export function whenConnected(client: object): Promise<boolean> | undefined {
-  const all = admissions.get(client);
-  return all && Promise.all(all.values()).then((admitted) => admitted.every(Boolean));
+  const all = connections.get(client);
+  return all && Promise.all([...all.values()].map(({ admitted }) => admitted)).then((each) => each.every(Boolean));
 }
 
 /** The gateway's own `handleConnection` takes the place of the guards: it is where many apps find the user. */
@@ -50,8 +64,8 @@ async function limitConnection(
   callOriginal: () => unknown,
 ): Promise<unknown> {
   let decide: (admitted: boolean) => void;
-  const admission = new Promise<boolean>((resolve) => (decide = resolve));
-  admissions.set(args[0], (admissions.get(args[0]) ?? new Map()).set(gateway, admission));
+  const connection: Connection = { admitted: new Promise((resolve) => (decide = resolve)), isSeen: false };
+  connections.set(args[0], (connections.get(args[0]) ?? new Map()).set(gateway, connection));
   const context = new ExecutionContextHost(args, route.host, route.handler as () => void);
   context.setType('ws');
   const request = new LimitedRequest(runtime, route, context as ExecutionContext);
@@ -66,6 +80,9 @@ async function limitConnection(
   // A turn in a leaky bucket must come before the gateway's own work, and that need not hold up the messages.
   const isDecided = !request.isPostponed;
   if (isDecided && !(await request.checkLate().catch(refuse))) return decide!(false);
+  // Its `handleDisconnect` may be past already, so the gateway would keep this client forever.
+  if (route.transport.hasLeft(args)) return (request.conclude(401), decide!(false));
+  connection.isSeen = true;
   try {
     const result = callOriginal();
     if (isDecided) decide!(true);

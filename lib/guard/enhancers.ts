@@ -4,22 +4,24 @@ import { EXCEPTION_FILTERS_METADATA, GUARDS_METADATA, INTERCEPTORS_METADATA } fr
 import { events } from '../transport/events.js';
 import { grpc } from '../transport/grpc.js';
 import { connection, ws } from '../transport/ws.js';
-import { watchConnections } from './connections.js';
+import { hideUnseenClients, watchConnections } from './connections.js';
 import { bind } from './declarations.js';
 import { ClassRefusalFilter } from './filters.js';
-import { holdWhileRunning } from './holds.js';
-import { handlerInterceptor } from './interceptor.js';
+import { handlerInterceptor, lastInterceptor } from './interceptor.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { requestOf } from './request-state.js';
 import type { Route } from './route.js';
 import type { Runtime } from './runtime.js';
+import { holdUntilIntercepted, holdWhileRunning } from './slots.js';
 import { wrapMethod } from './wrap-method.js';
 
 /** Nest has no hook for "after all guards", so this goes last among a handler's own. */
 const lastGuard: CanActivate = {
   canActivate(context) {
     const request = requestOf(context);
-    return request?.route.checksLate ? request.checkLate() : true;
+    if (!request?.route.checksLate) return true;
+    const checked = request.checkLate();
+    return request.route.holdsSlots ? checked.then((admitted) => admitted && holdUntilIntercepted(request)) : checked;
   },
 };
 
@@ -29,7 +31,8 @@ export function bindEnhancers(routes: readonly Route[], runtime: Runtime): void 
   // First, because the wrappers are what the rest must be bound to.
   for (const { host, method, transport, holdsSlots } of routes) {
     if (transport === ws || transport === connection) watchConnections(host, runtime);
-    if (holdsSlots && transport !== connection) wrapMethod(host, method, (_, __, call) => holdWhileRunning(call()));
+    if (transport === connection) hideUnseenClients(host);
+    if (holdsSlots && transport !== connection) wrapMethod(host, method, (_, __, call) => holdWhileRunning(call));
   }
   for (const { host, method, transport, checksLate, watchesStatus, holdsSlots } of routes) {
     // Global enhancers may not reach these transports, and ours must come before the class's own.
@@ -41,6 +44,7 @@ export function bindEnhancers(routes: readonly Route[], runtime: Runtime): void 
     const needsResult =
       holdsSlots || (watchesStatus && !transport.onStatus) || transport === events || transport === grpc;
     if (needsResult) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
+    if (holdsSlots) bind(INTERCEPTORS_METADATA, handler, lastInterceptor, 'last');
   }
 }
 

@@ -1,6 +1,3 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
-import { types } from 'node:util';
-
 /** The things that keep a request's slots taken: its response, its interceptors, its handler, its stream. */
 export class Holds {
   /** Whether the last hold has ended. */
@@ -22,21 +19,6 @@ export class Holds {
       this.onEnd();
     };
   }
-}
-
-/** Carries a request's holds to its handler, which is given nothing that leads back to the request. */
-export const currentHolds = new AsyncLocalStorage<() => () => void>();
-
-/**
- * An interceptor cannot tell that a handler's promise is still running once its observable is unsubscribed, as by a
- * timeout or a client that leaves. So the handler itself takes a hold.
- */
-export function holdWhileRunning(result: unknown): unknown {
-  // Only a real promise: a second `then` would run a lazy database query twice.
-  if (!types.isPromise(result)) return result;
-  const release = currentHolds.getStore()?.();
-  if (release) result.then(release, release);
-  return result;
 }
 
 /** The same stream, which calls `release` when it ends. For GraphQL subscriptions. */
