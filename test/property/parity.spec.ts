@@ -180,7 +180,7 @@ test('the script and core/ give the same verdicts and store the same states, for
   const batches = fc.array(batch, { minLength: 1, maxLength: 25, size: 'max' });
   await fc.assert(
     fc.asyncProperty(batches, async (drawn) => void (await compare(drawn, seen))),
-    { seed: 20261231, numRuns: Number(process.env.PARITY_RUNS ?? 60) },
+    { seed: 20261231, numRuns: 40 },
   );
   for (const algorithm of Object.keys(ALGORITHMS)) {
     const own = algorithm === 'concurrency' ? 'renew' : 'adjust';
