@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { expect, test } from '@jest/globals';
+import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
 import { apply, applyAll } from '../../lib/core/apply.js';
@@ -14,6 +14,7 @@ import { EncodedCommand } from '../../lib/store/redis/script-call.js';
 import { sharedRedis } from '../support/harness.js';
 
 const redis = sharedRedis();
+beforeAll(() => redis.server.admin.script('LOAD', LIMITS_SCRIPT.source));
 const START = Date.parse('2026-03-28T23:58:00Z');
 
 /** For each key, the rules that may be used on it: the declared one, then a plan's. */
@@ -175,7 +176,6 @@ async function compare(batches, seen = new Set<string>()) {
 }
 
 test('the script and core/ give the same verdicts and store the same states, for every operation', async () => {
-  await redis.server.admin.script('LOAD', LIMITS_SCRIPT.source);
   const seen = new Set<string>();
   const batches = fc.array(batch, { minLength: 1, maxLength: 25, size: 'max' });
   await fc.assert(
@@ -190,8 +190,16 @@ test('the script and core/ give the same verdicts and store the same states, for
   }
 });
 
+test('they agree on a reset that has nothing to forget, after the clock has stepped back', async () => {
+  const one = (type) => [[{ key: 5, type, onPlan: 0, amounts: [0, 0, 0], ms: 0, pick: 0 }]];
+  const model = await compare([
+    { advanceMs: 0, lists: [...one('take'), ...one('renew')] },
+    { advanceMs: -1, lists: one('reset') },
+  ]);
+  expect(model.states.has('k5')).toBe(true);
+});
+
 test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms between refunds', async (advanceMs) => {
-  await redis.server.admin.script('LOAD', LIMITS_SCRIPT.source);
   const common = { key: 0, onPlan: 0, amounts: [0.01, 0, 0], ms: 0 };
   const [first, another] = [1, 0.01].map((cost) => [{ ...common, type: 'take', amounts: [cost, 0, 0], pick: 0 }]);
   const refund = (pick) => [{ ...common, type: 'settle', flag: true, pick }];

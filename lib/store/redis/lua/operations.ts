@@ -88,6 +88,7 @@ local function apply(op, value)
     end
   else
     local added, newBlockedMs = correct(op, used, blockedMs, detail, writtenAt)
+    if op.type == RESET then changed = false end
     changed = changed or added ~= 0 or newBlockedMs ~= blockedMs or (op.lease or 0) > 0
     used, blockedMs = used + added, newBlockedMs
   end
