@@ -244,8 +244,9 @@ describe.each([
       return body.errors ? (body.errors[0].extensions ?? {}) : body.data[name];
     };
     const url = `${app.url.replace('http', 'ws')}/graphql`;
-    const client = createClient({ url, webSocketImpl: WebSocket, retryAttempts: 0, lazyCloseTimeout: 60_000 });
-    cleanUp(() => client.terminate());
+    const client = createClient({ url, webSocketImpl: WebSocket, retryAttempts: 0, lazy: false, onNonLazyError() {} });
+    cleanUp(() => client.dispose());
+    await new Promise((resolve) => client.on('connected', resolve));
     const subscribe = (order) => {
       const got: any[] = [];
       const sink = { next: (value) => got.push(value), error: (error) => got.push({ errors: error }), complete() {} };

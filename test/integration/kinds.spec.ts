@@ -28,8 +28,11 @@ const AT_ONCE = { maxWait: '0s' } as const;
 /** Takes a slot. The function that it resolves to ends the work. */
 async function occupy(limiter, entries: any = { limit: slots, key: 'k' }) {
   const work = gate();
-  const running = limiter.run(entries, work.pass, AT_ONCE);
-  await Promise.race([work.reached(), running]);
+  let running;
+  await new Promise<void>((resolve, reject) => {
+    running = limiter.run(entries, () => (resolve(), work.pass()), AT_ONCE);
+    running.catch(reject);
+  });
   return () => (work.open(), running);
 }
 const usedOf = async (limiter, limit, key = 'k') => (await limiter.peek(limit, key)).used;
