@@ -51,7 +51,7 @@ test('a concurrency limit is the time, its block, and its leases and places in t
   expect(await keys()).toEqual([]);
 });
 
-test("a bucket's refund log is a count, and then its refunds with the newest first", async () => {
+test("a bucket's refund log is a count, its expiry, its paid span, and its refunds with the newest first", async () => {
   const { limiter, clock, read, keys } = await start();
   await limiter.consume(bucket, 'ann', 3);
   await limiter.run({ limit: bucket, key: 'ann', cost: 4 }, async ([usage]) => {
@@ -60,7 +60,12 @@ test("a bucket's refund log is a count, and then its refunds with the newest fir
     await usage.settle(1);
   });
   expect(await keys()).toContain(KEYS.refunds);
-  expect(await read(KEYS.refunds)).toBe(`b302${doubles(2, NOW + 500, NOW, 3, 1, NOW, NOW, 3)}`);
+  const value = await read(KEYS.refunds);
+  // Orders count this process's operations, so only their sequence is fixed.
+  const [second, charge, first] = [42, 58, 82].map((offset) => Buffer.from(value, 'hex').readDoubleLE(offset));
+  expect([charge < first, first < second]).toEqual([true, true]);
+  const entries = doubles(2, NOW + 500, second, NOW, charge) + doubles(1, NOW, first, NOW, charge);
+  expect(value).toBe(`b302${doubles(NOW + 7000, 0, 0)}${entries}`);
 });
 
 describe('a damaged value counts as missing', () => {
@@ -110,16 +115,17 @@ describe('a damaged value counts as missing', () => {
 
   test.each([
     ['text', '6a756e6b'],
-    ['cut short', `b302${doubles(1, NOW, NOW, 0)}`],
-    ['in another format', `b401${doubles(1, NOW, NOW, 0)}`],
-    ['tokens that are not a number', `b301${doubles(NaN, NOW, NOW, 0)}`],
-    ['negative tokens', `b301${doubles(-9, NOW, NOW, 0)}`],
+    ['cut short', `b302${doubles(NOW, 0, 0, 1, NOW, 2, NOW, 1)}`],
+    ['in another format', `b401${doubles(NOW, 0, 0, 1, NOW, 2, NOW, 1)}`],
+    ['tokens that are not a number', `b301${doubles(NOW, 0, 0, NaN, NOW, 2, NOW, 1)}`],
+    ['a paid span that is not a number', `b301${doubles(NOW, NaN, NOW, 1, NOW, 2, NOW, 1)}`],
+    ['negative tokens', `b301${doubles(NOW, 0, 0, -9, NOW, 2, NOW, 1)}`],
   ])('a refund log: %s', async (_, value) => {
     const { limiter, read, write } = await start();
     await limiter.consume(bucket, 'ann', 3);
     await write(KEYS.refunds, value);
     const decision = await limiter.run({ limit: bucket, key: 'ann', cost: 4 }, ([usage]) => usage.settle(1));
     expect(decision).toMatchObject({ used: 4, degraded: false });
-    expect(await read(KEYS.refunds)).toBe(`b301${doubles(3, NOW, NOW, 3)}`);
+    expect(await read(KEYS.refunds)).toMatch(new RegExp(`^b301${doubles(NOW + 7000, 0, 0, 3, NOW)}`));
   });
 });

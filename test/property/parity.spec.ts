@@ -210,5 +210,5 @@ test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms betw
     ...Array(90).fill(again),
     { advanceMs, lists: [refund(0)] },
   ]);
-  expect(model.refunds.get('k0').length).toBeGreaterThanOrEqual(16);
+  expect(model.refunds.get('k0').entries.length).toBeGreaterThanOrEqual(16);
 });
