@@ -20,6 +20,8 @@ const KNOWN_OUTAGE = new Unreachable('Redis is down');
 export class FallbackStore implements Store {
   readonly lastSeen: LastSeen;
   private readonly local: LocalLimiter;
+  /** How many payments are on their way for each id. */
+  private readonly payments = new Map<string, number>();
   private answered = 0;
   private nextTurn: Promise<void> | undefined;
 
@@ -55,7 +57,11 @@ export class FallbackStore implements Store {
 
   private record(outcomes: Outcome[]): Outcome[] {
     const now = this.clock.now();
-    for (const outcome of outcomes) this.lastSeen.record(outcome, now);
+    for (const outcome of outcomes) {
+      // This call was asked for before the loss was known, and its answer would replace what we have to restore.
+      if (this.lastSeen.lost.size > 0 && outcome.operation.type !== 'reset') void this.restore(outcome.operation.id);
+      this.lastSeen.record(outcome, now);
+    }
     return outcomes;
   }
 
@@ -105,12 +111,24 @@ export class FallbackStore implements Store {
     const debt = this.local.debts.withdraw(id, this.local.now());
     if (!debt) return;
     const payment = repayment(id, debt);
+    this.payments.set(id, (this.payments.get(id) ?? 0) + 1);
     try {
       if (payment) await applyAsync(this.remote, [payment], (outcomes) => this.record(outcomes));
-      this.local.forget(id);
+      this.endPayment(id);
     } catch (failure) {
-      void this.local.putBack(id, debt, (failure as Unreachable).late).then(() => this.retryLater(id));
+      void this.local.putBack(id, debt, (failure as Unreachable).late).then(() => {
+        this.endPayment(id);
+        this.retryLater(id);
+      });
     }
+  }
+
+  /** While another payment may still fail, we keep the caller's state. Without it, they would get a new share. */
+  private endPayment(id: string): void {
+    const left = this.payments.get(id)! - 1;
+    if (left > 0) return void this.payments.set(id, left);
+    this.payments.delete(id);
+    this.local.forget(id);
   }
 
   /** After a pause, because a server can reject a call and still count as up. */

@@ -24,7 +24,10 @@ export class LastSeen {
 
   record(outcome: Outcome, now: number): void {
     const row = this.table.find(outcome.operation.id);
-    this.table.save(row, outcome, now, row === undefined ? 0 : this.streakAfter(outcome, row));
+    const streak = row === undefined ? 0 : this.streakAfter(outcome, row);
+    // A streak must outlive the level, or a caller who stays well under the limit would never build one.
+    const keepMs = streak > 0 ? outcome.operation.rule.lifetimeMs(outcome) * this.remote.processes : 0;
+    this.table.save(row, outcome, now, streak, keepMs);
   }
 
   get(id: string): State | undefined {
