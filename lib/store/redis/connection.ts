@@ -1,6 +1,6 @@
 import { Redis, type RedisOptions } from 'ioredis';
 import type { RedisCredentials } from '../../config/module-options.js';
-import { isReply } from './errors.js';
+import { describe, isReply } from './errors.js';
 import { EncodedCommand, type ScriptCall, type Verb } from './script-call.js';
 import { Watchdog } from './watchdog.js';
 
@@ -42,12 +42,14 @@ export class Connection {
   lastSentAt = performance.now();
   /** Whether a reply has come since `retire`. */
   hasAnsweredLate = false;
+  /** Why it has ended, once it has. */
+  fault: Error | undefined;
   private readonly client: Redis;
   private readonly watchdog: Watchdog;
   private pending = 0;
-  private isSuspect = false;
+  /** After a gap, how many replies must come before we know that the server is still there. */
+  private unconfirmed = 0;
   private isRetired = false;
-  private fault: Error | undefined;
 
   constructor(
     options: RedisOptions,
@@ -88,8 +90,8 @@ export class Connection {
 
   /** False while we check, with a PING, that the server is still there. A charge sent now could be lost. */
   isUsable(now: number): boolean {
-    if (this.pending === 0 && now - this.lastSentAt > LONGEST_GAP_MS) this.ping();
-    return !this.isSuspect;
+    if (now - this.lastSentAt > LONGEST_GAP_MS) this.ping();
+    return this.unconfirmed === 0;
   }
 
   call(call: ScriptCall, asking: boolean, answer: Answer, verb: Verb = call.mustKeepOrder ? 'eval' : 'evalsha'): void {
@@ -113,8 +115,16 @@ export class Connection {
     this.track(this.client.ping(), () => {});
   }
 
-  authenticate({ username, password }: RedisCredentials): Promise<unknown> {
-    return this.toPromise(username ? this.client.auth(username, password) : this.client.auth(password));
+  command(name: string, ...args: string[]): Promise<unknown> {
+    return this.toPromise(this.client.call(name, ...args));
+  }
+
+  /** Without a user name, it is the one that the connection was opened with. */
+  async authenticate({ username = this.client.options.username, password }: RedisCredentials): Promise<void> {
+    await this.command('auth', ...(username ? [username] : []), password).catch((error: Error) => {
+      // A connection that has ended is replaced, with new credentials.
+      if (isReply(error)) throw new Error(describe(error, { password }));
+    });
   }
 
   inOneWrite(send: () => void): void {
@@ -148,10 +158,9 @@ export class Connection {
 
   private track<T>(reply: Promise<T>, answer: (reply: T | Error) => void): void {
     const now = performance.now();
-    if (this.pending++ === 0 && !this.isRetired) {
-      this.isSuspect = now - this.lastSentAt > LONGEST_GAP_MS;
-      this.watchdog.expect(now);
-    }
+    if (this.pending++ === 0 && !this.isRetired) this.watchdog.expect(now);
+    // Replies to earlier commands prove nothing: they may have been sent before the server hung up.
+    if (now - this.lastSentAt > LONGEST_GAP_MS) this.unconfirmed = this.pending;
     this.lastSentAt = now;
     reply.then(
       (value) => this.receive(value, answer),
@@ -166,10 +175,9 @@ export class Connection {
   private receive<T>(reply: T | Error, answer: (reply: T | Error) => void): void {
     if (--this.pending > 0 && !this.isRetired && !this.fault) this.watchdog.expect(performance.now());
     else this.watchdog.rest();
-    const wasSuspect = this.isSuspect;
-    this.isSuspect = false;
+    const isConfirmed = this.unconfirmed > 0 && --this.unconfirmed === 0;
     answer(reply);
-    if (wasSuspect && !this.fault) this.listener?.onUsable();
+    if (isConfirmed && !this.fault) this.listener?.onUsable();
     if (!this.isRetired) return;
     this.hasAnsweredLate = true;
     this.retire();

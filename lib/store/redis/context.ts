@@ -5,6 +5,8 @@ import type { Batch, BatchReply } from './batch.js';
 import { UnreadableReply } from './errors.js';
 import { Registry } from './registry.js';
 
+const LEAST_HANDSHAKE_MS = 1500;
+
 export interface RedisSettings {
   /** All that comes before an id in a key. */
   readonly prefix: string;
@@ -32,6 +34,11 @@ export class RedisContext {
 
   get processes(): number {
     return this.settings.instances ?? this.registry.processes;
+  }
+
+  /** How long each step of opening a connection may take. A step can be several round trips. */
+  get handshakeMs(): number {
+    return Math.max(LEAST_HANDSHAKE_MS, 5 * this.settings.timeoutMs);
   }
 
   /** A manual clock is Redis's clock too, so it needs no offset. */

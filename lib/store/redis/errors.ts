@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import type { RedisOptions } from 'ioredis';
 
 const WRONG_SETTINGS =
@@ -12,6 +13,11 @@ export class SettingsError extends Error {}
 
 export class UnreadableReply extends Error {}
 
+/** The app's `credentials` callback can throw anything. */
+export function toError(thrown: unknown): Error {
+  return types.isNativeError(thrown) ? thrown : new Error(String(thrown));
+}
+
 /** Whether the server answered with this error. */
 export function isReply(error: Error): boolean {
   return error.name === 'ReplyError';
@@ -23,10 +29,12 @@ export function wasRejected(error: Error): boolean {
 }
 
 /** Whether waiting will not help. An error that we do not know is taken for an outage. */
-export function isMistake(error: NodeJS.ErrnoException): boolean {
-  return (
-    error instanceof SettingsError || WRONG_SETTINGS.test(error.message) || WRONG_CERTIFICATE.test(error.code ?? '')
-  );
+export function isMistake(error: Error): boolean {
+  return error instanceof SettingsError || WRONG_SETTINGS.test(error.message) || isCertificateError(error);
+}
+
+export function isCertificateError(error: NodeJS.ErrnoException): boolean {
+  return WRONG_CERTIFICATE.test(error.code ?? '');
 }
 
 /** Text that is safe to show. The error itself is not, because ioredis attaches the command with its password. */

@@ -1,5 +1,6 @@
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
+import { toError } from './errors.js';
 
 /** Without traffic, a frozen server would go unnoticed, and `status` would say 'up'. */
 const TICK_MS = 1000;
@@ -19,6 +20,7 @@ export interface HeartbeatOwner {
 /** What we send on a connection besides decisions: reports to the registry, pings, and new credentials. */
 export class Heartbeat {
   private timers: NodeJS.Timeout[] = [];
+  private cancelAuth: (() => void) | undefined;
   private ticks = 0;
 
   constructor(
@@ -32,16 +34,18 @@ export class Heartbeat {
     await this.report(true);
     this.timers = [setInterval(() => this.tick(isFirstConnection), TICK_MS)];
     if (isFirstConnection) this.timers.push(setTimeout(() => this.reportInBackground(), EARLY_REPORT_MS));
-    if (this.context.settings.credentials) this.timers.push(setInterval(() => void this.authenticate(), AUTH_EVERY_MS));
     for (const timer of this.timers) timer.unref();
+    if (this.context.settings.credentials) this.scheduleAuth();
   }
 
   stop(): void {
     for (const timer of this.timers.splice(0)) clearTimeout(timer);
+    this.cancelAuth?.();
   }
 
   /** Tells the other processes that this one has ended. If that fails, they notice a little later. */
   async leave(): Promise<void> {
+    this.stop();
     const tag = this.owner.tag();
     if (tag !== undefined) await this.connection.request(this.context.registry.report(tag, false)).catch(() => {});
   }
@@ -65,12 +69,17 @@ export class Heartbeat {
     this.context.noteRedisTime(registry.read(tag, reply, isNewConnection, (id) => this.owner.serves(id)));
   }
 
+  private scheduleAuth(): void {
+    this.cancelAuth = this.context.settings.clock.schedule(AUTH_EVERY_MS, () => void this.authenticate(), true);
+  }
+
   /** After a failure the old credentials stay in force. When they expire, we reconnect and ask again. */
   private async authenticate(): Promise<void> {
+    this.scheduleAuth();
     try {
       await this.connection.authenticate(await this.context.settings.credentials!());
     } catch (error) {
-      this.context.listener.onProblem(`The Redis credentials could not be renewed: ${(error as Error).message}`);
+      this.context.listener.onProblem(`The Redis credentials could not be renewed: ${toError(error).message}`);
     }
   }
 }

@@ -1,11 +1,10 @@
-import { types } from 'node:util';
 import type { RedisOptions } from 'ioredis';
 import type { Operation } from '../../core/operation.js';
 import { type Done, Misconfigured, Unreachable } from '../store.js';
 import { Batcher } from './batcher.js';
 import { Connection, ConnectionClosed } from './connection.js';
 import type { RedisContext } from './context.js';
-import { bootError, describe, isMistake, isReply, UnreadableReply } from './errors.js';
+import { bootError, describe, isMistake, isReply, toError, UnreadableReply } from './errors.js';
 import { Heartbeat } from './heartbeat.js';
 import type { ScriptCall } from './script-call.js';
 import { within } from '../../core/within.js';
@@ -13,7 +12,7 @@ import { within } from '../../core/within.js';
 /** What a node needs from the store that it belongs to. */
 export interface NodeOwner {
   /** Asked for each connection. */
-  options(): RedisOptions;
+  options(): RedisOptions | Promise<RedisOptions>;
   /** Tests a new connection. */
   probe(connection: Connection): Promise<void>;
   /** A hash tag that this server serves, if it serves any. */
@@ -31,8 +30,8 @@ const SHUT_DOWN = new Unreachable('the app has shut down');
 /** How long a boot waits for a server that neither answers nor refuses. */
 export const BOOT_WAIT_MS = 2000;
 export const LONGEST_RETRY_MS = 500;
-/** A handshake takes several round trips. */
-const LEAST_HANDSHAKE_MS = 1500;
+/** A cloud's token service can take seconds. */
+const LONGEST_CREDENTIALS_MS = 10_000;
 /** A server that fails this soon after a recovery is left alone for longer, so that `status` does not flap. */
 const RELAPSE_MS = 1500;
 /** How long after a recovery we still listen for late replies on the old connection. */
@@ -51,6 +50,8 @@ export class RedisNode {
   private connections = 0;
   private recoveredAt = -Infinity;
   private options: RedisOptions = {};
+  /** Whether `reconnect` was called after `options` were read. */
+  private isOutdated = false;
   private onSettled: ((mistake?: Error) => void) | undefined;
   private closed = false;
 
@@ -72,7 +73,7 @@ export class RedisNode {
   async open(): Promise<void> {
     const settled = new Promise<Error | undefined>((resolve) => (this.onSettled = resolve));
     void this.connect();
-    const waitMs = Math.max(BOOT_WAIT_MS, this.handshakeMs);
+    const waitMs = Math.max(BOOT_WAIT_MS, this.context.handshakeMs);
     const mistake = await within(waitMs, settled).catch((error: Error) => this.goDown(error));
     this.onSettled = undefined;
     if (mistake) throw bootError(mistake, this.options);
@@ -82,9 +83,12 @@ export class RedisNode {
     let connection: Connection | undefined;
     const { credentials, prefix, timeoutMs } = this.context.settings;
     try {
-      this.options = { ...this.owner.options(), ...(credentials && (await within(this.handshakeMs, credentials()))) };
+      const renewed = credentials && (await within(LONGEST_CREDENTIALS_MS, credentials()));
       if (this.closed) return;
-      this.attempt = connection = new Connection(this.options, prefix, this.handshakeMs);
+      this.options = { ...(await this.owner.options()), ...renewed };
+      this.isOutdated = false;
+      if (this.closed) return;
+      this.attempt = connection = new Connection(this.options, prefix, this.context.handshakeMs);
       await connection.open();
       await this.owner.probe(connection);
       // A server that answers us here has answered its old connections too, if it ever will.
@@ -95,14 +99,17 @@ export class RedisNode {
       await heartbeat.start(this.connections === 0);
       if (this.closed) heartbeat.stop();
       else this.goUp(connection, heartbeat);
+      // Nobody was listening for these while we connected.
+      if (connection.fault || this.isOutdated) this.reconnect();
     } catch (error) {
       connection?.end();
-      if (!this.closed) this.onFailedAttempt(types.isNativeError(error) ? error : new Error(String(error)));
+      if (!this.closed) this.onFailedAttempt(toError(error));
     }
   }
 
   /** Moves to a new connection. The calls on their way still get their replies. */
   reconnect(): void {
+    this.isOutdated = true;
     if (!this.current) return;
     this.dropConnection();
     if (!this.closed) void this.connect();
@@ -117,7 +124,7 @@ export class RedisNode {
   /** For calls that are no decisions. It rejects with `Unreachable`, or with the server's error. */
   async request(call: ScriptCall): Promise<Buffer> {
     if (!this.current) throw this.outage ?? new Unreachable('Redis is not connected');
-    return within(this.handshakeMs, this.current.connection.request(call)).catch((error: Error) => {
+    return within(this.context.handshakeMs, this.current.connection.request(call)).catch((error: Error) => {
       throw isReply(error) ? new Error(describe(error, this.options)) : new Unreachable(error.message);
     });
   }
@@ -138,10 +145,6 @@ export class RedisNode {
     this.dropConnection();
     this.batcher.abandon(SHUT_DOWN);
     for (const connection of [this.attempt, ...this.retired]) connection?.end();
-  }
-
-  private get handshakeMs(): number {
-    return Math.max(LEAST_HANDSHAKE_MS, 5 * this.context.settings.timeoutMs);
   }
 
   private goUp(connection: Connection, heartbeat: Heartbeat): void {

@@ -15,7 +15,7 @@ export class Registry {
   private readonly id = Math.random();
   /** When each registry was created, by its tag. A new time means that the old one is gone. */
   private readonly createdAt = new Map<string, number>();
-  /** After an outage the other processes need time to report again. Until then, the count may only rise. */
+  /** After an outage, or on a new master, the others need time to report. Until then, the count may only rise. */
   private incompleteUntil = 0;
 
   constructor(private readonly listener: RemoteListener) {}
@@ -35,7 +35,7 @@ export class Registry {
     if (wasEmptied && isNewConnection) this.listener.onDataLost(serves, -Infinity);
     else if (wasEmptied) this.listener.onDataCleared(serves);
 
-    if (known !== undefined && (isNewConnection || wasEmptied))
+    if (known === undefined || isNewConnection || wasEmptied)
       this.incompleteUntil = performance.now() + PROCESS_TTL_MS / 2;
     if (processes > this.processes || performance.now() >= this.incompleteUntil) this.processes = processes;
     if (tag === MAIN_TAG) this.listener.onOverrides(reply.toString('latin1', 24), wasEmptied && isNewConnection);

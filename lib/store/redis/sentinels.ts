@@ -1,16 +1,26 @@
 import { Redis, type RedisOptions, type SentinelAddress } from 'ioredis';
-import { ONE_SHOT } from './connection.js';
+import { Connection, ONE_SHOT } from './connection.js';
+import { isMistake } from './errors.js';
 
 const RETRY_MS = 1000;
 
+interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
 /**
- * Listens to the Sentinels for a change of master, and remembers the ones that they tell of. ioredis can do both, but
- * only for the life of one client, and its listeners keep the process alive.
+ * Asks the Sentinels for the master, listens for a change of master, and remembers the Sentinels that they tell of.
+ * ioredis can do all that, but only for the life of one client, and its sockets and timers keep the process alive.
  */
 export class Sentinels {
-  /** The one that last announced a switch comes first, because the others may not know of it yet. */
-  private addresses: Partial<SentinelAddress>[] = [];
-  private readonly clients = new Set<Redis>();
+  private readonly known: RedisOptions[] = [];
+  private readonly listeners = new Set<Redis>();
+  private readonly lookUps = new Set<Connection>();
+  /** The master that we last chose or were told of. */
+  private master: Address | undefined;
+  /** After an announcement we do not ask, because the other Sentinels may not know of it yet. */
+  private isAnnounced = false;
   private closed = false;
 
   constructor(
@@ -23,41 +33,70 @@ export class Sentinels {
     for (const address of this.options.sentinels ?? []) this.add(address);
   }
 
-  /** The options with which ioredis finds the master. */
-  masterOptions(): RedisOptions {
-    return { ...this.options, sentinels: [...this.addresses], sentinelCommandTimeout: this.timeoutMs };
+  /** The options for a direct connection to the master. */
+  async masterOptions(): Promise<RedisOptions> {
+    if (!this.isAnnounced) {
+      const found = await this.findMaster();
+      if (!this.isAnnounced) this.master = found;
+    }
+    this.isAnnounced = false;
+    const { enableTLSForSentinelMode, tls } = this.options;
+    return { ...this.options, ...this.master, sentinels: undefined, tls: enableTLSForSentinelMode ? tls : undefined };
   }
 
   close(): void {
     this.closed = true;
-    for (const client of this.clients) client.disconnect();
+    for (const client of this.listeners) client.disconnect();
+    for (const connection of this.lookUps) connection.end();
   }
 
-  private add(address: Partial<SentinelAddress>): void {
-    if (this.addresses.some(({ host, port }) => host === address.host && Number(port) === Number(address.port))) return;
-    this.addresses.push(address);
-    this.watch(address);
+  /** All are asked at once, so that a silent one costs no time. */
+  private async findMaster(): Promise<Address> {
+    try {
+      return await Promise.any(this.known.map((sentinel) => this.ask(sentinel)));
+    } catch (failure) {
+      const errors: Error[] = (failure as AggregateError).errors;
+      const error = errors.find(isMistake) ?? errors[0];
+      throw Object.assign(error, { message: `no Sentinel named the master: ${error.message}` });
+    }
   }
 
-  private watch(address: Partial<SentinelAddress>): void {
+  private async ask(sentinel: RedisOptions): Promise<Address> {
+    const connection = new Connection(sentinel, '', this.timeoutMs);
+    this.lookUps.add(connection);
+    try {
+      await connection.open();
+      const reply = await connection.command('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', this.options.name!);
+      if (!Array.isArray(reply)) throw new Error(`"${this.options.name}" is not known there`);
+      return this.toAddress(reply[0], reply[1]);
+    } finally {
+      connection.end();
+      this.lookUps.delete(connection);
+    }
+  }
+
+  private add({ host, port = 26379, family = this.options.family }: Partial<SentinelAddress>): void {
+    if (this.known.some((other) => other.host === host && other.port === Number(port))) return;
+    const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = this.options;
+    const sentinel = { host, port: Number(port), family, username, password, tls, connectTimeout: this.timeoutMs };
+    this.known.push(sentinel);
+    this.listenTo(sentinel);
+  }
+
+  private listenTo(sentinel: RedisOptions): void {
     if (this.closed) return;
-    const { name, family, sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = this.options;
-    const client = new Redis({ port: 26379, family, ...address, username, password, tls, ...ONE_SHOT });
-    this.clients.add(client);
+    const client = new Redis({ ...sentinel, ...ONE_SHOT });
+    this.listeners.add(client);
     client.on('error', () => {});
     client.on('connect', () => client.stream.unref());
     client.on('end', () => {
-      this.clients.delete(client);
-      setTimeout(() => this.watch(address), RETRY_MS).unref();
+      this.listeners.delete(client);
+      setTimeout(() => this.listenTo(sentinel), RETRY_MS).unref();
     });
     client.on('message', (channel: string, text: string) => {
       const words = text.split(' ');
-      if (channel === '+sentinel') {
-        if (words[5] === name) this.learn(words[2], words[3]);
-      } else if (words[0] === name) {
-        this.addresses = [address, ...this.addresses.filter((other) => other !== address)];
-        this.onSwitch();
-      }
+      if (channel === '+sentinel' && words[5] === this.options.name) this.learn(words[2], words[3]);
+      if (channel === '+switch-master' && words[0] === this.options.name) this.follow(words[3], words[4]);
     });
     this.subscribe(client).catch(() => client.disconnect());
   }
@@ -70,15 +109,23 @@ export class Sentinels {
   }
 
   private learn(host: string, port: string): void {
-    const { natMap, updateSentinels } = this.options;
-    if (updateSentinels !== false) this.add(translate(natMap, `${host}:${port}`) ?? { host, port: Number(port) });
+    if (this.options.updateSentinels !== false) this.add(this.toAddress(host, port));
+  }
+
+  /** Every Sentinel announces the same switch. */
+  private follow(host: string, port: string): void {
+    const master = this.toAddress(host, port);
+    if (master.host === this.master?.host && master.port === this.master.port) return;
+    [this.master, this.isAnnounced] = [master, true];
+    this.onSwitch();
+  }
+
+  private toAddress(host: string, port: string): Address {
+    return translate(this.options.natMap, `${host}:${port}`) ?? { host, port: Number(port) };
   }
 }
 
 /** The address to dial for one that a server announced, if ioredis's `natMap` option has one. */
-export function translate(
-  natMap: RedisOptions['natMap'],
-  announced: string,
-): { host: string; port: number } | undefined {
+export function translate(natMap: RedisOptions['natMap'], announced: string): Address | undefined {
   return (typeof natMap === 'function' ? natMap(announced) : natMap?.[announced]) ?? undefined;
 }

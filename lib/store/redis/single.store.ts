@@ -23,8 +23,7 @@ export class SingleStore extends RedisStore {
 
   constructor(options: RedisOptions, context: RedisContext) {
     super(context);
-    if (options.sentinels)
-      this.sentinels = new Sentinels(options, context.settings.timeoutMs, () => this.node.reconnect());
+    if (options.sentinels) this.sentinels = new Sentinels(options, context.handshakeMs, () => this.node.reconnect());
     this.node = new RedisNode(context, {
       options: () => this.sentinels?.masterOptions() ?? options,
       probe: (connection) => this.probe(connection),

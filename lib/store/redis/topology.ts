@@ -1,6 +1,7 @@
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import { Connection } from './connection.js';
 import type { RedisSettings } from './context.js';
-import { bootError, describe, isMistake } from './errors.js';
+import { bootError, describe, isCertificateError, isMistake, toError } from './errors.js';
 import { BOOT_WAIT_MS, LONGEST_RETRY_MS } from './node.js';
 import { translate } from './sentinels.js';
 import { within } from '../../core/within.js';
@@ -30,7 +31,8 @@ export class Topology {
 
   /** Resolves once the slots are known, or no node tells. Rejects if the configuration is wrong. */
   async open(): Promise<void> {
-    const mistake = await within(BOOT_WAIT_MS, this.run()).catch(() => undefined);
+    const found = this.run().then((mistake) => mistake ?? this.findCertificateError());
+    const mistake = await within(BOOT_WAIT_MS, found).catch(() => undefined);
     if (mistake) throw bootError(mistake, this.optionsFor(':'));
   }
 
@@ -79,7 +81,7 @@ export class Topology {
   private async run(): Promise<Error | undefined> {
     this.state = 'busy';
     const errors: Error[] = [];
-    const failure = await within(LONGEST_DISCOVERY_MS, this.discover(errors)).catch((error: Error) => error);
+    const failure = await within(LONGEST_DISCOVERY_MS, this.discover(errors)).catch(toError);
     this.client?.disconnect();
     // The user's nodes may be gone, and so may all that we have learned. So after a failure we ask the other set.
     this.asksSeeds = this.knownNodes.length === 0 || (failure !== undefined && !this.asksSeeds);
@@ -87,6 +89,19 @@ export class Topology {
     if (failure) this.problem = describe(mistake ?? errors[0] ?? failure, this.optionsFor(':'));
     setTimeout(() => this.rest(failure !== undefined), LONGEST_RETRY_MS).unref();
     return mistake;
+  }
+
+  /** ioredis does not say why it could not connect to a node, so we try the listed nodes ourselves. */
+  private async findCertificateError(): Promise<Error | undefined> {
+    if (this.knownNodes.length > 0) return undefined;
+    const errors: Error[] = [];
+    const tryNode = async (address: string): Promise<void> => {
+      const connection = new Connection(this.optionsFor(address), '', BOOT_WAIT_MS);
+      await connection.open().catch((error: Error) => errors.push(error));
+      connection.end();
+    };
+    await Promise.all([...this.seeds.keys()].filter((address) => this.optionsFor(address).tls).map(tryNode));
+    return errors.find(isCertificateError);
   }
 
   private rest(failed: boolean): void {
@@ -99,22 +114,22 @@ export class Topology {
   private async discover(errors: Error[]): Promise<undefined> {
     const credentials = await this.settings.credentials?.();
     if (this.state === 'closed') return;
-    const nodes = this.asksSeeds
-      ? []
-      : this.knownNodes.map((address) => ({ ...this.optionsFor(address), ...credentials }));
+    const nodes = this.asksSeeds ? [] : this.knownNodes.map((address) => this.optionsFor(address));
     const client = (this.client = this.template.duplicate(nodes, {
       lazyConnect: true,
       enableReadyCheck: false,
       shardedSubscribers: false,
       slotsRefreshTimeout: Math.max(3 * this.settings.timeoutMs, LONGEST_RETRY_MS),
       clusterRetryStrategy: () => null,
-      redisOptions: { ...this.template.options.redisOptions, ...credentials, disconnectTimeout: 0 },
+      redisOptions: { ...this.template.options.redisOptions, disconnectTimeout: 0 },
     }));
     client.on('error', () => {});
     client.on('node error', (error: Error) => errors.push(error));
     client.on('+node', ({ options }: Redis) => {
       if (this.asksSeeds && client.slots.length === 0)
         this.seeds.set(`${options.host}:${options.port}`, { ...options });
+      // Here, because a password in a node's address would win over one in `redisOptions`.
+      Object.assign(options, credentials);
     });
     await client.connect();
 
