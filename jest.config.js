@@ -1,7 +1,7 @@
 export default {
   roots: ['<rootDir>/test'],
   testRegex: '\\.spec\\.ts$',
-  testPathIgnorePatterns: ['<rootDir>/test/brokers/', '<rootDir>/test/processes/'],
+  testPathIgnorePatterns: ['<rootDir>/test/(brokers|faults|processes)/'],
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: { module: 'esnext', moduleResolution: 'bundler' } }] },
   moduleNameMapper: {

@@ -1,5 +1,6 @@
-// Another process of the same app, on the built package. It makes the calls it is sent, all at once.
+// Another process of the same app, on the built package. It makes the calls that it is sent.
 import 'reflect-metadata';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { Cluster } from 'ioredis';
 import { RateLimitModule, RateLimitService } from 'nestjs-buckets';
@@ -9,7 +10,31 @@ if (clusterPort) options.redis = new Cluster([{ host: '127.0.0.1', port: cluster
 const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(options), { logger: false });
 const limiter = app.get(RateLimitService);
 
-process.on('message', async ({ count, method, args }) => {
+async function runLoad({ limit, perSecond, seconds, keys = 1 }) {
+  const total = perSecond * seconds;
+  const sum = { answered: 0, admitted: 0, degraded: 0, mostWaiting: 0, outages: 0 };
+  const waits = new Float64Array(total);
+  const events = limiter.events.subscribe(({ type }) => (sum.outages += Number(type === 'outage')));
+  const start = performance.now();
+  for (let asked = 0; sum.answered < total; await sleep(1)) {
+    const now = performance.now();
+    for (; asked < Math.min(total, ((now - start) * perSecond) / 1000); asked++) {
+      limiter.consume(limit, asked % keys).then(({ allowed, degraded }) => {
+        waits[sum.answered++] = performance.now() - now;
+        sum.admitted += Number(allowed);
+        sum.degraded += Number(degraded);
+      });
+    }
+    sum.mostWaiting = Math.max(sum.mostWaiting, asked - sum.answered);
+  }
+  events.unsubscribe();
+  waits.sort();
+  return { ...sum, medianMs: waits[total >> 1], longestMs: waits[total - 1] };
+}
+
+process.on('message', async ({ count, method, args, load }) => {
+  if (load) return process.send(await runLoad(load));
+  if (!method) return process.send(limiter.status);
   const call = async () => ({ ...(await limiter[method](...args)), at: Date.now() });
   process.send(await Promise.all(Array.from({ length: count }, call)));
 });
