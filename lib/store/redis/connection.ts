@@ -1,3 +1,4 @@
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Redis, type RedisOptions } from 'ioredis';
 import type { RedisCredentials } from '../../config/module-options.js';
 import { describe, isReply } from './errors.js';
@@ -79,8 +80,11 @@ export class Connection {
     });
     this.listener = undefined;
     // Redis hangs up on a large command from a client without a password, and does not say why. It answers a PING.
-    await this.toPromise(this.client.ping()).catch((error: Error) => {
-      if (!isReply(error) || error.message.startsWith('NOAUTH')) throw error;
+    await this.toPromise(this.client.ping()).catch(async (error: Error) => {
+      if (isReply(error) && !error.message.startsWith('NOAUTH')) return;
+      // ioredis 5 reports a wrong password a moment after the PING has failed.
+      await nextTurnOfTheLoop();
+      throw this.fault && isReply(this.fault) ? this.fault : error;
     });
   }
 
