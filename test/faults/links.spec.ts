@@ -55,7 +55,7 @@ test('a link that is slower than the timeout is one outage, not a row of them', 
   expect(await status()).toBe('degraded');
 });
 
-test('about a thousand charges go out at once, and a million waiting behind them is an outage', async () => {
+test('about a thousand charges go out at once, and 200,000 waiting behind them is an outage', async () => {
   const listener: any = { onHealth() {}, onOverrides() {} };
   const settings = { prefix: 'rl:', timeoutMs: 300, clock: systemClock, instances: 1, credentials: undefined };
   const store = new SingleStore(addressOf(await ownRedis()), new RedisContext(settings, listener));
@@ -65,9 +65,9 @@ test('about a thousand charges go out at once, and a million waiting behind them
   const answers = { sent: 0, unsent: 0 };
   const done = (result) => (result.late ? answers.sent++ : answers.unsent++);
 
-  for (let i = 0; i < 1_001_000; i++) store.apply(charges, done);
+  for (let i = 0; i < 201_000; i++) store.apply(charges, done);
   expect(store.reaches()).toBe(false);
-  expect(answers).toEqual({ sent: 1025, unsent: 1_001_000 - 1025 });
+  expect(answers).toEqual({ sent: 1025, unsent: 201_000 - 1025 });
   await until(() => store.reaches());
 });
 

@@ -108,7 +108,8 @@ test.each(FAULTS)('with Redis %s, answers in time and admits 10 in all', async (
   const first = await timed(() => limiter.consume(limit, 'k'));
   expect(first.result).toMatchObject({ allowed: true, remaining: 6, degraded: true });
   expect(first.ms).toBeLessThan(DEADLINE_MS);
-  expect(limiter.status).toBe('degraded');
+  // A call that is lost with its connection is answered before we know that Redis will not take us back.
+  await until(() => limiter.status === 'degraded', DEADLINE_MS);
   const turnOfTheLoop = new Promise((resolve) => setImmediate(resolve, 'waited'));
   expect(await Promise.race([burst(3), turnOfTheLoop])).toBe(3);
   // Long enough for an attempt to reconnect, which must not be taken for a recovery.

@@ -1,6 +1,6 @@
 const TICK_MS = 20;
 /** A decision may take this much longer than `timeout`, so that a link just inside it does not fail on jitter. */
-const MARGIN_MS = 60;
+const MARGIN_MS = 40;
 /** At this many answers a millisecond, Redis is working at full speed on a burst of our own making. */
 const FULL_SPEED = 100;
 /** With less idle time than this, the process is the bottleneck. */

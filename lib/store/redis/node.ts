@@ -24,8 +24,8 @@ export interface NodeOwner {
   onChange(): void;
 }
 
-/** A server that has fallen this many operations behind counts as down. */
-const MAX_BACKLOG = 1_000_000;
+/** A server that has fallen this many operations behind counts as down. Each holds about 1 kB of the heap. */
+const MAX_BACKLOG = 200_000;
 const SHUT_DOWN = new Unreachable('the app has shut down');
 /** How long a boot waits for a server that neither answers nor refuses. */
 export const BOOT_WAIT_MS = 2000;
