@@ -1,5 +1,5 @@
 // What each operation does, for every algorithm. store/redis/lua/operations.ts has the same steps. Change both.
-import { type Operation, type Repay, requestOf, type Restore, type Take } from './operation.js';
+import { leaseOf, type Operation, type Repay, requestOf, type Restore, type Take } from './operation.js';
 import { emptyState, type Outcome, type RefusalReason, type State } from './state.js';
 
 const EMPTY = emptyState();
@@ -96,8 +96,7 @@ function applyCorrection(operation: Exclude<Operation, { ceiling: number }>, out
   }
   if ('blockMs' in operation) outcome.blockedMs = Math.max(blockedMs, operation.blockMs);
   outcome.added = Math.max(0 - used, added);
-  outcome.changed ||=
-    outcome.added !== 0 || outcome.blockedMs !== blockedMs || ('lease' in operation && operation.lease > 0);
+  outcome.changed ||= outcome.added !== 0 || outcome.blockedMs !== blockedMs || leaseOf(operation) > 0;
 }
 
 function repayment({ units, doubtfulUnits, expectedUnits }: Repay, used: number): number {

@@ -1,4 +1,4 @@
-import type { Operation, Settle } from './operation.js';
+import { leaseOf, type Settle } from './operation.js';
 import { Rule } from './rule.js';
 import type { Lease, Outcome, State } from './state.js';
 
@@ -74,8 +74,4 @@ export class ConcurrencyRule extends Rule {
   private lease(id: number, units: number, expiresAt: number, waiting: boolean): Lease {
     return { id, slots: units / this.unitsPerToken, expiresAt, waiting };
   }
-}
-
-function leaseOf(operation: Operation): number {
-  return 'lease' in operation ? operation.lease : 0;
 }

@@ -26,14 +26,22 @@ export const TAG_LENGTH = 9;
 /** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
 const LONGEST_PLAIN_KEY = 48;
 
+/** Callers come back, and finding their digest is faster than making it. */
+const MAX_RECENT = 20_000;
+/** A full cache takes no newcomers, or a flood of new keys would pay for it twice. It starts anew after this many. */
+const MISSES_BEFORE_RENEWAL = 10 * MAX_RECENT;
+
+interface Caller {
+  readonly name: string;
+  /** The id that was last made for it. */
+  tag: string;
+  id: string;
+}
+
 /** Makes ids of the form `{caller}tag`. The braces are a Cluster hash tag, so one caller's ids share a slot. */
 export class Ids {
-  // Stacked limits, and floods, ask for one key many times in a row.
-  private lastText = '';
-  private lastKind = '';
-  private lastCaller = '';
-  private lastTag = '';
-  private lastId = '';
+  private readonly recent = { a: new Map<string, Caller>(), s: new Map<string, Caller>() };
+  private misses = 0;
 
   /** @param hashed Whether ids leave the process, and so must not show the key. */
   constructor(
@@ -44,26 +52,35 @@ export class Ids {
   /** Undefined if `key` is not a valid key. */
   of(tag: string, key: unknown): string | undefined {
     const kind = key instanceof IpKey ? 'a' : 's';
-    const text = key instanceof IpKey ? clientOf(key.address, this.ipv6Subnet) : textOf(key);
+    const text = key instanceof IpKey ? (typeof key.address === 'string' && key.address) || 'unknown' : textOf(key);
     if (!text) return undefined;
-    if (text !== this.lastText || kind !== this.lastKind) {
-      this.lastCaller = this.callerOf(kind, text);
-      this.lastText = text;
-      this.lastKind = kind;
-    } else if (tag === this.lastTag) {
-      return this.lastId;
-    }
-    this.lastTag = tag;
-    // Unlike `+`, `join` makes a flat string. A Map finds it faster, and it keeps no larger string alive.
-    return (this.lastId = ['{', this.lastCaller, '}', tag].join(''));
+    const caller = (kind === 'a' ? this.recent.a : this.recent.s).get(text) ?? this.addCaller(kind, text);
+    if (caller.tag !== tag) [caller.tag, caller.id] = [tag, flat('{', caller.name, '}', tag)];
+    return caller.id;
   }
 
-  private callerOf(kind: string, text: string): string {
+  private addCaller(kind: 'a' | 's', text: string): Caller {
+    const caller = { name: this.nameOf(kind, kind === 'a' ? clientOf(text, this.ipv6Subnet) : text), tag: '', id: '' };
+    const recent = this.recent[kind];
+    if (recent.size < MAX_RECENT) {
+      if (text.length <= LONGEST_PLAIN_KEY) recent.set(flat(text.slice(0, 1), text.slice(1)), caller);
+    } else if (++this.misses % MISSES_BEFORE_RENEWAL === 0) {
+      recent.clear();
+    }
+    return caller;
+  }
+
+  private nameOf(kind: string, text: string): string {
     // A digest has no space, so it never equals a plain key.
-    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY) return `${kind} ${text}`;
+    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY) return flat(kind, ' ', text);
     // UTF-8 would turn every lone surrogate into the same character.
     return sha256(text.isWellFormed() ? kind + text : JSON.stringify(text), 16);
   }
+}
+
+/** Unlike `+`, `join` makes a string of its own. A Map finds it faster, and it keeps no request body alive. */
+function flat(...parts: string[]): string {
+  return parts.join('');
 }
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */

@@ -105,7 +105,7 @@ export interface Restore extends Target {
 
 export type Operation = Take | Peek | Settle | Adjust | Block | Reset | Renew | Repay | Restore;
 
-/** Lease ids count up from a random start, so two processes all but never share one. */
+/** Lease ids count up from a random start, so it is very unlikely that two processes share one. */
 let lastLease = Math.floor(Math.random() * 2 ** 52);
 
 /** All the operations in one batch get the same time. They come from one process, so it can number them. */
@@ -153,6 +153,11 @@ export function settle({ rule, id, lease, order }: Take, taken: Outcome, from: n
 
 export function undo(take: Take, taken: Outcome): Settle {
   return settle(take, taken, take.cost, 0);
+}
+
+/** 0 if the operation is not about one lease. */
+export function leaseOf(operation: Operation): number {
+  return operation.type === 'take' || operation.type === 'settle' || operation.type === 'renew' ? operation.lease : 0;
 }
 
 /** The request that an outcome answers. Corrections answer as a `peek` would after them. */

@@ -61,6 +61,8 @@ export interface Outcome extends State {
   /** Whether the state must be saved. */
   changed: boolean;
   degraded: boolean;
+  /** For a refusal by Redis: when the call was sent, on the process's clock. */
+  sentAt?: number;
 }
 
 export function emptyState(): State {

@@ -23,6 +23,8 @@ const MEANWHILE = {
 export class Limiter {
   /** Why Redis is down, while it is. */
   outage: Unreachable | undefined;
+  /** Whether the store has been opened. */
+  isReady = false;
   readonly events = new Subject<RateLimitEvent>();
   readonly registry = new LimitRegistry();
   readonly clock: Clock;
@@ -31,7 +33,6 @@ export class Limiter {
   readonly room: WaitingRoom;
   private readonly backend: Backend;
   private opening: Promise<void> | undefined;
-  private ready = false;
 
   constructor(readonly settings: ModuleSettings) {
     this.clock = settings.clock;
@@ -55,7 +56,9 @@ export class Limiter {
   /** Rejects, with `Unreachable`, only for the operations that must not be put off in an outage. */
   apply<T = Outcome[]>(operations: readonly Operation[], read?: Read<T>): Promise<T> {
     // Another module's start-up, or a test that never calls `init`, can get here first.
-    if (!this.ready) return this.open().then(() => this.apply(operations, read));
+    if (!this.isReady) return this.open().then(() => this.apply(operations, read));
+    const outcomes = this.backend.applyNow?.(operations);
+    if (outcomes) return Promise.resolve(read ? read(outcomes) : (outcomes as T));
     return applyAsync(this.backend.store, operations, read);
   }
 
@@ -75,10 +78,11 @@ export class Limiter {
   }
 
   /** Applies corrections, and tells the calls that wait for the same limits. */
-  async correct(operations: readonly Operation[]): Promise<Outcome[]> {
-    const outcomes = await this.apply(operations);
-    this.room.notify(outcomes[0]);
-    return outcomes;
+  correct(operations: readonly Operation[]): Promise<Outcome[]> {
+    return this.apply(operations).then((outcomes) => {
+      this.room.notify(outcomes[0]);
+      return outcomes;
+    });
   }
 
   report(decision: Decision, dryRun: boolean): void {
@@ -92,7 +96,7 @@ export class Limiter {
   async close(): Promise<void> {
     await this.opening?.catch(() => {});
     this.opening ??= Promise.resolve();
-    this.ready = true;
+    this.isReady = true;
     await this.backend.close();
     this.events.complete();
   }
@@ -103,7 +107,7 @@ export class Limiter {
     try {
       await this.backend.open();
       await this.overrides.loading;
-      this.ready = true;
+      this.isReady = true;
     } catch (error) {
       await this.backend.close();
       throw error;

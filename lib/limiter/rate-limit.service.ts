@@ -81,11 +81,10 @@ export class RateLimitService {
 
   /** Charges every entry or none. Entries for one limit and key are added up. */
   async consumeAll(entries: readonly Consumption[]): Promise<CombinedDecision> {
-    const { demands, ids } = this.targets.demands('consumeAll', entries);
+    const { demands, indexes } = this.targets.demands('consumeAll', entries);
     const takes = demands.map((demand) => this.limiter.takeFor(withoutSlots('consumeAll', demand)));
     const outcomes = takes.length > 0 ? await this.limiter.decide(takes) : [];
-    const decisions = new Map(outcomes.map((outcome) => [outcome.operation.id, toDecision(outcome)]));
-    return combine(ids.map((id) => decisions.get(id)!));
+    return combine(indexes.map((index) => toDecision(outcomes[index])));
   }
 
   /** Waits for the next free turn. Rejects with `RateLimitException` if that is too far off. */
@@ -102,16 +101,21 @@ export class RateLimitService {
   async run<T>(
     entries: Consumption | readonly Consumption[],
     work: (usages: Usage[]) => T | PromiseLike<T>,
-    options: RunOptions = {},
+    options?: RunOptions,
   ): Promise<T> {
-    const settings = new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS);
     if (typeof work !== 'function') throw new TypeError(`${PLACE}: run takes a function as its second argument.`);
-    const { demands, ids } = this.targets.demands('run', [entries].flat());
-    const reservations = await this.wait(demands, settings);
+    const { demands, indexes } = this.targets.demands(
+      'run',
+      Array.isArray(entries) ? entries : [entries as Consumption],
+    );
+    const reservations = await this.wait(
+      demands,
+      options && new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS),
+    );
     try {
-      return await work(ids.map((id) => reservations.find(({ take }) => take.id === id)!.toUsage()));
+      return await work(indexes.map((index) => reservations[index].toUsage()));
     } finally {
-      await Promise.all(reservations.filter(({ take }) => take.lease > 0).map((slots) => slots.refund()));
+      for (const reservation of reservations) if (reservation.take.lease > 0) await reservation.refund();
     }
   }
 
@@ -192,13 +196,12 @@ export class RateLimitService {
     return this.tools.middleware(limits.map((limit) => this.targets.limit(limit)));
   }
 
-  private async wait(demands: readonly Demand[], settings: Settings): Promise<Reservation[]> {
-    const signal = settings.get('signal') as AbortSignal | undefined;
-    const shortestMs = Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
-    const maxWaitMs = settings.has('maxWait') ? settings.duration('maxWait') : shortestMs;
-    const priority = settings.number('priority', 'a number', Number.isFinite, 0);
+  private wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation[]> | Reservation[] {
+    const signal = settings?.get('signal') as AbortSignal | undefined;
+    const shortestMs = demands.reduce((least, { rule }) => Math.min(least, rule.maxWaitMs), Infinity);
+    const maxWaitMs = settings?.has('maxWait') ? settings.duration('maxWait') : shortestMs;
+    const priority = settings?.has('priority') ? settings.number('priority', 'a number', Number.isFinite) : 0;
     signal?.throwIfAborted();
-    await this.limiter.open();
     return demands.length > 0 ? this.limiter.room.wait(demands, { maxWaitMs, priority, signal }) : [];
   }
 

@@ -51,7 +51,8 @@ export class Reservation {
 
   get decision(): Decision {
     const decision = toDecision(this.outcome);
-    return this.waitedMs === undefined ? decision : { ...decision, delayMs: Math.ceil(this.waitedMs) };
+    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
+    return decision;
   }
 
   /** @param afterSettle Called when `latest` has changed. */

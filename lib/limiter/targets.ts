@@ -52,18 +52,19 @@ export class Targets {
     return { rule, id: this.id(limit, key), cost };
   }
 
-  /** Adds up the entries for one limit and key. `ids` has the id of each entry. */
-  demands(method: string, entries: readonly Consumption[]): { demands: Demand[]; ids: string[] } {
+  /** Adds up the entries for one limit and key. `indexes` says which demand each entry is in. */
+  demands(method: string, entries: readonly Consumption[]): { demands: Demand[]; indexes: number[] } {
     if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
-    const byId = new Map<string, Demand>();
-    const ids = entries.map(({ limit, key, cost }: Consumption) => {
+    const demands: Demand[] = [];
+    const indexes = entries.map(({ limit, key, cost }: Consumption) => {
       const demand = this.demand(limit, key, cost);
-      const earlier = byId.get(demand.id);
-      byId.set(demand.id, earlier ? { ...earlier, cost: earlier.cost + demand.cost } : demand);
-      return demand.id;
+      const index = demands.findIndex(({ id }) => id === demand.id);
+      if (index < 0) return demands.push(demand) - 1;
+      demands[index] = { ...demands[index], cost: demands[index].cost + demand.cost };
+      return index;
     });
-    return { demands: [...byId.values()], ids };
+    return { demands, indexes };
   }
 }

@@ -1,5 +1,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { ModuleSettings } from '../config/module-options.js';
+import { leaseOf, type Operation } from '../core/operation.js';
+import type { Outcome } from '../core/state.js';
 import { FallbackStore } from './fallback/fallback.store.js';
 import { LeaseKeeperStore } from './lease-keeper.store.js';
 import { MemoryStore } from './memory/memory.store.js';
@@ -17,6 +19,8 @@ export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 
 /** The stores that the settings call for, stacked. Nothing connects until `open`. */
 export interface Backend {
   readonly store: Store;
+  /** A faster way than `store`, for the lists that can be answered at once. It gives undefined for the others. */
+  applyNow?(operations: readonly Operation[]): Outcome[] | undefined;
   /** Undefined if overrides live only in this process. */
   readonly overrides: OverrideStorage | undefined;
   /** The store's time, in milliseconds since 1970. */
@@ -35,6 +39,7 @@ function inMemory({ clock }: ModuleSettings): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
+    applyNow: (operations) => (operations.some(leaseOf) ? undefined : memory.applyNow(operations)),
     overrides: undefined,
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},

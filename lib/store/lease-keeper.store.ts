@@ -26,7 +26,8 @@ export class LeaseKeeperStore implements Store {
 
   apply(operations: readonly Operation[], done: Done): void {
     if (!operations.some(hasLease)) return this.inner.apply(operations, done);
-    for (const operation of operations.filter(hasLease)) {
+    for (const operation of operations) {
+      if (!hasLease(operation)) continue;
       if (operation.type === 'take') this.asked.set(operation.lease, operation);
       else this.held.delete(operation.lease);
     }
@@ -66,7 +67,7 @@ export class LeaseKeeperStore implements Store {
 
   private track(operation: Take | Settle, outcome: Outcome): void {
     if (operation.type === 'take' && outcome.taken) {
-      this.unreleased.delete(operation.lease);
+      if (this.unreleased.size > 0) this.unreleased.delete(operation.lease);
       if (outcome.added > 0) this.held.set(operation.lease, operation);
     } else if (outcome.degraded && this.unreleased.size < MAX_UNRELEASED) {
       // Redis has missed this release. Or it may have granted the take that we refused.

@@ -27,14 +27,13 @@ export class RefusalCacheStore implements Store {
   ) {}
 
   apply(operations: readonly Operation[], done: Done): void {
-    const askedAt = this.clock.now();
     if (this.entries.size > 0) {
-      const refusal = this.recall(operations, askedAt);
+      const refusal = this.recall(operations, this.clock.now());
       if (refusal) return done(refusal);
       this.forget(operations);
     }
     this.inner.apply(operations, (result) => {
-      if (Array.isArray(result) && result.some(refuses)) this.remember(result, askedAt);
+      if (Array.isArray(result) && result.some(refuses)) this.remember(result);
       // An earlier refusal may have arrived since these were sent.
       else if (this.entries.size > 0) this.forget(operations);
       done(result);
@@ -63,7 +62,9 @@ export class RefusalCacheStore implements Store {
     return outcomes.some(isCertain) ? outcomes : undefined;
   }
 
-  private remember(outcomes: Outcome[], askedAt: number): void {
+  private remember(outcomes: Outcome[]): void {
+    const askedAt = outcomes.find(refuses)!.sentAt;
+    if (askedAt === undefined || outcomes.some(({ degraded }) => degraded)) return;
     // On real time, so that it also happens under a manual clock that stands still.
     this.expiry ??= setTimeout(() => {
       this.expiry = undefined;
@@ -72,9 +73,7 @@ export class RefusalCacheStore implements Store {
     // Forgetting admits nobody. It only costs a call to Redis.
     if (this.entries.size + outcomes.length > MAX_ENTRIES) this.entries.clear();
     const answeredAt = this.clock.now();
-    for (const outcome of outcomes) {
-      if (!outcome.degraded) this.entries.set(outcome.operation.id, { outcome, askedAt, answeredAt });
-    }
+    for (const outcome of outcomes) this.entries.set(outcome.operation.id, { outcome, askedAt, answeredAt });
   }
 
   private forget(operations: readonly Operation[]): void {

@@ -123,7 +123,7 @@ const verdictOf = ({ reason, taken, used, added, blockedMs }) => ({ reason, take
 function decode(algorithm, value) {
   if (!value) return undefined;
   const [bytes, state] = [new ByteReader(value), emptyState()];
-  ALGORITHMS[algorithm].decode(bytes.byte(), bytes, state);
+  Object.assign(state, ALGORITHMS[algorithm].decode(bytes.byte(), bytes));
   return state;
 }
 

@@ -1,10 +1,11 @@
 import { type Decision, toReportedDecision, unavailable } from '../../core/decision.js';
+import { refuses } from '../../core/apply.js';
 import type { BucketRule } from '../../core/bucket.js';
 import type { Demand } from '../../core/operation.js';
 import type { Outcome } from '../../core/state.js';
 import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
-import type { Reservation } from '../reservation.js';
+import { Reservation } from '../reservation.js';
 import { Line } from './line.js';
 import { onAbort } from './on-abort.js';
 import { Pace, Paces } from './pace.js';
@@ -39,32 +40,30 @@ export class WaitingRoom {
    * Resolves when all the limits hold, with a reservation for each demand. The demands have different ids.
    * Rejects, with nothing charged, with a `RateLimitException` or with the signal's reason.
    */
-  async wait(
-    demands: readonly Demand[],
-    { maxWaitMs, priority = 0, signal, booked = [] }: WaitOptions,
-  ): Promise<Reservation[]> {
+  async wait(demands: readonly Demand[], options: WaitOptions): Promise<Reservation[]> {
+    const { signal, booked = [] } = options;
     const { clock } = this.limiter;
+    // The time of the boot is no part of the wait.
+    if (!this.limiter.isReady) await this.limiter.open();
     const startedAt = clock.now();
-    const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
-    const waitMs = hasRoom ? maxWaitMs : 0;
-    const bookings = booked.toSorted((a, b) => byId(a.take, b.take));
-    const waiter = new Waiter(this.limiter, demands.toSorted(byId), bookings, priority, startedAt + waitMs);
-    let result = await this.stay(waiter, waitMs, signal);
-    if (!hasRoom && !Array.isArray(result) && result.reason !== 'too-costly') result = this.refusal(waiter);
-    if (!Array.isArray(result)) {
-      this.limiter.report(result, false);
-      throw new RateLimitException(result);
+    const isFirst =
+      booked.length === 0 && demands.every(({ rule, id }) => rule.algorithm !== 'bucket' && !this.watched.has(id));
+    const atOnce = isFirst ? await this.tryAtOnce(demands) : undefined;
+    if (atOnce && signal?.aborted) {
+      for (const reservation of atOnce) void reservation.refund();
+      throw signal.reason;
     }
-    const waitedMs = clock.now() - startedAt;
-    return demands.map(({ id }) => {
-      const reservation = result.find(({ take }) => take.id === id)!;
+    const reservations = atOnce ?? (await this.waitInLine(demands, options, startedAt));
+    const waitedMs = atOnce ? 0 : clock.now() - startedAt;
+    for (const reservation of reservations) {
       reservation.waitedMs = waitedMs;
+      if (!this.limiter.events.observed) continue;
       this.limiter.report(
         { ...toReportedDecision(reservation.outcome), delayMs: Math.ceil(waitedMs) },
         reservation.take.rule.dryRun,
       );
-      return reservation;
-    });
+    }
+    return reservations;
   }
 
   /** Tells the waiters of a refund, a release, a reset or a block. */
@@ -88,6 +87,35 @@ export class WaitingRoom {
 
   reopen(): void {
     this.closed = false;
+  }
+
+  /** Slots and quotas have no turns to book. If nobody waits for them, there is usually no need for a line. */
+  private tryAtOnce(demands: readonly Demand[]): Promise<Reservation[] | undefined> {
+    const takes = demands.map((demand) => this.limiter.takeFor(demand));
+    // To wait is not to be refused, so it must not start a block.
+    const unblocking = takes.map((take) => (take.blockMs > 0 ? { ...take, blockMs: 0 } : take));
+    return this.limiter.apply(unblocking, (outcomes) =>
+      outcomes.some(refuses)
+        ? undefined
+        : outcomes.map((outcome, i) => new Reservation(this.limiter, takes[i], outcome)),
+    );
+  }
+
+  private async waitInLine(
+    demands: readonly Demand[],
+    options: WaitOptions,
+    startedAt: number,
+  ): Promise<Reservation[]> {
+    const { maxWaitMs, priority = 0, signal, booked = [] } = options;
+    const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
+    const deadline = startedAt + (hasRoom ? maxWaitMs : 0);
+    const bookings = booked.toSorted((a, b) => byId(a.take, b.take));
+    const waiter = new Waiter(this.limiter, demands.toSorted(byId), bookings, priority, deadline);
+    const result = await this.stay(waiter, Math.max(0, deadline - this.limiter.clock.now()), signal);
+    if (Array.isArray(result)) return demands.map(({ id }) => result.find(({ take }) => take.id === id)!);
+    const decision = hasRoom || result.reason === 'too-costly' ? result : this.refusal(waiter);
+    this.limiter.report(decision, false);
+    throw new RateLimitException(decision);
   }
 
   private stay(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): Promise<Reservation[] | Decision> {

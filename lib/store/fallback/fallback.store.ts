@@ -27,7 +27,7 @@ export class FallbackStore implements Store {
 
   constructor(
     private readonly remote: RemoteStore,
-    private readonly clock: Clock,
+    clock: Clock,
     private readonly policy: OutagePolicy,
   ) {
     this.lastSeen = new LastSeen(clock, remote);
@@ -56,7 +56,8 @@ export class FallbackStore implements Store {
   }
 
   private record(outcomes: Outcome[]): Outcome[] {
-    const now = this.clock.now();
+    // The offset is from this very reply, so this is when it came. It saves reading the clock.
+    const now = outcomes[0].at - this.remote.clockOffset;
     for (const outcome of outcomes) {
       // This call was asked for before the loss was known, and its answer would replace what we have to restore.
       if (this.lastSeen.lost.size > 0 && outcome.operation.type !== 'reset') void this.restore(outcome.operation.id);

@@ -26,7 +26,7 @@ export class StateTable {
   private readonly shards = Array.from({ length: SHARDS }, () => new Map<string, number>());
   private readonly ids: string[] = [];
   private readonly rules: Rule[] = [];
-  private readonly leases = new Map<string, readonly Lease[]>();
+  private readonly leases: (readonly Lease[] | undefined)[] = [];
   private cells = new Float64Array(0);
   private cancelSweep: (() => void) | undefined;
   private seed = 1;
@@ -54,7 +54,7 @@ export class StateTable {
       blockedMs: cells[start + BLOCKED_MS],
       rate: cells[start + RATE],
       resetAt: cells[start + RESET_AT],
-      leases: this.leases.size > 0 ? this.leases.get(this.ids[row]) : undefined,
+      leases: this.leases[row],
     };
   }
 
@@ -104,7 +104,7 @@ export class StateTable {
     cells[start + WEIGHT] = share * share + BLOCK_WEIGHT * blockedShare;
     cells[start + MARK] = mark;
     this.rules[row] = rule;
-    if (outcome.leases) this.leases.set(id, outcome.leases);
+    this.leases[row] = outcome.leases?.length ? outcome.leases : undefined;
   }
 
   delete(id: string): void {
@@ -176,15 +176,15 @@ export class StateTable {
       this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
       this.ids[row] = this.ids[last];
       this.rules[row] = this.rules[last];
+      this.leases[row] = this.leases[last];
       this.shardOf(this.ids[row]).set(this.ids[row], row);
     }
-    this.ids.length = this.rules.length = last;
+    this.ids.length = this.rules.length = this.leases.length = last;
   }
 
   private unlink(row: number): void {
     const id = this.ids[row];
     this.shardOf(id).delete(id);
-    this.leases.delete(id);
     this.onDrop?.(id);
   }
 

@@ -1,6 +1,6 @@
 import { applyAll, refuses } from '../../core/apply.js';
 import { relatedId } from '../../core/key.js';
-import type { Operation } from '../../core/operation.js';
+import { leaseOf, type Operation } from '../../core/operation.js';
 import { emptyState, type Outcome, type State } from '../../core/state.js';
 import { ByteReader } from './lua/algorithm.js';
 import { decodeRefunds } from './lua/bucket.js';
@@ -8,10 +8,13 @@ import { ALGORITHM_NAMES, ALGORITHMS, LIMITS_SCRIPT, TYPES } from './lua/limits.
 import { PARAMETERS } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
+const HEADER_BYTES = 14;
 const STEP_BYTES = 5;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
 const GETTERS = TYPES.map((type) => Object.values(PARAMETERS[type]) as ((operation: Operation) => number)[]);
+/** We send the next request, or a release, without waiting for the reply to one of these. */
+const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
 
 export interface BatchReply {
   /** Redis's clock. */
@@ -24,11 +27,11 @@ export interface BatchReply {
 /**
  * One call of the limits script. Numbers are little-endian, and keys and operations are counted from 1.
  *
- * ARGV[1] holds the time (NaN for Redis's own), the distinct operations with their numbers, and then the steps.
- * A step is a key, an operation, and whether it is the last of its list.
+ * ARGV[1] holds the time (NaN for Redis's own), three counts, the distinct operations with their numbers, the steps,
+ * and the leases of the steps that have one. A step is a key, an operation, and whether it is the last of its list.
  *
- * The reply holds the time, the steps that did not fit, and the value that each step found. Describing the outcomes
- * would cost Redis time, so we compute them here from those values.
+ * The reply holds the time, the steps that did not fit, each key's value as the script found it, and the related value
+ * of each step that has one. Describing the outcomes would cost Redis time, so we compute them from those values.
  */
 export class Batch implements ScriptCall {
   readonly script = LIMITS_SCRIPT;
@@ -36,10 +39,14 @@ export class Batch implements ScriptCall {
   readonly size: number;
   /** Whether a later call must not overtake this one. */
   mustKeepOrder = false;
+  /** For each key that steps act on, its first operation. The related keys come after these. */
+  private readonly firstUses: Operation[] = [];
   private readonly operations: Operation[] = [];
-  private readonly relatedKeys: number[] = [];
+  /** For each operation, its related key, or 0. */
+  private readonly relatedKeys: number[];
   /** Three numbers for each step. */
   private readonly steps: number[] = [];
+  private readonly leases: number[] = [];
   private readonly keyNumbers: Map<string, number> | undefined;
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
@@ -50,61 +57,77 @@ export class Batch implements ScriptCall {
   ) {
     if (lists.length > 1) this.keyNumbers = new Map();
     for (const list of lists) {
-      for (let i = 0; i < list.length; i++) {
-        this.steps.push(this.keyNumber(list[i].id), this.operationNumber(list[i]), Number(i === list.length - 1));
-      }
+      for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
     this.size = this.steps.length / 3;
-  }
-
-  encode(verb: Verb, prefix: string): Buffer {
-    const numbers = this.operations.map((operation) => this.numbersOf(operation));
-    const inputBytes = numbers.reduce((sum, { length }) => sum + 4 + 8 * length, 10 + this.size * STEP_BYTES);
-    return encodeScriptCall(verb, this, prefix, inputBytes, (input, start) => {
-      let offset = input.writeDoubleLE(this.isManualTime ? this.redisTime : NaN, start);
-      offset = input.writeUInt16LE(numbers.length, offset);
-      this.operations.forEach(({ type, rule }, i) => {
-        input[offset++] = TYPES.indexOf(type) + 1;
-        input[offset++] = ALGORITHM_NAMES.indexOf(rule.algorithm) + 1;
-        offset = input.writeUInt16LE(this.relatedKeys[i], offset);
-        for (const number of numbers[i]) offset = input.writeDoubleLE(number, offset);
-      });
-      for (let i = 0; i < this.steps.length; i += 3) {
-        offset = input.writeUInt16LE(this.steps[i], offset);
-        offset = input.writeUInt16LE(this.steps[i + 1], offset);
-        input[offset++] = this.steps[i + 2];
-      }
+    this.relatedKeys = this.operations.map((operation) => {
+      const id = relatedIdOf(operation);
+      return id === undefined ? 0 : this.keyNumber(id);
     });
   }
 
-  /** Throws if the reply is not one of our script. */
-  decode(reply: Buffer): BatchReply {
+  encode(verb: Verb, prefix: string): Buffer {
+    const { operations, steps, leases } = this;
+    const numbers = operations.map((operation) => this.numbersOf(operation));
+    const fixedBytes = HEADER_BYTES + this.size * STEP_BYTES + leases.length * 8;
+    const inputBytes = numbers.reduce((sum, { length }) => sum + 4 + 8 * length, fixedBytes);
+    return encodeScriptCall(verb, this, prefix, inputBytes, (input, start) => {
+      let offset = input.writeDoubleLE(this.isManualTime ? this.redisTime : NaN, start);
+      for (const count of [this.firstUses.length, operations.length, this.size])
+        offset = input.writeUInt16LE(count, offset);
+      for (let i = 0; i < operations.length; i++) {
+        input[offset++] = TYPES.indexOf(operations[i].type) + 1;
+        input[offset++] = ALGORITHM_NAMES.indexOf(operations[i].rule.algorithm) + 1;
+        offset = input.writeUInt16LE(this.relatedKeys[i], offset);
+        for (const number of numbers[i]) offset = input.writeDoubleLE(number, offset);
+      }
+      for (let i = 0; i < steps.length; i += 3) {
+        offset = input.writeUInt16LE(steps[i], offset);
+        offset = input.writeUInt16LE(steps[i + 1], offset);
+        input[offset++] = steps[i + 2];
+      }
+      for (const lease of leases) offset = input.writeDoubleLE(lease, offset);
+    });
+  }
+
+  /** Throws if the reply is not one of our script. `sentAt` is only passed on. */
+  decode(reply: Buffer, sentAt?: number): BatchReply {
     const bytes = new ByteReader(reply);
     const now = bytes.double();
     const refusedSteps: number[] = [];
     for (let left = bytes.uint32(); left > 0; left--) refusedSteps.push(bytes.uint32());
+    const states = this.firstUses.map((operation) => decodeState(operation, bytes));
 
     let disputed: Operation | undefined;
     let [step, nextRefused] = [0, 0];
-    const decodeNext = (operation: Operation): State | undefined => decodeFound(operation, bytes);
+    const stateOf = (operation: Operation, i: number): State | undefined =>
+      withRelated(operation, states[this.keyIndexAt(step + i)], bytes);
     const outcomes = this.lists.map((list) => {
-      const computed = applyAll(list, list.map(decodeNext), now);
-      let agreed = true;
+      const computed = applyAll(list, list.map(stateOf), now);
       for (const outcome of computed) {
         const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
+        if (refused) [outcome.sentAt, nextRefused] = [sentAt, nextRefused + 1];
+        if (outcome.changed) states[this.keyIndexAt(step)] = asStored(outcome);
         step++;
-        if (refused) nextRefused++;
-        if (!('ceiling' in outcome.operation) || refused === (outcome.reason !== undefined)) continue;
-        // Redis has acted on its own verdict, so that one stands.
-        outcome.reason = refused ? 'exhausted' : undefined;
+        if (refused === (outcome.reason !== undefined) || !('ceiling' in outcome.operation)) continue;
+        followRedis(outcome, refused, computed);
         disputed = outcome.operation;
-        agreed = false;
       }
-      if (!agreed) markTaken(computed);
       return computed;
     });
     if (!bytes.isAtEnd) throw new RangeError('the reply is longer than expected');
     return { now, outcomes, disputed };
+  }
+
+  private addStep(operation: Operation, isLast: boolean): void {
+    const key = this.keyNumber(operation.id);
+    if (key > this.firstUses.length) this.firstUses.push(operation);
+    this.steps.push(key, this.operationNumber(operation), Number(isLast));
+    if (operation.rule.algorithm === 'concurrency') this.leases.push(leaseOf(operation));
+  }
+
+  private keyIndexAt(step: number): number {
+    return this.steps[3 * step] - 1;
   }
 
   private keyNumber(id: string): number {
@@ -119,10 +142,8 @@ export class Batch implements ScriptCall {
   private operationNumber(operation: Operation): number {
     const { operations } = this;
     for (let i = operations.length - 1; i >= 0 && i >= operations.length - SHARE_AMONG; i--) {
-      if (isSameTake(operation, operations[i])) return i + 1;
+      if (hasSameNumbers(operation, operations[i])) return i + 1;
     }
-    const related = relatedIdOf(operation);
-    this.relatedKeys.push(related === undefined ? 0 : this.keyNumber(related));
     this.mustKeepOrder ||= MUST_KEEP_ORDER.has(operation.type);
     return operations.push(operation);
   }
@@ -131,17 +152,17 @@ export class Batch implements ScriptCall {
     const { type, rule } = operation;
     const numbers = [rule.unitsPerToken];
     for (const get of GETTERS[TYPES.indexOf(type)]) numbers.push(get(operation));
-    numbers.push(...ALGORITHMS[rule.algorithm].argumentsOf(rule, this.redisTime));
+    for (const number of ALGORITHMS[rule.algorithm].argumentsOf(rule, this.redisTime)) numbers.push(number);
     return numbers;
   }
 }
 
-/** We send the next request, or a release, without waiting for the reply to one of these. */
-const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
-
-function isSameTake(a: Operation, b: Operation): boolean {
-  if (a.type !== 'take' || b.type !== 'take' || a.rule !== b.rule) return false;
-  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.lease === b.lease;
+/** Only takes, and releases of leases, come in crowds. */
+function hasSameNumbers(a: Operation, b: Operation): boolean {
+  if (a.rule !== b.rule) return false;
+  if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && b.lease > 0;
+  if (a.type !== 'take' || b.type !== 'take') return false;
+  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.queues === b.queues;
 }
 
 function isRefund(operation: Operation): boolean {
@@ -153,21 +174,24 @@ function relatedIdOf(operation: Operation): string | undefined {
   return isRefund(operation) ? relatedId(operation.id, 'refunds') : undefined;
 }
 
-function decodeFound(operation: Operation, bytes: ByteReader): State | undefined {
-  const state = decodeState(operation, bytes);
+function withRelated(operation: Operation, state: State | undefined, bytes: ByteReader): State | undefined {
   if (operation.type === 'restore') return { ...(state ?? emptyState()), restored: decodeState(operation, bytes) };
   return isRefund(operation) ? { ...(state ?? emptyState()), refunds: decodeRefunds(bytes) } : state;
 }
 
 function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {
   const format = bytes.byte();
-  if (format === 0) return undefined;
-  const state = emptyState();
-  ALGORITHMS[rule.algorithm].decode(format, bytes, state);
-  return state;
+  return format === 0 ? undefined : ALGORITHMS[rule.algorithm].decode(format, bytes);
 }
 
-function markTaken(outcomes: Outcome[]): void {
-  const admitted = !outcomes.some(refuses);
-  for (const outcome of outcomes) outcome.taken = admitted && outcome.operation.type === 'take' && !outcome.reason;
+/** The script deletes a state that no longer matters. */
+function asStored(outcome: Outcome): State | undefined {
+  return outcome.blockedMs > 0 || outcome.operation.rule.lifetimeMs(outcome) > 0 ? outcome : undefined;
+}
+
+/** Redis has acted on its own verdict, so that one stands. */
+function followRedis(outcome: Outcome, refused: boolean, list: Outcome[]): void {
+  outcome.reason = refused ? 'exhausted' : undefined;
+  const admitted = !list.some(refuses);
+  for (const each of list) each.taken = admitted && each.operation.type === 'take' && !each.reason;
 }

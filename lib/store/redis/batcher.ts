@@ -9,9 +9,9 @@ import { Deadline } from './deadline.js';
 import { wasRejected } from './errors.js';
 
 /** Redis serves nobody else during a script. This many operations take it a fraction of a millisecond. */
-const BATCH_SIZE = 64;
+const BATCH_SIZE = 96;
 /** Writing much more at once fills TCP's window, and the stall that follows looks like an outage. */
-const WINDOW = 16 * BATCH_SIZE;
+const WINDOW = 1024;
 /** The window grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
 const WINDOW_PER_MS = 200;
 
@@ -48,6 +48,11 @@ export class Batcher {
   /** Oldest first. */
   private readonly calls: Call[] = [];
   private inFlight = 0;
+  /**
+   * A batch goes when it has this many operations, or at the end of this turn of the loop. It is half of the recent
+   * load, so that Redis works on one half while we work on the other. So a lone caller goes at once.
+   */
+  private usualSize = 1;
   private readonly deadline: Deadline;
   private flushScheduled = false;
   private onIdle: (() => void) | undefined;
@@ -73,8 +78,8 @@ export class Batcher {
     this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, done });
     this.queued += operations.length;
     this.deadline.start();
-    // A lone caller goes at once. Others wait for a full batch or the end of this turn of the loop.
-    if (this.inFlight === 0 || (this.queued >= BATCH_SIZE && this.inFlight < WINDOW)) this.flush();
+    const fullSize = Math.min(BATCH_SIZE, Math.max(this.usualSize, this.inFlight));
+    if (this.queued >= fullSize && this.inFlight < WINDOW) this.flush();
     else this.flushSoon();
   }
 
@@ -162,7 +167,7 @@ export class Batcher {
     this.calls.push(call);
     this.inFlight += batch.size;
     connection.call(batch, group === ASKING, (reply) => {
-      const decoded = reply instanceof Error ? reply : this.context.decode(batch, reply);
+      const decoded = reply instanceof Error ? reply : this.context.decode(batch, reply, manualTime ?? now);
       if (call.onLateReply) call.onLateReply(decoded);
       else this.receive(call, decoded);
     });
@@ -171,6 +176,7 @@ export class Batcher {
   private receive(call: Call, reply: BatchReply | Error): void {
     if (this.calls[0] === call) this.calls.shift();
     else this.calls.splice(this.calls.indexOf(call), 1);
+    this.usualSize = Math.min(BATCH_SIZE, Math.ceil(this.backlog / 2));
     this.inFlight -= call.batch.size;
     this.deadline.answered += call.batch.size;
     if (reply instanceof Error) {
@@ -178,7 +184,7 @@ export class Batcher {
       for (const job of call.jobs) job.done(failure);
       this.listener.onError(reply);
     } else {
-      this.flush(this.inFlight === 0 ? 1 : BATCH_SIZE);
+      this.flush(this.inFlight === 0 ? 1 : this.usualSize);
       reply.outcomes.forEach((outcomes, i) => call.jobs[i].done(outcomes));
     }
     if (this.queued > 0) this.flushSoon();

@@ -46,10 +46,10 @@ export class RedisContext {
     if (this.settings.clock === systemClock) this.clockOffset = time - systemClock.now();
   }
 
-  decode(batch: Batch, bytes: Buffer): BatchReply | Error {
+  decode(batch: Batch, bytes: Buffer, sentAt: number): BatchReply | Error {
     let reply: BatchReply;
     try {
-      reply = batch.decode(bytes);
+      reply = batch.decode(bytes, sentAt);
     } catch (error) {
       return new UnreadableReply(`its reply cannot be read: ${(error as Error).message}`);
     }

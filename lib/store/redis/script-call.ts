@@ -58,7 +58,9 @@ export class EncodedCommand extends Command {
     call: ScriptCall,
     private readonly bytes: Buffer,
   ) {
-    super(verb, [call.script.sha, String(call.keys.length)]);
+    // Not through the constructor, which would spend a microsecond on flattening them.
+    super(verb);
+    this.args = [call.script.sha, String(call.keys.length)];
   }
 
   override toWritable(): Buffer {

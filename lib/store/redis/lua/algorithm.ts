@@ -15,34 +15,34 @@ export interface LuaAlgorithm<R extends Rule = Rule> {
    *     correction(op, used, detail)               -> units
    *
    * `writtenAt` is nil if the value is missing or is not in this format. `level` and `blockedMs` may be below 0.
+   *
+   * For speed, it may also define `shortcut(op, value) -> value, lifetimeMs` for a take that charges something. If that
+   * returns nothing, the take goes the usual way.
    */
   readonly source: string;
-  /** Reads a stored value, after its format byte, into `state`. */
-  decode(format: number, bytes: ByteReader, state: State): void;
+  /** Reads a stored value, after its format byte. */
+  decode(format: number, bytes: ByteReader): State;
 }
 
 /** Reads little-endian numbers, one after another. */
 export class ByteReader {
-  private readonly view: DataView;
   private offset = 0;
 
-  constructor(buffer: Buffer) {
-    this.view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
-  }
+  constructor(private readonly buffer: Buffer) {}
 
   get isAtEnd(): boolean {
-    return this.offset === this.view.byteLength;
+    return this.offset === this.buffer.length;
   }
 
   byte(): number {
-    return this.view.getUint8(this.offset++);
+    return this.buffer.readUInt8(this.offset++);
   }
 
   uint32(): number {
-    return this.view.getUint32((this.offset += 4) - 4, true);
+    return this.buffer.readUInt32LE((this.offset += 4) - 4);
   }
 
   double(): number {
-    return this.view.getFloat64((this.offset += 8) - 8, true);
+    return this.buffer.readDoubleLE((this.offset += 8) - 8);
   }
 }

@@ -59,17 +59,18 @@ local function read(op, value)
   return at, level, at < now and blockedMs - (now - at) or blockedMs, leases
 end
 
+local function lease(op, lifetimeMs, waiting)
+  return encode('<dddB', op.lease, op.units / op.unitsPerToken, now + lifetimeMs, waiting)
+end
+
 local function write(op, level, blockedMs, leases, taken)
-  local function lease(lifetimeMs, waiting)
-    return encode('<dddB', op.lease, op.units / op.unitsPerToken, now + lifetimeMs, waiting)
-  end
   local list, lifetimeMs = leases.before .. leases.after, leases.lastExpiry - now
   if op.type == RESET then
     list, lifetimeMs = '', 0
   elseif op.type == RENEW or taken then
-    list, lifetimeMs = list .. lease(${LEASE_MS}, 0), math.max(lifetimeMs, ${LEASE_MS})
+    list, lifetimeMs = list .. lease(op, ${LEASE_MS}, 0), math.max(lifetimeMs, ${LEASE_MS})
   elseif op.queues == 1 then
-    list, lifetimeMs = leases.before .. lease(${QUEUE_PLACE_MS}, 1) .. leases.after, math.max(lifetimeMs, ${QUEUE_PLACE_MS})
+    list, lifetimeMs = leases.before .. lease(op, ${QUEUE_PLACE_MS}, 1) .. leases.after, math.max(lifetimeMs, ${QUEUE_PLACE_MS})
   elseif op.type ~= SETTLE then
     list = leases.before .. leases.own .. leases.after
   end
@@ -80,9 +81,9 @@ local function correction(op, used, leases)
   return -math.floor(leases.ownSlots * op.unitsPerToken + 0.5)
 end`,
 
-  decode(_, bytes, state) {
-    state.at = bytes.double();
-    state.blockedMs = bytes.double();
+  decode(_, bytes) {
+    const at = bytes.double();
+    const blockedMs = bytes.double();
     const leases: Lease[] = [];
     for (let left = bytes.uint32(); left > 0; left--) {
       leases.push({
@@ -92,6 +93,6 @@ end`,
         waiting: bytes.byte() !== 0,
       });
     }
-    state.leases = leases;
+    return { level: 0, at, blockedMs, rate: 0, resetAt: 0, leases };
   },
 };

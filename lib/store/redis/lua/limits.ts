@@ -29,21 +29,24 @@ local ${TYPES.join(', ').toUpperCase()} = ${TYPES.map((_, i) => i + 1).join(', '
 local NOTHING = '\\0'
 
 -- Step 1: read the clock. Keys expire by Redis's clock, so under a manual clock they get a day to spare.
-local now, operationCount, position = decode('<dH', input)
+local now, keyCount, operationCount, stepCount, position = decode('<dHHH', input)
 local spareMs = 86400000
 if now ~= now then
   local time = redis.call('TIME')
   now, spareMs = time[1] * 1000 + time[2] / 1000, 102
 end
 
--- Step 2: read the keys. A key gets a lifetime when its value changes.
-local values, lifetimes, found = redis.call('MGET', unpack(KEYS)), {}, {}
+-- Step 2: read the keys. The reply has what was found, and the related value that each step read.
+local call, keys = redis.call, KEYS
+local found, related = call('MGET', unpack(keys)), {}
+local changed, lifetimes = {}, {}
 
 -- Step 3: read the distinct operations. An algorithm is set up only if one of them uses it.
 local function setUp(algorithm)
+  local shortcut
   ${ALGORITHM_NAMES.map(
     (name, i) => `if algorithm == ${i + 1} then ${ALGORITHMS[name].source}
-    return { read, write, correction }
+    return { read, write, correction, shortcut }
   end`,
   ).join('\n')}
 end
@@ -53,11 +56,13 @@ for i = 1, operationCount do
   type, algorithm, relatedKey, unitsPerToken, position = decode('<BBHd', input, position)
   local functions = algorithms[algorithm] or setUp(algorithm)
   local op = {
-    type = type, isRequest = type == TAKE or type == PEEK, relatedKey = relatedKey, unitsPerToken = unitsPerToken,
-    read = functions[1], write = functions[2], correction = functions[3], units = 0, lease = 0
+    type = type, isTake = type == TAKE, isRequest = type == TAKE or type == PEEK, relatedKey = relatedKey, unitsPerToken = unitsPerToken,
+    read = functions[1], write = functions[2], correction = functions[3], units = 0, lease = 0,
+    hasLease = algorithm == ${ALGORITHM_NAMES.indexOf('concurrency') + 1}
   }
   ${TYPES.map((type) => `if type == ${type.toUpperCase()} then ${readInto(Object.keys(PARAMETERS[type]))} end`).join('\n')}
   ${ALGORITHM_NAMES.map((name, i) => `if algorithm == ${i + 1} then ${readInto(ALGORITHMS[name].parameters)} end`).join('\n')}
+  op.shortcut = op.isTake and op.units > 0 and functions[4]
   operations[i], algorithms[algorithm] = op, functions
 end
 
@@ -65,22 +70,28 @@ ${OPERATIONS}
 
 -- Step 4: apply the lists. A take that fits is kept back until the end of its list.
 local refused, keptBack, admitted = {}, nil, true
-for start = position, #input, 5 do
-  local key, operation, isLast = decode('<HHB', input, start)
-  local op = operations[operation]
-  local fits, value, lifetimeMs = apply(op, values[key])
+local byte, nextLease = string.byte, position + 5 * stepCount
+for start = position, nextLease - 1, 5 do
+  local keyLow, keyHigh, operationLow, operationHigh, endsList = byte(input, start, start + 4)
+  local key, op = keyLow + 256 * keyHigh, operations[operationLow + 256 * operationHigh]
+  local fits, shortcut, value, lifetimeMs = true, op.shortcut
+  if shortcut then value, lifetimeMs = shortcut(op, changed[key] or found[key]) end
+  if not value then
+    if op.hasLease then op.lease, nextLease = decode('<d', input, nextLease) end
+    fits, value, lifetimeMs = apply(op, key)
+  end
   if not fits then
     refused[#refused + 1] = encode('<I4', (start - position) / 5)
     if op.enforced == 1 then admitted = false end
   end
-  if value and fits and (isLast == 0 or not admitted) and op.type == TAKE then
+  if value and fits and (endsList == 0 or not admitted) and op.isTake then
     keptBack = { key = key, value = value, lifetimeMs = lifetimeMs, next = keptBack }
   elseif value then
-    values[key], lifetimes[key] = value, lifetimeMs
+    changed[key], lifetimes[key] = value, lifetimeMs
   end
-  if isLast == 1 then
+  if endsList == 1 then
     while keptBack and admitted do
-      values[keptBack.key], lifetimes[keptBack.key] = keptBack.value, keptBack.lifetimeMs
+      changed[keptBack.key], lifetimes[keptBack.key] = keptBack.value, keptBack.lifetimeMs
       keptBack = keptBack.next
     end
     keptBack, admitted = nil, true
@@ -88,7 +99,7 @@ for start = position, #input, 5 do
 end
 
 -- Step 5: write the keys that changed. Expiry is rounded up, so that neighbours often share its text.
-local call, keys, expiryMs, expiryText = redis.call, KEYS
+local expiryMs, expiryText
 for key = 1, #keys do
   local lifetimeMs = lifetimes[key]
   if lifetimeMs == 0 then
@@ -96,9 +107,9 @@ for key = 1, #keys do
   elseif lifetimeMs then
     local roundedMs = lifetimeMs < 1e13 and lifetimeMs - lifetimeMs % 100 + spareMs or 1e13
     if roundedMs ~= expiryMs then expiryMs, expiryText = roundedMs, string.format('%d', roundedMs) end
-    call('PSETEX', keys[key], expiryText, values[key])
+    call('PSETEX', keys[key], expiryText, changed[key])
   end
 end
 
-return encode('<dI4', now, #refused) .. table.concat(refused) .. table.concat(found)
+return encode('<dI4', now, #refused) .. table.concat(refused) .. table.concat(found, '', 1, keyCount) .. table.concat(related)
 `);

@@ -9,14 +9,12 @@ export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operatio
     ceiling: (take) => take.ceiling,
     blockMs: (take) => take.blockMs,
     enforced: (take) => Number(take.rule.enforced),
-    lease: (take) => take.lease,
     queues: (take) => Number(take.queues),
   },
   peek: { ceiling: (peek) => peek.ceiling },
   adjust: { units: (adjust) => adjust.units },
   settle: {
     units: (settle) => settle.units,
-    lease: (settle) => settle.lease,
     order: (settle) => settle.order,
     chargedAt: ({ charge }) => charge.at,
     chargeOrder: ({ charge }) => charge.order,
@@ -27,7 +25,7 @@ export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operatio
   },
   block: { blockMs: (block) => block.blockMs },
   reset: {},
-  renew: { units: (renew) => renew.units, lease: (renew) => renew.lease },
+  renew: { units: (renew) => renew.units },
   repay: {
     units: (repay) => repay.units,
     doubtfulUnits: (repay) => repay.doubtfulUnits,
@@ -40,12 +38,13 @@ export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operatio
 /** The twin of core/apply.ts. */
 export const OPERATIONS = `
 local function restoration(op, used, keyExists, detail)
-  local writtenAt, level = op.read(op, values[op.relatedKey])
-  found[#found + 1] = writtenAt and values[op.relatedKey] or NOTHING
+  local value = changed[op.relatedKey] or found[op.relatedKey]
+  local writtenAt, level = op.read(op, value)
+  related[#related + 1] = writtenAt and value or NOTHING
   local restored = writtenAt and math.floor(math.max(0, level) * op.unitsPerToken + 0.5) or used
   -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
   if op.units > restored and (writtenAt or not keyExists) then
-    values[op.relatedKey], lifetimes[op.relatedKey] = op.write(op, op.units / op.unitsPerToken, 0, detail)
+    changed[op.relatedKey], lifetimes[op.relatedKey] = op.write(op, op.units / op.unitsPerToken, 0, detail)
   end
   return math.max(0, op.units - restored)
 end
@@ -68,31 +67,32 @@ local function correct(op, used, blockedMs, detail, keyExists)
 end
 
 -- Returns whether a request fits. If the state changes, it also returns the new value and its lifetime.
-local function apply(op, value)
-  local writtenAt, level, blockedMs, detail = op.read(op, value)
-  found[#found + 1] = writtenAt and value or NOTHING
+local function apply(op, key)
+  local value = changed[key]
+  local writtenAt, level, blockedMs, detail = op.read(op, value or found[key])
+  if not (writtenAt or value) then found[key] = NOTHING end
   local unitsPerToken = op.unitsPerToken
   local used = level > 0 and level * unitsPerToken + 0.5 or 0
   used = used - used % 1
   if blockedMs < 0 then blockedMs = 0 end
 
-  local fits, taken, changed = true, false, writtenAt and writtenAt > now
+  -- After the clock steps back, time must count from now.
+  local fits, taken, mustWrite = true, false, writtenAt and writtenAt > now
   if op.isRequest then
     fits = blockedMs == 0 and used <= op.ceiling
-    taken = fits and op.type == TAKE
+    taken = fits and op.isTake
     if taken then
       local units = op.units
-      used, changed = used + units, changed or units > 0
-    elseif op.type == TAKE and blockedMs == 0 and op.ceiling >= 0 then
-      blockedMs, changed = op.blockMs, changed or op.blockMs > 0 or op.queues == 1
+      used, mustWrite = used + units, mustWrite or units > 0
+    elseif op.isTake and blockedMs == 0 and op.ceiling >= 0 then
+      blockedMs, mustWrite = op.blockMs, mustWrite or op.blockMs > 0 or op.queues == 1
     end
   else
     local added, newBlockedMs = correct(op, used, blockedMs, detail, writtenAt)
-    if op.type == RESET then changed = false end
-    changed = changed or added ~= 0 or newBlockedMs ~= blockedMs or (op.lease or 0) > 0
+    mustWrite = mustWrite and op.type ~= RESET or added ~= 0 or newBlockedMs ~= blockedMs or op.lease > 0
     used, blockedMs = used + added, newBlockedMs
   end
-  if not changed then return fits end
+  if not mustWrite then return fits end
   local newValue, lifetimeMs = op.write(op, used / unitsPerToken, blockedMs, detail, taken)
   if blockedMs > lifetimeMs then lifetimeMs = blockedMs end
   -- A key that is going to be deleted must be missing for the rest of the batch too.

@@ -38,10 +38,10 @@ local function correction(op)
   return op.chargedResetAt > now and op.units or 0
 end`,
 
-  decode(_, bytes, state) {
-    state.level = bytes.double();
-    state.at = bytes.double();
-    state.resetAt = bytes.double();
-    state.blockedMs = bytes.double();
+  decode(_, bytes) {
+    const level = bytes.double();
+    const at = bytes.double();
+    const resetAt = bytes.double();
+    return { level, at, blockedMs: bytes.double(), rate: 0, resetAt, leases: undefined };
   },
 };
