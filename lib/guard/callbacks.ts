@@ -35,9 +35,13 @@ export type EarlyAnswer =
     };
 
 const FAILED = Symbol('failed');
+/** For a key like `req.user.id`, the one property that it read before it gave up. To let it throw each time is slow. */
+const neededByKey = new WeakMap<LabelledLimit, string>();
 
 /** Runs the callbacks before the app's guards, and finds out whether they need what the guards will add. */
 export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
+  const needed = neededByKey.get(limit);
+  if (needed && caller.req?.[needed] == null) return { type: 'later', limit, missing: needed };
   const spy = new RequestSpy(caller.req, caller.ctx);
   let needsGuards = false;
   /** Gives FAILED if the callback throws, and says in `spy.missing` whether it read what is not there. */
@@ -54,6 +58,7 @@ export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<Ea
   let key = limit.key ? await ask(limit.key) : caller.address();
   if (key === FAILED || isBlank(key)) {
     const later = { type: 'later', limit, missing: spy.missing } as const;
+    if (spy.reads === 1 && spy.missing && !spy.endedAtInput) neededByKey.set(limit, spy.missing);
     // A client must not get free guesses by leaving out what the key reads.
     return spy.endedAtInput ? { ...later, ifRejected: ifRejected(limit, caller, caller.address(), limit.cost) } : later;
   }

@@ -2,6 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
+import type { Clock } from '../core/clock.js';
 import type { RateLimitMiddleware } from '../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from '../transport/headers.js';
 import { http } from '../transport/http.js';
@@ -17,28 +18,32 @@ const NONE: readonly LimitedRequest[] = [];
 class RateLimitMiddlewareHost {}
 
 /** Middleware gets Node's own request and response, on Fastify too. */
-const middleware: Transport = {
-  ...http,
-  response: ([, res]) =>
-    res.headersSent ? undefined : { header: (name, value) => res.setHeader(name, value), raw: res },
-  onEnd(args, listener) {
-    const response: ServerResponse = args[1];
-    http.onEnd!(args, () => (response.headersSent ? listener() : onLateAnswer(response, listener)));
-  },
-};
+function middlewareTransport(clock: Clock): Transport {
+  return {
+    ...http,
+    response: ([, res]) =>
+      res.headersSent ? undefined : { header: (name, value) => res.setHeader(name, value), raw: res },
+    onEnd(args, listener) {
+      const response: ServerResponse = args[1];
+      http.onEnd!(args, () =>
+        response.headersSent || response.writableEnded ? listener() : onLateAnswer(response, clock, listener),
+      );
+    },
+  };
+}
 
 /** The client has left, but the handler may still be running. All that middleware sees of it is its answer. */
-function onLateAnswer(response: ServerResponse, listener: () => void): void {
+function onLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
   // A handler that streams may notice that the client has left, and never answer.
-  const timer = setTimeout(listener, LATE_ANSWER_MS).unref();
+  const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, true);
   const end = response.end.bind(response) as (...args: Args) => ServerResponse;
-  response.end = (...args: Args) => (clearTimeout(timer), listener(), end(...args));
+  response.end = (...args: Args) => (cancelTimer(), listener(), end(...args));
 }
 
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
   runtime.limiter.registry.register('middleware', limits);
   const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
-  const route = { ...createRoute(site, middleware, limits, false), checksLate: false };
+  const route = { ...createRoute(site, middlewareTransport(runtime.limiter.clock), limits, false), checksLate: false };
   return (req, res, next) => {
     if (!runtime.isEnforcing) return next();
     const args: Args = [req, res, next];
@@ -47,8 +52,8 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
     const request = new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
     args[0][PASSED] = [...earlier, request];
     exposeToBrowsers(req.headers, res);
-    // Nest hands a middleware's error to the app's global filters.
-    request.checkEarly().then((admitted) => admitted && next(), next);
+    // Nest hands a middleware's error to the app's global filters. If the client has left, `end` frees the slots.
+    request.checkEarly().then((admitted) => (admitted ? next() : res.end()), next);
   };
 }
 

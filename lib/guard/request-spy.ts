@@ -13,6 +13,7 @@ export class RequestSpy {
   readonly req: unknown;
   /** The first property that was read and had no value. */
   missing: string | undefined;
+  reads = 0;
   /** Whether the latest read was of what the client sends. */
   endedAtInput = false;
   /** Whether reading what is missing throws, so that the callback goes no further. */
@@ -45,6 +46,7 @@ export class RequestSpy {
 
   get(target: object, property: string | symbol): unknown {
     const value: unknown = Reflect.get(target, property);
+    this.reads++;
     if (value === undefined || value === null) this.noteMissing(property);
     this.endedAtInput = INPUT.has(property);
     const mayBeFilled = !this.endedAtInput && (FILLED_BY_GUARDS.has(property) || isPlainObject(value));

@@ -191,7 +191,8 @@ describe('nothing is charged twice', () => {
     await server.admin.config('RESETSTAT');
     proxy.losesReplies = true;
     const calls = burst(8);
-    await until(async () => (await server.scriptStats()).calls === 2);
+    await until(async () => (await server.admin.info('commandstats')).includes('psetex'));
+    await sleep(50);
     proxy.losesReplies = false;
     proxy.cut();
     expect(await calls).toBe(8);

@@ -43,11 +43,12 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
   test('an override of a concurrency limit changes how many run at once', async () => {
     const { limiter, app, clock } = await start();
     await limiter.override('slots', { capacity: 4 });
+    const pass = timeKeeper(clock, app);
     let running = 0;
     for (let i = 0; i < 6; i++) {
       limiter.run({ limit: 'slots', key: 'k' }, () => new Promise(() => running++)).catch(() => {});
     }
-    await timeKeeper(clock, app)();
+    await pass();
     expect(running).toBe(4);
   });
 

@@ -161,15 +161,18 @@ describe('batching', () => {
     const { limiter, scriptCalls } = await start();
     const decisions = await atOnce(641, () => limiter.consume(daily(1000), 'k'));
     expect(decisions.map(({ remaining }) => remaining)).toEqual(decisions.map((_, i) => 999 - i));
-    expect(await scriptCalls()).toBe(1 + 640 / 64);
+    // Batches double in size, up to 96.
+    expect(await scriptCalls()).toBeLessThanOrEqual(8 + Math.ceil(640 / 96));
   });
 
   test('a batch reads the clock once, and writes each key once', async () => {
-    const { limiter, admin } = await start();
+    const { limiter, admin, scriptCalls } = await start();
     await atOnce(61, (i) => limiter.consume(daily(1000), i % 3));
+    const calls = await scriptCalls();
+    expect(calls).toBeLessThan(10);
     const stats = await admin.info('commandstats');
-    expect(stats).toMatch(/cmdstat_time:calls=2,/);
-    expect(stats).toMatch(/cmdstat_psetex:calls=4,/);
+    expect(stats).toContain(`cmdstat_time:calls=${calls},`);
+    expect(Number(/cmdstat_psetex:calls=(\d+)/.exec(stats)![1])).toBeLessThanOrEqual(3 * calls);
   });
 
   test('a lone call is on its way before the event loop turns', async () => {

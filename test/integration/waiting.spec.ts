@@ -429,7 +429,13 @@ describe('two processes', () => {
     const work = () => new Promise<void>((resolve) => clock.schedule(200, resolve));
     for (let i = 0; i < 8; i++) note(i % 2, limiters[i % 2].run(entry, work));
     await pass(2400, 10);
-    expect(left.map(([process]) => process).join('')).toMatch(/^(01){4}$|^(10){4}$/);
+    // The first call finds the slot free, and the turns begin after it.
+    expect(
+      left
+        .slice(1, -1)
+        .map(([process]) => process)
+        .join(''),
+    ).toMatch(/^(01){3}$|^(10){3}$/);
   });
 });
 

@@ -18,16 +18,16 @@ export function gate() {
 
 /** Watches the slots that one key has of a limit, and counts what the app takes and releases. */
 export function watchSlots({ app, limiter }: any, limit, key: any = 'k') {
-  const { store } = app.get(Limiter).backend;
-  const apply = store.apply.bind(store);
+  const inner = app.get(Limiter);
+  const apply = inner.apply.bind(inner);
   const counts = { taken: 0, released: 0 };
-  store.apply = (operations, done) =>
+  inner.apply = (operations, read = (outcomes) => outcomes) =>
     apply(operations, (outcomes) => {
-      for (const { operation, taken } of Array.isArray(outcomes) ? outcomes : []) {
+      for (const { operation, taken } of outcomes) {
         if (operation.lease > 0 && taken) counts.taken++;
         if (operation.lease > 0 && operation.type === 'settle') counts.released++;
       }
-      done(outcomes);
+      return read(outcomes);
     });
   const used = async () => (await limiter.peek(limit, key)).used;
   return {

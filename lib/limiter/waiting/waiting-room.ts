@@ -2,6 +2,7 @@ import { type Decision, toReportedDecision, unavailable } from '../../core/decis
 import { refuses } from '../../core/apply.js';
 import type { BucketRule } from '../../core/bucket.js';
 import type { Demand } from '../../core/operation.js';
+import type { Rule } from '../../core/rule.js';
 import type { Outcome } from '../../core/state.js';
 import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
@@ -30,6 +31,8 @@ export class WaitingRoom {
   /** By id: the lines that wait for it, and if it is a bucket, its pace. */
   private readonly watched = new Map<string, { lines: Set<Line>; pace: Pace }>();
   private readonly waiters = new Map<Waiter, Line>();
+  /** By id: the call that is trying to get it with no line. */
+  private readonly trying = new Map<string, Promise<unknown>>();
 
   constructor(
     private readonly limiter: Limiter,
@@ -46,12 +49,15 @@ export class WaitingRoom {
     // The time of the boot is no part of the wait.
     if (!this.limiter.isReady) await this.limiter.open();
     const startedAt = clock.now();
-    const isFirst =
-      booked.length === 0 && demands.every(({ rule, id }) => rule.algorithm !== 'bucket' && !this.watched.has(id));
+    // A call that is trying at once may yet come to the line, and must get there first.
+    const earlier = demands.map(({ id }) => this.trying.get(id)).filter((attempt) => attempt !== undefined);
+    for (const attempt of earlier) await attempt;
+    const isFirst = earlier.length + booked.length === 0 && demands.every((demand) => this.needsNoLine(demand));
+    const wasOpen = !this.closed;
     const atOnce = isFirst ? await this.tryAtOnce(demands) : undefined;
-    if (atOnce && signal?.aborted) {
+    if (atOnce && (signal?.aborted || (wasOpen && this.closed))) {
       for (const reservation of atOnce) void reservation.refund();
-      throw signal.reason;
+      throw signal?.aborted ? signal.reason : new RateLimitException(this.refusal(demands[0].rule));
     }
     const reservations = atOnce ?? (await this.waitInLine(demands, options, startedAt));
     const waitedMs = atOnce ? 0 : clock.now() - startedAt;
@@ -81,7 +87,7 @@ export class WaitingRoom {
     this.closed = true;
     for (const [waiter, line] of [...this.waiters]) {
       line.remove(waiter);
-      waiter.finish(this.refusal(waiter));
+      waiter.finish(this.refusal(waiter.takes[0].rule));
     }
   }
 
@@ -90,15 +96,21 @@ export class WaitingRoom {
   }
 
   /** Slots and quotas have no turns to book. If nobody waits for them, there is usually no need for a line. */
+  private needsNoLine({ rule, id }: Demand): boolean {
+    return rule.algorithm !== 'bucket' && !this.watched.has(id);
+  }
+
   private tryAtOnce(demands: readonly Demand[]): Promise<Reservation[] | undefined> {
     const takes = demands.map((demand) => this.limiter.takeFor(demand));
     // To wait is not to be refused, so it must not start a block.
     const unblocking = takes.map((take) => (take.blockMs > 0 ? { ...take, blockMs: 0 } : take));
-    return this.limiter.apply(unblocking, (outcomes) =>
-      outcomes.some(refuses)
-        ? undefined
-        : outcomes.map((outcome, i) => new Reservation(this.limiter, takes[i], outcome)),
-    );
+    const attempt = this.limiter.apply(unblocking).then((outcomes) => {
+      for (const { id } of demands) this.trying.delete(id);
+      if (outcomes.some(refuses)) return undefined;
+      return outcomes.map((outcome, i) => new Reservation(this.limiter, takes[i], outcome));
+    });
+    for (const { id } of demands) this.trying.set(id, attempt);
+    return attempt;
   }
 
   private async waitInLine(
@@ -113,7 +125,7 @@ export class WaitingRoom {
     const waiter = new Waiter(this.limiter, demands.toSorted(byId), bookings, priority, deadline);
     const result = await this.stay(waiter, Math.max(0, deadline - this.limiter.clock.now()), signal);
     if (Array.isArray(result)) return demands.map(({ id }) => result.find(({ take }) => take.id === id)!);
-    const decision = hasRoom || result.reason === 'too-costly' ? result : this.refusal(waiter);
+    const decision = hasRoom || result.reason === 'too-costly' ? result : this.refusal(waiter.takes[0].rule);
     this.limiter.report(decision, false);
     throw new RateLimitException(decision);
   }
@@ -168,8 +180,8 @@ export class WaitingRoom {
     return line;
   }
 
-  private refusal(waiter: Waiter): Decision {
-    return unavailable(waiter.takes[0].rule, this.limiter.outage !== undefined);
+  private refusal(rule: Rule): Decision {
+    return unavailable(rule, this.limiter.outage !== undefined);
   }
 }
 

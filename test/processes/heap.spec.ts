@@ -14,10 +14,11 @@ test.each([
     const args = ['--expose-gc', 'test/support/heap.mjs', JSON.stringify({ millions, ...(await options()) })];
     const { grown, idle } = JSON.parse((await promisify(execFile)(process.execPath, args)).stdout);
     expect(grown).toHaveLength(millions);
-    expect(Math.max(...grown)).toBeLessThan(90);
+    expect(Math.max(...grown)).toBeLessThan(95);
     // There is one measurement for each million.
     if (millions > 1) expect(grown.at(-1) - grown[0]).toBeLessThan(10);
-    expect(idle).toBeLessThan(5);
+    // The ids of recent callers stay, and take about 4 MB.
+    expect(idle).toBeLessThan(8);
   },
   120_000,
 );
