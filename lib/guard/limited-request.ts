@@ -17,7 +17,7 @@ import {
 } from './callbacks.js';
 import { Charge, counts } from './charge.js';
 import { Holds } from './holds.js';
-import { fail, Refusal } from './refuse.js';
+import { orFail, Refusal, type Verdict } from './refuse.js';
 import { enterGuards, type GuardAttempts } from './guard-attempts.js';
 import { type Route, waitsFor } from './route.js';
 import type { Runtime } from './runtime.js';
@@ -79,32 +79,14 @@ export class LimitedRequest implements Caller {
   }
 
   /** Before the app's guards. */
-  async checkEarly(): Promise<boolean> {
-    const { transport, watchesStatus, holdsSlots, isPlain, checksLate } = this.route;
-    if (watchesStatus) transport.onStatus?.(this.args, (status) => this.conclude(status));
-    if (holdsSlots) transport.onEnd?.(this.args, this.hold());
-    try {
-      if (!isPlain && !checksLate)
-        return await this.checkFinally(this.limits.map((limit) => ({ type: 'later', limit })));
-      const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
-      if (demands.length > 0) this.accept(demands, await this.decide(demands));
-      if (!checksLate) return this.mustWait([]) ? await waitForTurn(this, []) : this.admit();
-      if (this.answers.some((answer) => 'ifRejected' in answer)) {
-        this.attempts = await enterGuards(this, this.answers);
-        if (!this.attempts) return this.abandon();
-      }
-      // Now too, because a guard may reject the request.
-      this.writeHeaders();
-      return true;
-    } catch (error) {
-      return fail(this, error);
-    }
+  checkEarly(): Promise<boolean> {
+    return orFail(this, this.checkFirst());
   }
 
   /** After the app's guards. */
   checkLate(): Promise<boolean> {
     this.attempts?.pass();
-    return this.checkFinally(this.answers.splice(0)).catch((error) => fail(this, error));
+    return orFail(this, this.checkFinally(this.answers.splice(0)));
   }
 
   /** Refunds the charges that do not count a response with this status. */
@@ -149,6 +131,24 @@ export class LimitedRequest implements Caller {
     return response;
   }
 
+  private async checkFirst(): Promise<Verdict> {
+    const { transport, watchesStatus, holdsSlots, isPlain, checksLate } = this.route;
+    if (watchesStatus) transport.onStatus?.(this.args, (status) => this.conclude(status));
+    if (holdsSlots) transport.onEnd?.(this.args, this.hold());
+    if (!isPlain && !checksLate) return this.checkFinally(this.limits.map((limit) => ({ type: 'later', limit })));
+    const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
+    const refusal = demands.length > 0 && this.accept(demands, await this.decide(demands));
+    if (refusal) return refusal;
+    if (!checksLate) return this.mustWait([]) ? waitForTurn(this, []) : this.admit();
+    if (this.answers.some((answer) => 'ifRejected' in answer)) {
+      this.attempts = await enterGuards(this, this.answers);
+      if (!this.attempts) return this.abandon();
+    }
+    // Now too, because a guard may reject the request.
+    this.writeHeaders();
+    return true;
+  }
+
   private plainDemands(): LimitDemand[] {
     const address = this.address();
     return this.limits.map((limit) => demandFor(limit, this, address, limit.cost));
@@ -167,7 +167,7 @@ export class LimitedRequest implements Caller {
     return demands;
   }
 
-  private async checkFinally(answers: readonly EarlyAnswer[]): Promise<boolean> {
+  private async checkFinally(answers: readonly EarlyAnswer[]): Promise<Verdict> {
     const [demands, waiting]: LimitDemand[][] = [[], []];
     for (const early of answers) {
       const { limit } = early;
@@ -177,7 +177,8 @@ export class LimitedRequest implements Caller {
       if (early.type !== 'later') await this.withdraw(limit, before);
       if (demand) (waitsFor(limit, this.route.transport) ? waiting : demands).push(demand);
     }
-    if (demands.length > 0) this.accept(demands, await this.decide(demands));
+    const refusal = demands.length > 0 && this.accept(demands, await this.decide(demands));
+    if (refusal) return refusal;
     return this.mustWait(waiting) ? waitForTurn(this, waiting) : this.admit();
   }
 
@@ -200,13 +201,12 @@ export class LimitedRequest implements Caller {
     );
   }
 
-  /** Throws if one of the limits refuses. */
-  private accept(demands: readonly LimitDemand[], reservations: readonly Reservation[]): void {
+  private accept(demands: readonly LimitDemand[], reservations: readonly Reservation[]): Refusal | undefined {
     reservations.forEach((reservation, i) => this.add(demands[i], reservation));
-    if (!reservations.some(({ outcome }) => refuses(outcome))) return;
+    if (!reservations.some(({ outcome }) => refuses(outcome))) return undefined;
     const outcomes = reservations.map(({ outcome }) => outcome);
     const longest = longestRefusal(outcomes.filter(refuses));
-    throw new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
+    return new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
   }
 
   private mustWait(waiting: readonly LimitDemand[]): boolean {

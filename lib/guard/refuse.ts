@@ -7,7 +7,7 @@ import { type LimitStatus, writeRetryAfter } from '../transport/headers.js';
 import type { LimitDemand } from './callbacks.js';
 import type { LimitedRequest } from './limited-request.js';
 
-/** Which limit refused a request. It is thrown only as far as `fail`. */
+/** Which limit refused a request. It is returned or thrown, as far as `orFail`. */
 export class Refusal {
   /** @param status For the headers, if the limit has no charge on the request. */
   constructor(
@@ -17,8 +17,19 @@ export class Refusal {
   ) {}
 }
 
+/** False if nobody is left to answer. A flood's refusals are returned, because each throw takes microseconds. */
+export type Verdict = boolean | Refusal;
+
+/** What a guard gives Nest. */
+export function orFail(request: LimitedRequest, check: Promise<Verdict>): Promise<boolean> {
+  return check.then(
+    (verdict) => (verdict instanceof Refusal ? fail(request, verdict) : verdict),
+    (error) => fail(request, error),
+  );
+}
+
 /** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */
-export function fail(request: LimitedRequest, error: unknown): Promise<boolean> | boolean {
+function fail(request: LimitedRequest, error: unknown): Promise<boolean> | boolean {
   const refunds = request.charges.flatMap(({ reservation }) => reservation.refund() ?? []);
   request.abandon();
   // The headers should show the refunds. At shutdown, there is no time for that.

@@ -143,9 +143,9 @@ export class StateTable {
   /** Among a few rows at random, the one that gives least away: it is nearly empty, or it ends soon. */
   private leastValuable(now: number): number {
     let [chosen, least] = [0, Infinity];
-    for (let i = 0; i < EVICTION_SAMPLES && least > 0; i++) {
-      this.seed = (this.seed * 48_271) % 2_147_483_647;
-      const row = this.seed % this.size;
+    for (let i = 0; i < EVICTION_SAMPLES; i++) {
+      this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
+      const row = Math.floor(((this.seed >>> 0) / 2 ** 32) * this.size);
       const value = (this.cells[row * WIDTH + EXPIRES_AT] - now) * this.cells[row * WIDTH + WEIGHT];
       if (value < least) [chosen, least] = [row, value];
     }
