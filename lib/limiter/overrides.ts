@@ -40,6 +40,7 @@ interface Entry extends StoredOverride {
  */
 export class Overrides {
   private entries = new Map<string, Entry>();
+  private readonly varied = new WeakMap<Rule, Map<string, Rule>>();
   private version = '';
   /** Redis has lost its overrides, and we have yet to write ours back. */
   private needsRestore = false;
@@ -146,8 +147,17 @@ export class Overrides {
 
   private applyEntry(rule: Rule, entry: Entry | undefined): Rule {
     if (!entry || (entry.expiresAt < Infinity && entry.expiresAt <= this.backend.now())) return rule;
-    if (entry.base !== rule) [entry.base, entry.result] = [rule, vary(rule, entry)];
+    if (entry.base !== rule) [entry.base, entry.result] = [rule, this.sharedRule(rule, entry)];
     return entry.result!;
+  }
+
+  /** Overrides with equal numbers get one rule, which a batch then sends only once. */
+  private sharedRule(base: Rule, entry: Entry): Rule {
+    let rules = this.varied.get(base);
+    if (!rules || rules.size > MAX_OVERRIDES) this.varied.set(base, (rules = new Map()));
+    const numbers = JSON.stringify(entry.record.numbers);
+    if (!rules.has(numbers)) rules.set(numbers, vary(base, entry));
+    return rules.get(numbers)!;
   }
 }
 

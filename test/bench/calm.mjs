@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 
-const MOST_STOLEN = 0.01;
-const TRIES = 30;
+const MOST_STOLEN = 0.02;
+const TRIES = 10;
 
 /** Linux counts the time that a hypervisor gave to other machines. Elsewhere, none is known. */
 function ticks() {

@@ -2,7 +2,7 @@
 import 'reflect-metadata';
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
-import { Controller, Get, HttpException, Module, UseGuards } from '@nestjs/common';
+import { Controller, Get, Module, UseGuards } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Cluster, Redis } from 'ioredis';
@@ -90,7 +90,6 @@ export const DECIDERS = {
 
 const APPS = {
   none: async () => ({}),
-  throwing: async () => ({ providers: [{ provide: APP_GUARD, useValue: throwingGuard }] }),
   buckets: async (work) => ({
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
     decorators: work.stacked
@@ -105,13 +104,6 @@ const APPS = {
       imports: [ThrottlerModule.forRoot({ throttlers: [{ limit: work.capacity, ttl: HOUR_MS }], storage })],
       providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
     };
-  },
-};
-
-const refusal = new HttpException('Too Many Requests', 429);
-const throwingGuard = {
-  async canActivate() {
-    throw refusal;
   },
 };
 

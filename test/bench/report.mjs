@@ -40,7 +40,7 @@ export function summary(works, results) {
       `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'overridden', 'buckets')}.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
-      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits; a guard that only throws has ${share(http, 'throwing', 'none')} of the speed with no limiter.`,
+      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits.`,
     stacked && `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
     pause &&
       `While 2,000,000 new keys pass through the memory store, the longest pause is ${fixed(pause.longestMs)} ms.`,

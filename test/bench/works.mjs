@@ -10,7 +10,6 @@ export const CONTENDERS = {
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
   throttler: { title: '@nestjs/throttler', library: 'throttler', peer: true },
   throttlerPiped: { title: 'the same, auto-pipelining', library: 'throttler', peer: true, pipelined: true },
-  throwing: { title: 'a guard that only throws a 429', library: 'throwing', capacity: 0 },
   none: { title: 'no limiter', library: 'none' },
 };
 
@@ -47,7 +46,7 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'throwing', 'none'],
+    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'none'],
   },
   stacked: {
     ...http,
