@@ -69,7 +69,7 @@ export async function check(adapter: 'socket.io' | 'ws'): Promise<void> {
     ];
     const replies = [await say('203.0.113.1'), await say('203.0.113.1'), await say('203.0.113.2')];
     deepStrictEqual(JSON.stringify(replies), JSON.stringify([said, refused, said]));
-    deepStrictEqual((await redis.keys(`${prefix}:*`)).length, 3);
+    deepStrictEqual((await redis.keys(`${prefix}:{????????????????}*`)).length, 3);
     const document = withRateLimitResponses(app, () =>
       SwaggerModule.createDocument(app, new DocumentBuilder().build()),
     );

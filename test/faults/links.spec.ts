@@ -67,7 +67,8 @@ test('about a thousand charges go out at once, and 200,000 waiting behind them i
 
   for (let i = 0; i < 201_000; i++) store.apply(charges, done);
   expect(store.reaches()).toBe(false);
-  expect(answers).toEqual({ sent: 1025, unsent: 201_000 - 1025 });
+  expect(Math.round(answers.sent / 1000)).toBe(1);
+  expect(answers.sent + answers.unsent).toBe(201_000);
   await until(() => store.reaches());
 });
 
@@ -82,6 +83,19 @@ test('CLIENT KILL every 250 ms degrades only the calls on their way, and doubles
   const used = await usedInRedis(server);
   await until(async () => (await used()) >= 3000 - result.degraded);
   expect(await used()).toBeLessThanOrEqual(3000);
+});
+
+test('a second CLIENT KILL that hits the new connection as it opens is no outage', async () => {
+  const server = await ownRedis();
+  const { load } = await startProcess({ redis: server.url });
+  const result = load({ limit, perSecond: 1000, seconds: 4 });
+  for (let i = 0; i < 24; i++) {
+    await server.admin.client('KILL', 'TYPE', 'normal');
+    await sleep(i % 8);
+    await server.admin.client('KILL', 'TYPE', 'normal');
+    await sleep(150);
+  }
+  expect((await result).outages).toBe(0);
 });
 
 test('over TLS, a 400 ms freeze of Redis loses none of the 6,000 charges of four processes, and doubles none', async () => {

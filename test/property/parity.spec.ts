@@ -122,9 +122,8 @@ const verdictOf = ({ reason, taken, used, added, blockedMs }) => ({ reason, take
 
 function decode(algorithm, value) {
   if (!value) return undefined;
-  const [bytes, state] = [new ByteReader(value), emptyState()];
-  Object.assign(state, ALGORITHMS[algorithm].decode(bytes.byte(), bytes));
-  return state;
+  const bytes = new ByteReader(value);
+  return ALGORITHMS[algorithm].decode(bytes.byte(), bytes);
 }
 
 /** Runs the batches in Redis and in the model. After each, the verdicts and all that is stored must be the same. */

@@ -193,3 +193,8 @@ export class ConnectionClosed extends Error {
     super('the connection closed');
   }
 }
+
+/** A server that closes a connection with unread bytes on it sends a reset. */
+export function isHangUp(error: NodeJS.ErrnoException): boolean {
+  return error instanceof ConnectionClosed || error.code === 'ECONNRESET' || error.code === 'EPIPE';
+}

@@ -2,7 +2,7 @@ import type { RedisOptions } from 'ioredis';
 import type { Operation } from '../../core/operation.js';
 import { type Done, Misconfigured, Unreachable } from '../store.js';
 import { Batcher } from './batcher.js';
-import { Connection, ConnectionClosed } from './connection.js';
+import { Connection, isHangUp } from './connection.js';
 import type { RedisContext } from './context.js';
 import { bootError, describe, isMistake, isReply, toError, UnreadableReply } from './errors.js';
 import { Heartbeat } from './heartbeat.js';
@@ -171,7 +171,7 @@ export class RedisNode {
 
   private onFailedAttempt(error: Error): void {
     // A server that hangs up on its clients can hit the new connection too.
-    const triesAgain = this.failures++ === 0 && this.connections > 0 && error instanceof ConnectionClosed;
+    const triesAgain = this.failures++ === 0 && this.connections > 0 && isHangUp(error);
     if (!triesAgain) this.goDown(error);
     this.connectAfter(triesAgain ? 0 : Math.min(LONGEST_RETRY_MS, 10 * 2 ** this.failures));
   }

@@ -39,7 +39,8 @@ end
 -- Step 2: read the keys. The reply has what was found, and the related value that each step read.
 local call, keys = redis.call, KEYS
 local found, related = call('MGET', unpack(keys)), {}
-local changed, lifetimes = {}, {}
+-- A table that starts with room for one entry need not grow in a small batch.
+local changed, lifetimes = { nil }, { nil }
 
 -- Step 3: read the distinct operations. An algorithm is set up only if one of them uses it.
 local function setUp(algorithm)
@@ -50,16 +51,16 @@ local function setUp(algorithm)
   end`,
   ).join('\n')}
 end
-local operations, algorithms = {}, {}
+local operations, algorithms = { nil }, { nil }
 for i = 1, operationCount do
   local type, algorithm, relatedKey, unitsPerToken
   type, algorithm, relatedKey, unitsPerToken, position = decode('<BBHd', input, position)
   local functions = algorithms[algorithm] or setUp(algorithm)
   local op = {
     type = type, isTake = type == TAKE, isRequest = type == TAKE or type == PEEK, relatedKey = relatedKey, unitsPerToken = unitsPerToken,
-    read = functions[1], write = functions[2], correction = functions[3], units = 0, lease = 0,
-    hasLease = algorithm == ${ALGORITHM_NAMES.indexOf('concurrency') + 1}
+    read = functions[1], write = functions[2], correction = functions[3], units = 0, lease = 0
   }
+  if algorithm == ${ALGORITHM_NAMES.indexOf('concurrency') + 1} then op.hasLease = true end
   ${TYPES.map((type) => `if type == ${type.toUpperCase()} then ${readInto(Object.keys(PARAMETERS[type]))} end`).join('\n')}
   ${ALGORITHM_NAMES.map((name, i) => `if algorithm == ${i + 1} then ${readInto(ALGORITHMS[name].parameters)} end`).join('\n')}
   op.shortcut = op.isTake and op.units > 0 and functions[4]
@@ -111,5 +112,7 @@ for key = 1, #keys do
   end
 end
 
-return encode('<dI4', now, #refused) .. table.concat(refused) .. table.concat(found, '', 1, keyCount) .. table.concat(related)
+local concat = table.concat
+return encode('<dI4', now, #refused) .. (refused[1] and concat(refused) or '')
+  .. (keyCount == 1 and found[1] or concat(found, '', 1, keyCount)) .. (related[1] and concat(related) or '')
 `);
