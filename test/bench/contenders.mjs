@@ -40,13 +40,15 @@ function exitOnOutage(limiter) {
 export const DECIDERS = {
   async buckets(work) {
     // Overrides are for everyone who shares a prefix. This one is as long as the default.
-    const options = work.inMemory ? {} : { redis: await connect(work), ...(work.overrides && { prefix: 'ov' }) };
+    const options = work.inMemory
+      ? {}
+      : { redis: await connect(work), ...(work.overrides && { prefix: work.overrides.slice(0, 2) }) };
     const module = RateLimitModule.forRoot(options);
     const limiter = (await NestFactory.createApplicationContext(module, { logger: false })).get(RateLimitService);
     const limit = LIMITS[work.kind ?? 'token'](work.capacity);
-    // One is for everyone, and the others are for keys that the load uses.
-    for (let i = 0; i < (work.overrides ?? 0); i++)
-      await limiter.override(limit, { capacity: 2 * work.capacity }, i ? { key: `user:${i}` } : {});
+    // One is for everyone, and the others are for keys. The load's keys start with "user".
+    for (let i = 0; i < (work.overrides ? 10_000 : 0); i++)
+      await limiter.override(limit, { capacity: 2 * work.capacity }, i ? { key: `${work.overrides}:${i}` } : {});
     const run = (key) => limiter.run({ limit, key }, ([usage]) => usage.decision);
     return {
       decide: work.kind === 'concurrency' ? run : (key) => limiter.consume(limit, key),

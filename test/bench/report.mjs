@@ -37,7 +37,7 @@ export function summary(works, results) {
   const bytes = ([name, value]) => `${CONTENDERS[name].title} ${Math.round(value)} bytes`;
   const notes = [
     many &&
-      `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'overridden', 'buckets')}.`,
+      `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
       `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits.`,

@@ -3,7 +3,8 @@ export const CONTENDERS = {
   buckets: { title: 'nestjs-buckets', library: 'buckets' },
   quota: { title: 'nestjs-buckets, a quota', library: 'buckets', kind: 'quota' },
   slots: { title: 'nestjs-buckets, a slot taken and released', library: 'buckets', kind: 'concurrency' },
-  overridden: { title: 'nestjs-buckets, 10,000 overrides', library: 'buckets', overrides: 10_000 },
+  bystanders: { title: 'nestjs-buckets, 10,000 overrides of other keys', library: 'buckets', overrides: 'other' },
+  overridden: { title: 'nestjs-buckets, an override of every key', library: 'buckets', overrides: 'user' },
   refusing: { title: 'nestjs-buckets, all refused', library: 'buckets', capacity: 10 },
   flexible: { title: 'rate-limiter-flexible', library: 'flexible', peer: true },
   flexiblePiped: { title: 'the same, auto-pipelining', library: 'flexible', peer: true, pipelined: true },
@@ -22,7 +23,7 @@ export const WORKS = {
   many: {
     ...base,
     title: '256 in flight, 10,000 keys',
-    contenders: ['buckets', 'quota', 'overridden', 'slots', ...PEERS],
+    contenders: ['buckets', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
   },
   one: { ...base, title: '256 in flight, one key', keys: 1 },
   few: { ...base, title: '8 in flight, 10,000 keys', inFlight: 8 },
