@@ -95,7 +95,7 @@ export function limitTag(identity: string): string {
   return sha256(JSON.stringify(identity), TAG_LENGTH);
 }
 
-function sha256(text: string, length: number): string {
+export function sha256(text: string, length: number): string {
   return hash('sha256', text, 'base64url').slice(0, length);
 }
 

@@ -6,6 +6,7 @@ import { logOnce } from '../limiter/logger.js';
 import type { LabelledLimit } from '../transport/headers.js';
 import { InvalidInputException } from '../transport/refusal.js';
 import { RequestSpy } from './request-spy.js';
+import { withoutStack } from './without-stack.js';
 
 /** One request, as a limit's callbacks see it. */
 export interface Caller {
@@ -132,19 +133,15 @@ export function demandFor(
   return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost };
 }
 
-/** `req.user.id` throws on every request before the guards, and a stack trace would cost more than the decision. */
+/** Before the guards, a callback that reads `req.user.id` throws, and nobody will see that error. */
 function attempt(call: () => unknown): unknown {
-  const { stackTraceLimit } = Error;
   try {
-    Error.stackTraceLimit = 0;
-    const answer = call();
+    const answer = withoutStack(call);
     return typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function'
       ? Promise.resolve(answer).catch(() => FAILED)
       : answer;
   } catch {
     return FAILED;
-  } finally {
-    Error.stackTraceLimit = stackTraceLimit;
   }
 }
 

@@ -6,6 +6,7 @@ import { events } from '../transport/events.js';
 import { type LimitStatus, writeRetryAfter } from '../transport/headers.js';
 import type { LimitDemand } from './callbacks.js';
 import type { LimitedRequest } from './limited-request.js';
+import { withoutStack } from './without-stack.js';
 
 /** Which limit refused a request. It is returned or thrown, as far as `orFail`. */
 export class Refusal {
@@ -40,7 +41,8 @@ function fail(request: LimitedRequest, error: unknown): Promise<boolean> | boole
 function answer(request: LimitedRequest, cause: unknown): boolean {
   const { runtime, route, args } = request;
   const refusal = cause instanceof Refusal ? cause : undefined;
-  let error = refusal ? withoutStack(refusal.decision) : cause;
+  // The trace would show only our own code.
+  let error = refusal ? withoutStack(() => new RateLimitException(refusal.decision)) : cause;
   if (route.transport === events) {
     if (!refusal || !dropsEvent(refusal, runtime.limiter.settings.onOutage)) {
       runtime.consumers.giveBackOrHandle(args, error);
@@ -64,13 +66,4 @@ function answer(request: LimitedRequest, cause: unknown): boolean {
 /** An event that only could not wait, as at shutdown, was within its limit. So it is never dropped. */
 function dropsEvent({ demand, decision }: Refusal, onOutage: string): boolean {
   return demand.limit.dropsEvents && (decision.reason !== 'unavailable' || (decision.degraded && onOutage === 'deny'));
-}
-
-/** The trace would show only our own code, and would make a refusal cost more than an answer. */
-function withoutStack(decision: Decision): RateLimitException {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 0;
-  const exception = new RateLimitException(decision);
-  Error.stackTraceLimit = stackTraceLimit;
-  return exception;
 }

@@ -1,5 +1,4 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { hash } from 'node:crypto';
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
 import type { AnyRequest, LimitNumbers } from '../config/limit-options.js';
@@ -7,7 +6,7 @@ import type { ParsedLimit } from '../config/parse-limit.js';
 import { type Duration, type Numeric, Settings } from '../config/settings.js';
 import { clientOf } from '../core/address.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
-import { IpKey, type RateLimitKey, relatedId } from '../core/key.js';
+import { IpKey, type RateLimitKey, relatedId, sha256 } from '../core/key.js';
 import { adjust, type Demand, type Operation, peek } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import type { Outcome } from '../core/state.js';
@@ -224,7 +223,7 @@ export class RateLimitService {
     const limit = this.targets.limit(given);
     if (!('key' in options)) return [limit, limit.rule.tag, undefined];
     const id = this.targets.id(limit, options.key);
-    return [limit, id, hash('sha256', id, 'base64url').slice(0, 16)];
+    return [limit, id, sha256(id, 16)];
   }
 }
 
