@@ -114,11 +114,13 @@ describe('when Redis loses its data', () => {
     cleanUp(proxy.close);
     const { limiter } = await startService({ redis: proxy.url, timeout: '5s' });
     await atOnce(2000, (key) => limiter.block(bucket, key, '1d'));
-    await second.admin.client('PAUSE', 100, 'WRITE');
+    await second.admin.client('PAUSE', 10_000, 'WRITE');
     proxy.targetPort = second.port;
     proxy.cut();
     await until(async () => (await second.admin.info('clients')).includes('blocked_clients:1'));
-    await atOnce(2000, (key) => limiter.consume(bucket, 1999 - key));
+    const waiting = atOnce(2000, (key) => limiter.consume(bucket, 1999 - key));
+    await second.admin.client('UNPAUSE');
+    await waiting;
     expect(admitted(await atOnce(2000, (key) => limiter.consume(bucket, key)))).toBe(0);
   });
 
