@@ -7,7 +7,7 @@ import { relatedId } from '../../lib/core/key.js';
 import { adjust, peek, settle, take } from '../../lib/core/operation.js';
 import { emptyState } from '../../lib/core/state.js';
 import { Batch } from '../../lib/store/redis/batch.js';
-import { ByteReader } from '../../lib/store/redis/lua/algorithm.js';
+import { ByteReader } from '../../lib/store/redis/bytes.js';
 import { decodeRefunds } from '../../lib/store/redis/lua/bucket.js';
 import { ALGORITHMS, LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
 import { EncodedCommand } from '../../lib/store/redis/script-call.js';

@@ -2,19 +2,26 @@ import { applyAll, refuses } from '../../core/apply.js';
 import { relatedId } from '../../core/key.js';
 import { leaseOf, type Operation } from '../../core/operation.js';
 import { emptyState, type Outcome, type State } from '../../core/state.js';
-import { ByteReader } from './lua/algorithm.js';
+import { ByteReader } from './bytes.js';
 import { decodeRefunds } from './lua/bucket.js';
-import { ALGORITHM_NAMES, ALGORITHMS, LIMITS_SCRIPT, TYPES } from './lua/limits.js';
-import { PARAMETERS } from './lua/operations.js';
+import { ALGORITHM_NAMES, ALGORITHMS, LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
+import { PARAMETERS, TYPE } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
-const HEADER_BYTES = 14;
-const STEP_BYTES = 5;
+const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
-const GETTERS = TYPES.map((type) => Object.values(PARAMETERS[type]) as ((operation: Operation) => number)[]);
+const GETTERS = Object.values(PARAMETERS).map((each) => Object.values(each) as ((operation: Operation) => number)[]);
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
+
+interface Step {
+  readonly key: number;
+  /** An index in the distinct operations. */
+  readonly operation: number;
+  readonly endsList: boolean;
+  readonly lease: number;
+}
 
 export interface BatchReply {
   /** Redis's clock. */
@@ -25,10 +32,10 @@ export interface BatchReply {
 }
 
 /**
- * One call of the limits script. Numbers are little-endian, and keys and operations are counted from 1.
+ * One call of the limits script. Numbers are little-endian, and keys and bytes are counted from 1.
  *
- * ARGV[1] holds the time (NaN for Redis's own), three counts, the distinct operations with their numbers, the steps,
- * and the leases of the steps that have one. A step is a key, an operation, and whether it is the last of its list.
+ * ARGV[1] holds the time (NaN for Redis's own), two counts, the steps, and the distinct operations with their numbers.
+ * A step is a key, the byte at which its operation starts, whether it is the last of its list, and its lease or 0.
  *
  * The reply holds the time, the steps that did not fit, each key's value as the script found it, and the related value
  * of each step that has one. Describing the outcomes would cost Redis time, so we compute them from those values.
@@ -44,9 +51,7 @@ export class Batch implements ScriptCall {
   private readonly operations: Operation[] = [];
   /** For each operation, its related key, or 0. */
   private readonly relatedKeys: number[];
-  /** Three numbers for each step. */
-  private readonly steps: number[] = [];
-  private readonly leases: number[] = [];
+  private readonly steps: Step[] = [];
   private readonly keyNumbers: Map<string, number> | undefined;
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
@@ -59,7 +64,7 @@ export class Batch implements ScriptCall {
     for (const list of lists) {
       for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
-    this.size = this.steps.length / 3;
+    this.size = this.steps.length;
     this.relatedKeys = this.operations.map((operation) => {
       const id = relatedIdOf(operation);
       return id === undefined ? 0 : this.keyNumber(id);
@@ -67,26 +72,30 @@ export class Batch implements ScriptCall {
   }
 
   encode(verb: Verb, prefix: string): Buffer {
-    const { operations, steps, leases } = this;
+    const { operations, steps } = this;
     const numbers = operations.map((operation) => this.numbersOf(operation));
-    const fixedBytes = HEADER_BYTES + this.size * STEP_BYTES + leases.length * 8;
-    const inputBytes = numbers.reduce((sum, { length }) => sum + 4 + 8 * length, fixedBytes);
-    return encodeScriptCall(verb, this, prefix, inputBytes, (input, start) => {
-      let offset = input.writeDoubleLE(this.isManualTime ? this.redisTime : NaN, start);
-      for (const count of [this.firstUses.length, operations.length, this.size])
-        offset = input.writeUInt16LE(count, offset);
-      for (let i = 0; i < operations.length; i++) {
-        input[offset++] = TYPES.indexOf(operations[i].type) + 1;
-        input[offset++] = ALGORITHM_NAMES.indexOf(operations[i].rule.algorithm) + 1;
-        offset = input.writeUInt16LE(this.relatedKeys[i], offset);
-        for (const number of numbers[i]) offset = input.writeDoubleLE(number, offset);
+    let inputBytes = HEADER_BYTES + steps.length * STEP_BYTES;
+    const places = numbers.map(({ length }) => {
+      const place = inputBytes;
+      inputBytes += 4 + 8 * length;
+      return place;
+    });
+    return encodeScriptCall(verb, this, prefix, inputBytes, (input) => {
+      input
+        .double(this.isManualTime ? this.redisTime : NaN)
+        .uint16(this.firstUses.length)
+        .uint16(steps.length);
+      for (const { key, operation, endsList, lease } of steps) {
+        input
+          .uint16(key)
+          .uint32(places[operation] + 1)
+          .byte(endsList ? 1 : 0)
+          .double(lease);
       }
-      for (let i = 0; i < steps.length; i += 3) {
-        offset = input.writeUInt16LE(steps[i], offset);
-        offset = input.writeUInt16LE(steps[i + 1], offset);
-        input[offset++] = steps[i + 2];
-      }
-      for (const lease of leases) offset = input.writeDoubleLE(lease, offset);
+      operations.forEach(({ type, rule }, i) => {
+        input.byte(TYPE[type]).byte(ALGORITHM_NAMES.indexOf(rule.algorithm)).uint16(this.relatedKeys[i]);
+        for (const number of numbers[i]) input.double(number);
+      });
     });
   }
 
@@ -95,7 +104,7 @@ export class Batch implements ScriptCall {
     const bytes = new ByteReader(reply);
     const now = bytes.double();
     const refusedSteps: number[] = [];
-    for (let left = bytes.uint32(); left > 0; left--) refusedSteps.push(bytes.uint32());
+    for (let left = bytes.uint16(); left > 0; left--) refusedSteps.push(bytes.uint16());
     const states = this.firstUses.map((operation) => decodeState(operation, bytes));
 
     let disputed: Operation | undefined;
@@ -119,15 +128,14 @@ export class Batch implements ScriptCall {
     return { now, outcomes, disputed };
   }
 
-  private addStep(operation: Operation, isLast: boolean): void {
+  private addStep(operation: Operation, endsList: boolean): void {
     const key = this.keyNumber(operation.id);
     if (key > this.firstUses.length) this.firstUses.push(operation);
-    this.steps.push(key, this.operationNumber(operation), Number(isLast));
-    if (operation.rule.algorithm === 'concurrency') this.leases.push(leaseOf(operation));
+    this.steps.push({ key, operation: this.indexOf(operation), endsList, lease: leaseOf(operation) });
   }
 
   private keyIndexAt(step: number): number {
-    return this.steps[3 * step] - 1;
+    return this.steps[step].key - 1;
   }
 
   private keyNumber(id: string): number {
@@ -139,19 +147,19 @@ export class Batch implements ScriptCall {
     return number;
   }
 
-  private operationNumber(operation: Operation): number {
+  private indexOf(operation: Operation): number {
     const { operations } = this;
     for (let i = operations.length - 1; i >= 0 && i >= operations.length - SHARE_AMONG; i--) {
-      if (hasSameNumbers(operation, operations[i])) return i + 1;
+      if (hasSameNumbers(operation, operations[i])) return i;
     }
     this.mustKeepOrder ||= MUST_KEEP_ORDER.has(operation.type);
-    return operations.push(operation);
+    return operations.push(operation) - 1;
   }
 
   private numbersOf(operation: Operation): number[] {
     const { type, rule } = operation;
     const numbers = [rule.unitsPerToken];
-    for (const get of GETTERS[TYPES.indexOf(type)]) numbers.push(get(operation));
+    for (const get of GETTERS[TYPE[type]]) numbers.push(get(operation));
     for (const number of ALGORITHMS[rule.algorithm].argumentsOf(rule, this.redisTime)) numbers.push(number);
     return numbers;
   }

@@ -1,4 +1,5 @@
 import { Command } from 'ioredis';
+import { ByteWriter } from './bytes.js';
 import type { Script } from './lua/script.js';
 
 export type Verb = 'evalsha' | 'eval';
@@ -19,8 +20,7 @@ export function scriptCall(script: Script, keys: readonly string[], argument: Bu
     script,
     keys,
     mustKeepOrder: false,
-    encode: (verb, prefix) =>
-      encodeScriptCall(verb, call, prefix, argument.length, (into, at) => argument.copy(into, at)),
+    encode: (verb, prefix) => encodeScriptCall(verb, call, prefix, argument.length, (writer) => writer.bytes(argument)),
   };
   return call;
 }
@@ -31,7 +31,7 @@ export function encodeScriptCall(
   { script, keys }: ScriptCall,
   prefix: string,
   argumentBytes: number,
-  writeArgument: (command: Buffer, start: number) => void,
+  writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
   const prefixBytes = Buffer.byteLength(prefix);
   let head = `*${keys.length + 4}\r\n${bulk(verb)}${bulk(verb === 'eval' ? script.source : script.sha)}`;
@@ -39,7 +39,7 @@ export function encodeScriptCall(
   for (const key of keys) head += `$${prefixBytes + key.length}\r\n${prefix}${key}\r\n`;
   head += `$${argumentBytes}\r\n`;
   const command = Buffer.allocUnsafe(head.length + keys.length * (prefixBytes - prefix.length) + argumentBytes + 2);
-  writeArgument(command, command.write(head));
+  writeArgument(new ByteWriter(command, command.write(head)));
   command.writeUInt16BE(0x0d0a, command.length - 2);
   return command;
 }

@@ -1,48 +1,28 @@
 import type { Rule } from '../../../core/rule.js';
 import type { State } from '../../../core/state.js';
+import type { ByteReader } from '../bytes.js';
 
-/** One algorithm's part of the script, and its stored format. docs/storage.md describes the formats. */
+/**
+ * One algorithm's part of the script, and its stored format. docs/storage.md describes the formats.
+ *
+ * `read`, `write` and `correction` are blocks of Lua, and not functions, because Redis would have to make the functions
+ * anew for each call. All three can use `now`, `type`, `lease`, `unitsPerToken`, the operation's numbers (see
+ * operations.ts) and the `parameters`. The last two can also use the locals that `read` declares.
+ */
 export interface LuaAlgorithm<R extends Rule = Rule> {
-  /** The names under which the Lua finds the rule's numbers in `op`. */
+  /** The names of the rule's numbers in Lua. */
   readonly parameters: readonly string[];
   /** Those numbers. `redisTime` is our estimate of Redis's clock. */
   argumentsOf(rule: R, redisTime: number): number[];
   /**
-   * Lua that defines three local functions. A *detail* is whatever `read` needs to pass on to the other two.
-   *
-   *     read(op, value)                            -> writtenAt, level, blockedMs, detail
-   *     write(op, level, blockedMs, detail, taken) -> value, lifetimeMs
-   *     correction(op, used, detail)               -> units
-   *
-   * `writtenAt` is nil if the value is missing or is not in this format. `level` and `blockedMs` may be below 0.
-   *
-   * For speed, it may also define `shortcut(op, value) -> value, lifetimeMs` for a take that charges something. If that
-   * returns nothing, the take goes the usual way.
+   * From `value`, it declares `writtenAt`, `level` and `blockedMs`. The last two are as of now, and may be below 0.
+   * `writtenAt` is nil if the value is missing or is not in this format.
    */
-  readonly source: string;
+  readonly read: string;
+  /** From `level`, `blockedMs` and `taken`, it sets `newValue` and `lifetimeMs`. */
+  readonly write: string;
+  /** For a settle: from `used`, it sets `added`. Both are in units. */
+  readonly correction: string;
   /** Reads a stored value, after its format byte. */
   decode(format: number, bytes: ByteReader): State;
-}
-
-/** Reads little-endian numbers, one after another. */
-export class ByteReader {
-  private offset = 0;
-
-  constructor(private readonly buffer: Buffer) {}
-
-  get isAtEnd(): boolean {
-    return this.offset === this.buffer.length;
-  }
-
-  byte(): number {
-    return this.buffer.readUInt8(this.offset++);
-  }
-
-  uint32(): number {
-    return this.buffer.readUInt32LE((this.offset += 4) - 4);
-  }
-
-  double(): number {
-    return this.buffer.readDoubleLE((this.offset += 8) - 8);
-  }
 }

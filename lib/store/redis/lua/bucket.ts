@@ -8,7 +8,8 @@ import {
   PAID_WITHIN,
 } from '../../../core/refunds.js';
 import type { RefundLog } from '../../../core/state.js';
-import type { ByteReader, LuaAlgorithm } from './algorithm.js';
+import type { ByteReader } from '../bytes.js';
+import type { LuaAlgorithm } from './algorithm.js';
 
 const PLAIN = 0xb1;
 const BLOCKED = 0xb2;
@@ -20,44 +21,44 @@ const [HEADER_BYTES, ENTRY_BYTES] = [26, 40];
  * for each entry.
  */
 const REFUNDS = `
-local function isBefore(time, order)
-  return time < op.chargedAt or (time == op.chargedAt and order < op.chargeOrder)
+local function isBefore(time, number)
+  return time < chargedAt or (time == chargedAt and number < chargeOrder)
 end
 
 -- Also returns how many entries are newer than the charge.
 local function undrained(entries, fastestRate)
-  local recent, ahead = 0, op.levelBefore
+  local recent, ahead = 0, levelBefore
   for start = 1, #entries, ${ENTRY_BYTES} do
-    local tokens, refundedAt, refundOrder, chargedAt, chargeOrder = decode('<ddddd', entries, start)
+    local tokens, refundedAt, refundOrder, itsChargedAt, itsChargeOrder = decode('<ddddd', entries, start)
     if isBefore(refundedAt, refundOrder) then break end
-    if isBefore(chargedAt, chargeOrder) then ahead = ahead - tokens end
+    if isBefore(itsChargedAt, itsChargeOrder) then ahead = ahead - tokens end
     recent = recent + 1
   end
   if recent == ${MAX_REFUNDS} then ahead = 0 end
-  local drained = math.max(0, now - op.chargedAt) * fastestRate
-  if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return op.chargedTokens, recent end
-  return math.max(0, math.max(0, ahead) + op.chargedTokens - drained), recent
+  local drained = math.max(0, now - chargedAt) * fastestRate
+  if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return chargedTokens, recent end
+  return math.max(0, math.max(0, ahead) + chargedTokens - drained), recent
 end
 
 local function addPayment(paidFrom, paidUntil, ms)
-  local isStale = paidUntil > now or op.chargedAt - paidUntil > (now - op.chargedAt) * ${PAID_WITHIN}
-  local from = isStale and op.chargedAt or math.min(paidFrom, op.chargedAt)
+  local isStale = paidUntil > now or chargedAt - paidUntil > (now - chargedAt) * ${PAID_WITHIN}
+  local from = isStale and chargedAt or math.min(paidFrom, chargedAt)
   return from, math.min(now, from + (isStale and 0 or paidUntil - paidFrom) + ms)
 end
 
 local function addEntry(entries, recent, tokens)
-  local chargedAt, chargeOrder = op.chargedAt, op.chargeOrder
+  local firstAt, firstOrder = chargedAt, chargeOrder
   local older = entries:sub(1, ${ENTRY_BYTES * (MAX_REFUNDS - 1)})
   if recent >= ${MERGE_FROM} then
     local newestTokens, newestAt, _, newestChargedAt, newestChargeOrder = decode('<ddddd', entries)
     local width = 1
-    while width < (now - op.chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
+    while width < (now - chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
     if math.floor(newestAt / width) == math.floor(now / width) then
-      if isBefore(newestChargedAt, newestChargeOrder) then chargedAt, chargeOrder = newestChargedAt, newestChargeOrder end
+      if isBefore(newestChargedAt, newestChargeOrder) then firstAt, firstOrder = newestChargedAt, newestChargeOrder end
       tokens, older = tokens + newestTokens, entries:sub(${ENTRY_BYTES + 1})
     end
   end
-  return encode('<ddddd', tokens, now, op.order, chargedAt, chargeOrder) .. older
+  return encode('<ddddd', tokens, now, order, firstAt, firstOrder) .. older
 end
 
 local function isLog(value)
@@ -71,84 +72,74 @@ local function isLog(value)
 end
 
 local function refund()
-  local log, entries, expiresAt, paidFrom, paidUntil = changed[op.relatedKey] or found[op.relatedKey], '', now, 0, 0
+  local log, entries, expiresAt, paidFrom, paidUntil = values[relatedKey], '', now, 0, 0
   if isLog(log) then
     entries, expiresAt, paidFrom, paidUntil = log:sub(${HEADER_BYTES + 1}), decode('<ddd', log, 3)
   else
     log = NOTHING
   end
-  related[#related + 1] = log
+  relatedValue = log
   if used == 0 then return 0 end
 
-  local fastestRate, wanted = math.max(rate, op.chargedRate), -op.units
-  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, op.chargedAt))
-  local unpaid = math.max(0, now - op.chargedAt - paidMs) * fastestRate
+  local fastestRate, wanted = math.max(rate, chargedRate), -units
+  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, chargedAt))
+  local unpaid = math.max(0, now - chargedAt - paidMs) * fastestRate
   local tokens, recent = undrained(entries, fastestRate)
-  local due = math.min(wanted, math.floor(math.max(tokens, op.chargedTokens - unpaid) * op.unitsPerToken + 0.5))
-  local units = math.min(due, used)
+  local due = math.min(wanted, math.floor(math.max(tokens, chargedTokens - unpaid) * unitsPerToken + 0.5))
+  local refunded = math.min(due, used)
   if due < wanted then
-    paidFrom, paidUntil = addPayment(paidFrom, paidUntil, (wanted - due) / op.unitsPerToken / fastestRate)
+    paidFrom, paidUntil = addPayment(paidFrom, paidUntil, (wanted - due) / unitsPerToken / fastestRate)
   end
-  if units > 0 then entries = addEntry(entries, recent, units / op.unitsPerToken) end
+  if refunded > 0 then entries = addEntry(entries, recent, refunded / unitsPerToken) end
 
   -- A refund matters until the use from before it would have drained, so a later one must not shorten the log's life.
-  local lifetimeMs = math.max(used / op.unitsPerToken / rate, expiresAt - now)
+  local lifetimeMs = math.max(used / unitsPerToken / rate, expiresAt - now)
   local header = encode('<BBddd', ${REFUND_LOG}, #entries / ${ENTRY_BYTES}, now + lifetimeMs, paidFrom, paidUntil)
-  changed[op.relatedKey], lifetimes[op.relatedKey] = header .. entries, lifetimeMs
-  return units
+  values[relatedKey], lifetimes[relatedKey] = header .. entries, lifetimeMs
+  return refunded
 end`;
 
-/** The twin of core/bucket.ts. Its detail is the rate that the level drains at. */
+/** The twin of core/bucket.ts. */
 export const bucket: LuaAlgorithm<BucketRule> = {
-  parameters: ['rate'],
+  parameters: ['declaredRate'],
   argumentsOf: (rule) => [rule.tokensPerMs],
 
-  source: `
-local function read(op, value)
-  local size, format, level, at, rate, blockedMs = value and #value
-  if size == 25 then
-    format, level, at, rate = decode('<Bddd', value)
-    blockedMs = format == ${PLAIN} and 0
-  elseif size == 33 then
-    format, level, at, rate, blockedMs = decode('<Bdddd', value)
-    blockedMs = format == ${BLOCKED} and blockedMs
-  end
-  if not (blockedMs and level >= 0 and rate > 0 and blockedMs >= 0 and level + rate + blockedMs + at * at < 1e30) then
-    return nil, 0, 0, op.rate
-  end
-  local elapsedMs, declaredRate = at < now and now - at or 0, op.rate
-  if op.isRequest then
+  read: `
+local size, format, level, writtenAt, rate, blockedMs = value and #value
+if size == 25 then
+  format, level, writtenAt, rate = decode('<Bddd', value)
+  if format == ${PLAIN} then blockedMs = 0 end
+elseif size == 33 then
+  format, level, writtenAt, rate, blockedMs = decode('<Bdddd', value)
+  if not (format == ${BLOCKED} and blockedMs >= 0) then blockedMs = nil end
+end
+if blockedMs and level >= 0 and rate > 0 and level + rate + blockedMs + writtenAt * writtenAt < 1e30 then
+  local elapsedMs = writtenAt < now and now - writtenAt or 0
+  if isRequest then
     if declaredRate > rate then rate = declaredRate end
   elseif level <= elapsedMs * rate then
     rate = declaredRate
   end
-  return at, level - elapsedMs * rate, blockedMs - elapsedMs, rate
-end
+  level, blockedMs = level - elapsedMs * rate, blockedMs - elapsedMs
+else
+  writtenAt, level, blockedMs, rate = nil, 0, 0, declaredRate
+end`,
 
-local function write(op, level, blockedMs, rate, taken)
-  if taken then rate = op.rate end
-  if blockedMs > 0 then return encode('<Bdddd', ${BLOCKED}, level, now, rate, blockedMs), level / rate end
-  return encode('<Bddd', ${PLAIN}, level, now, rate), level / rate
-end
+  write: `
+if taken then rate = declaredRate end
+lifetimeMs = level / rate
+if blockedMs > 0 then
+  newValue = encode('<Bdddd', ${BLOCKED}, level, now, rate, blockedMs)
+else
+  newValue = encode('<Bddd', ${PLAIN}, level, now, rate)
+end`,
 
--- Most steps are a take that fits in a bucket that is not blocked. This does only that, in a third less time.
-local function shortcut(op, value)
-  if not value or #value ~= 25 then return end
-  local format, level, at, rate = decode('<Bddd', value)
-  if not (format == ${PLAIN} and level >= 0 and rate > 0 and at <= now and level + rate + at * at < 1e30) then return end
-  local declaredRate, unitsPerToken = op.rate, op.unitsPerToken
-  level = level - (now - at) * (rate > declaredRate and rate or declaredRate)
-  local used = level > 0 and level * unitsPerToken + 0.5 or 0
-  used = used - used % 1
-  if used > op.ceiling then return end
-  level = (used + op.units) / unitsPerToken
-  return encode('<Bddd', ${PLAIN}, level, now, declaredRate), level / declaredRate
-end
-
-local function correction(op, used, rate)
-  if op.units >= 0 then return op.units end
+  correction: `
+if units >= 0 then
+  added = units
+else
   ${REFUNDS}
-  return -refund()
+  added = -refund()
 end`,
 
   decode(format, bytes) {

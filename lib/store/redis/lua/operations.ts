@@ -1,8 +1,9 @@
 import type { Operation } from '../../../core/operation.js';
+import type { LuaAlgorithm } from './algorithm.js';
 
 type Of<Type> = Extract<Operation, { type: Type }>;
 
-/** The numbers that the script needs for each type of operation, by their names in Lua's `op`. */
+/** The numbers that the script needs for each type of operation, by their names in Lua. */
 export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operation: Of<Type>) => number> } = {
   take: {
     units: (take) => take.units,
@@ -35,66 +36,83 @@ export const PARAMETERS: { [Type in Operation['type']]: Record<string, (operatio
   restore: { units: (restore) => restore.units, blockMs: (restore) => restore.blockMs },
 };
 
-/** The twin of core/apply.ts. */
-export const OPERATIONS = `
-local function restoration(op, used, keyExists, detail)
-  local value = changed[op.relatedKey] or found[op.relatedKey]
-  local writtenAt, level = op.read(op, value)
-  related[#related + 1] = writtenAt and value or NOTHING
-  local restored = writtenAt and math.floor(math.max(0, level) * op.unitsPerToken + 0.5) or used
-  -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
-  if op.units > restored and (writtenAt or not keyExists) then
-    changed[op.relatedKey], lifetimes[op.relatedKey] = op.write(op, op.units / op.unitsPerToken, 0, detail)
+/** The number that stands for each type in the script. */
+export const TYPE = Object.fromEntries(Object.keys(PARAMETERS).map((type, i) => [type, i])) as Record<
+  Operation['type'],
+  number
+>;
+
+/** A restore reads and writes a second key. `read` and `write` get a scope of their own for that. */
+function restoration({ read, write }: LuaAlgorithm): string {
+  return `
+local restored, wasRestored = used, false
+do
+  local value = values[relatedKey]
+  ${read}
+  relatedValue = writtenAt and value or NOTHING
+  if writtenAt then restored, wasRestored = math.floor(math.max(0, level) * unitsPerToken + 0.5), true end
+end
+added = math.max(0, units - restored)
+-- A key that exists before anybody has restored it may never have been lost, so it is only raised.
+if added > 0 and (wasRestored or not writtenAt) then
+  local level, blockedMs, newValue, lifetimeMs = units / unitsPerToken, 0
+  ${write}
+  values[relatedKey], lifetimes[relatedKey] = newValue, lifetimeMs
+end`;
+}
+
+/** Every operation but a take or a peek. It sets `added`, the units to add, and `newBlockedMs`. */
+function correction(algorithm: LuaAlgorithm): string {
+  return `
+local added, newBlockedMs = 0, blockMs > blockedMs and blockMs or blockedMs
+if type == ${TYPE.settle} then
+  ${algorithm.correction}
+elseif type == ${TYPE.adjust} then
+  added = units
+elseif type == ${TYPE.repay} then
+  added = units + math.max(0, math.min(doubtfulUnits, expectedUnits - (used + units)))
+elseif type == ${TYPE.restore} then
+  ${restoration(algorithm)}
+elseif type == ${TYPE.reset} then
+  added, newBlockedMs = -used, 0
+end
+if added < -used then added = -used end`;
+}
+
+/**
+ * The twin of core/apply.ts: it applies one operation to `values[key]`. It clears `fits` if a request does not fit.
+ * If the state changes, it sets `newValue` and `lifetimeMs`. If it reads a related key, it sets `relatedValue`.
+ */
+export function apply(algorithm: LuaAlgorithm): string {
+  return `
+local value = values[key]
+${algorithm.read}
+if not writtenAt and value == found[key] then found[key], values[key] = NOTHING, NOTHING end
+local used = level > 0 and level * unitsPerToken + 0.5 or 0
+used = used - used % 1
+if blockedMs < 0 then blockedMs = 0 end
+
+-- After the clock steps back, time must count from now.
+local taken, mustWrite = false, writtenAt and writtenAt > now
+if not isRequest then
+  ${correction(algorithm)}
+  mustWrite = mustWrite and type ~= ${TYPE.reset} or added ~= 0 or newBlockedMs ~= blockedMs or lease > 0
+  used, blockedMs = used + added, newBlockedMs
+elseif blockedMs > 0 or used > ceiling then
+  fits = false
+  if isTake and blockedMs == 0 and ceiling >= 0 then
+    blockedMs, mustWrite = blockMs, mustWrite or blockMs > 0 or queues == 1
   end
-  return math.max(0, op.units - restored)
+elseif isTake then
+  used, taken = used + units, true
+  if units > 0 then mustWrite = true end
 end
 
--- Returns the units to add, and the block that is left.
-local function correct(op, used, blockedMs, detail, keyExists)
-  local added = 0
-  if op.type == ADJUST then
-    added = op.units
-  elseif op.type == SETTLE then
-    added = op.correction(op, used, detail)
-  elseif op.type == REPAY then
-    added = op.units + math.max(0, math.min(op.doubtfulUnits, op.expectedUnits - (used + op.units)))
-  elseif op.type == RESTORE then
-    added = restoration(op, used, keyExists, detail)
-  elseif op.type == RESET then
-    added, blockedMs = -used, 0
-  end
-  return math.max(-used, added), math.max(blockedMs, op.blockMs or 0)
-end
-
--- Returns whether a request fits. If the state changes, it also returns the new value and its lifetime.
-local function apply(op, key)
-  local value = changed[key]
-  local writtenAt, level, blockedMs, detail = op.read(op, value or found[key])
-  if not (writtenAt or value) then found[key] = NOTHING end
-  local unitsPerToken = op.unitsPerToken
-  local used = level > 0 and level * unitsPerToken + 0.5 or 0
-  used = used - used % 1
-  if blockedMs < 0 then blockedMs = 0 end
-
-  -- After the clock steps back, time must count from now.
-  local fits, taken, mustWrite = true, false, writtenAt and writtenAt > now
-  if op.isRequest then
-    fits = blockedMs == 0 and used <= op.ceiling
-    taken = fits and op.isTake
-    if taken then
-      local units = op.units
-      used, mustWrite = used + units, mustWrite or units > 0
-    elseif op.isTake and blockedMs == 0 and op.ceiling >= 0 then
-      blockedMs, mustWrite = op.blockMs, mustWrite or op.blockMs > 0 or op.queues == 1
-    end
-  else
-    local added, newBlockedMs = correct(op, used, blockedMs, detail, writtenAt)
-    mustWrite = mustWrite and op.type ~= RESET or added ~= 0 or newBlockedMs ~= blockedMs or op.lease > 0
-    used, blockedMs = used + added, newBlockedMs
-  end
-  if not mustWrite then return fits end
-  local newValue, lifetimeMs = op.write(op, used / unitsPerToken, blockedMs, detail, taken)
+if mustWrite then
+  level = used / unitsPerToken
+  ${algorithm.write}
   if blockedMs > lifetimeMs then lifetimeMs = blockedMs end
   -- A key that is going to be deleted must be missing for the rest of the batch too.
-  return fits, lifetimeMs > 0 and newValue or NOTHING, lifetimeMs
+  if lifetimeMs == 0 then newValue = NOTHING end
 end`;
+}

@@ -7,36 +7,31 @@ const MARGIN_MS = 30_000;
 /** A stored period that has longer than this to run is damaged. */
 const LONGEST_PERIOD_MS = 3 * 366 * 86_400_000;
 
-/** The twin of core/quota.ts. Lua has no calendar, so it is told when three periods end. Its detail is the end. */
+/** The twin of core/quota.ts. Lua has no calendar, so it is told when three periods end. */
 export const quota: LuaAlgorithm<QuotaRule> = {
   parameters: ['firstEnd', 'secondEnd', 'thirdEnd'],
   argumentsOf: (rule, redisTime) => rule.calendar.endsAfter(redisTime - MARGIN_MS),
 
-  source: `
-local function periodEnd(op)
-  if now < op.firstEnd then return op.firstEnd end
-  if now < op.secondEnd then return op.secondEnd end
-  if now < op.thirdEnd then return op.thirdEnd end
+  read: `
+local format, level, writtenAt, resetAt, blockedMs
+if value and #value == 33 then format, level, writtenAt, resetAt, blockedMs = decode('<Bdddd', value) end
+if not (format == ${FORMAT} and level >= 0 and blockedMs >= 0 and level + blockedMs + writtenAt * writtenAt < 1e30
+  and resetAt - writtenAt < ${LONGEST_PERIOD_MS}) then
+  writtenAt, level, blockedMs = nil, 0, 0
+elseif writtenAt < now then
+  blockedMs = blockedMs - (now - writtenAt)
+end
+if level == 0 or resetAt <= now then
+  level, resetAt = 0, now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
   -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
-  return now + op.thirdEnd - op.secondEnd
-end
-
-local function read(op, value)
-  local format, level, at, resetAt, blockedMs
-  if value and #value == 33 then format, level, at, resetAt, blockedMs = decode('<Bdddd', value) end
-  local isValid = format == ${FORMAT} and level >= 0 and blockedMs >= 0 and level + blockedMs + at * at < 1e30
-  if not (isValid and resetAt - at < ${LONGEST_PERIOD_MS}) then return nil, 0, 0, periodEnd(op) end
-  if level == 0 or resetAt <= now then level, resetAt = 0, periodEnd(op) end
-  return at, level, at < now and blockedMs - (now - at) or blockedMs, resetAt
-end
-
-local function write(op, level, blockedMs, resetAt)
-  return encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0
-end
-
-local function correction(op)
-  return op.chargedResetAt > now and op.units or 0
+  if resetAt <= now then resetAt = now + thirdEnd - secondEnd end
 end`,
+
+  write: `
+newValue, lifetimeMs = encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0`,
+
+  correction: `
+if chargedResetAt > now then added = units end`,
 
   decode(_, bytes) {
     const level = bytes.double();
