@@ -14,6 +14,7 @@ const BATCH_SIZE = 96;
 const WINDOW = 1024;
 /** The window grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
 const WINDOW_PER_MS = 200;
+const PEAK_FADE = 0.95;
 
 /** Lists with the same group share a script call. Those of the group `ASKING` go alone, after that command. */
 export const ASKING = Symbol('asking');
@@ -48,11 +49,8 @@ export class Batcher {
   /** Oldest first. */
   private readonly calls: Call[] = [];
   private inFlight = 0;
-  /**
-   * A batch goes when it has this many operations, or at the end of this turn of the loop. It is half of the recent
-   * load, so that Redis works on one half while we work on the other. So a lone caller goes at once.
-   */
-  private usualSize = 1;
+  /** The highest backlog of late. It fades with each reply. */
+  private peak = 0;
   private readonly deadline: Deadline;
   private flushScheduled = false;
   private onIdle: (() => void) | undefined;
@@ -72,14 +70,22 @@ export class Batcher {
     return this.queued + this.inFlight;
   }
 
+  /**
+   * A batch goes when it has this many operations, or at the end of this turn of the loop. It is half of the recent
+   * load, so that Redis works on one half while we work on the other. So a lone caller goes at once.
+   */
+  private get fullSize(): number {
+    return Math.min(BATCH_SIZE, Math.ceil(this.peak / 2));
+  }
+
   add(operations: readonly Operation[], group: unknown, done: Done): void {
     const { clock } = this.context.settings;
     const manualTime = clock === systemClock ? undefined : clock.now();
     this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, done });
     this.queued += operations.length;
     this.deadline.start();
-    const fullSize = Math.min(BATCH_SIZE, Math.max(this.usualSize, this.inFlight));
-    if (this.queued >= fullSize && this.inFlight < WINDOW) this.flush();
+    this.peak = Math.max(this.peak, Math.min(this.backlog, 2 * BATCH_SIZE));
+    if (this.queued >= this.fullSize && this.inFlight < WINDOW) this.flush();
     else this.flushSoon();
   }
 
@@ -176,7 +182,7 @@ export class Batcher {
   private receive(call: Call, reply: BatchReply | Error): void {
     if (this.calls[0] === call) this.calls.shift();
     else this.calls.splice(this.calls.indexOf(call), 1);
-    this.usualSize = Math.min(BATCH_SIZE, Math.ceil(this.backlog / 2));
+    this.peak *= PEAK_FADE;
     this.inFlight -= call.batch.size;
     this.deadline.answered += call.batch.size;
     if (reply instanceof Error) {
@@ -184,7 +190,7 @@ export class Batcher {
       for (const job of call.jobs) job.done(failure);
       this.listener.onError(reply);
     } else {
-      this.flush(this.inFlight === 0 ? 1 : this.usualSize);
+      this.flush(this.inFlight === 0 ? 1 : this.fullSize);
       reply.outcomes.forEach((outcomes, i) => call.jobs[i].done(outcomes));
     }
     if (this.queued > 0) this.flushSoon();
