@@ -33,8 +33,7 @@ export class BucketRule extends Rule implements BucketOptions {
     this.unitsPerMs = Math.abs(unitsPerMs - whole) < whole * 1e-15 ? whole : unitsPerMs;
   }
 
-  /** Whether it holds requests that it has admitted. */
-  get holds(): boolean {
+  override get holds(): boolean {
     return this.enforced && this.immediate < this.capacity;
   }
 
@@ -100,6 +99,10 @@ export class BucketRule extends Rule implements BucketOptions {
   override delayMs(usedUnits: number, units: number): number {
     const ahead = usedUnits - this.unheldLevel(units);
     return ahead > 0 ? ahead / this.unitsPerMs : 0;
+  }
+
+  override drainMs(units: number): number {
+    return units / this.unitsPerMs;
   }
 
   /** The most units in use at which a cost of `units` goes without being held. */

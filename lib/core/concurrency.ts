@@ -8,6 +8,7 @@ export const LEASE_MS = 14_000;
 export const QUEUE_PLACE_MS = 1000;
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
+const NONE: readonly Lease[] = [];
 
 /** A level that is the sum of the leases now held. */
 export class ConcurrencyRule extends Rule {
@@ -16,11 +17,12 @@ export class ConcurrencyRule extends Rule {
   read(outcome: Outcome, state: State): void {
     const { operation } = outcome;
     const own = leaseOf(operation);
-    let { leases = [] } = state;
+    let { leases = NONE } = state;
     // A clock that steps back must not keep a dead process's slots for longer.
     const backMs = state.at - outcome.at;
     if (backMs > 0) leases = leases.map((lease) => ({ ...lease, expiresAt: lease.expiresAt - backMs }));
-    outcome.leases = leases.filter(({ expiresAt }) => expiresAt > outcome.at);
+    const isLive = ({ expiresAt }: Lease): boolean => expiresAt > outcome.at;
+    outcome.leases = leases.every(isLive) ? leases : leases.filter(isLive);
     // A take must leave room for the callers ahead of it in the queue, so that processes take turns.
     let yields = operation.type === 'take';
     for (const { id, slots, waiting } of outcome.leases) {
@@ -30,18 +32,18 @@ export class ConcurrencyRule extends Rule {
   }
 
   write(outcome: Outcome): void {
-    const { operation, at, leases = [] } = outcome;
+    const { operation, at, leases = NONE } = outcome;
     const id = leaseOf(operation);
-    const others = leases.filter((lease) => lease.id !== id);
+    const index = leases.findIndex((lease) => lease.id === id);
+    const others = index < 0 ? leases : leases.toSpliced(index, 1);
     if (operation.type === 'reset') {
-      outcome.leases = [];
+      outcome.leases = NONE;
     } else if (operation.type === 'settle') {
       outcome.leases = others;
     } else if (operation.type === 'renew' || (operation.type === 'take' && outcome.taken)) {
       outcome.leases = [...others, this.lease(id, operation.units, at + LEASE_MS, false)];
     } else if (operation.type === 'take' && operation.queues) {
       const place = this.lease(id, operation.units, at + QUEUE_PLACE_MS, true);
-      const index = leases.findIndex((lease) => lease.id === id);
       outcome.leases = index < 0 ? [...leases, place] : leases.with(index, place);
     }
   }
@@ -55,8 +57,10 @@ export class ConcurrencyRule extends Rule {
     return this.round(level) > units ? RETRY_MS : 0;
   }
 
-  lifetimeMs({ at, leases = [] }: State): number {
-    return leases.reduce((longest, { expiresAt }) => Math.max(longest, expiresAt - at), 0);
+  lifetimeMs({ at, leases = NONE }: State): number {
+    let lastExpiry = at;
+    for (const { expiresAt } of leases) lastExpiry = Math.max(lastExpiry, expiresAt);
+    return lastExpiry - at;
   }
 
   remainderOf(tokens: number): number {

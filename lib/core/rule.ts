@@ -51,6 +51,11 @@ export abstract class Rule implements RuleOptions {
     this.capacityUnits = capacity === Infinity ? Infinity : this.toUnits(capacity);
   }
 
+  /** Whether it holds requests that it has admitted. */
+  get holds(): boolean {
+    return false;
+  }
+
   /** Sets the outcome's level, and this algorithm's own fields, to what `state` has become by `outcome.at`. */
   abstract read(outcome: Outcome, state: State, elapsedMs: number): void;
 
@@ -84,6 +89,12 @@ export abstract class Rule implements RuleOptions {
   /** How long a cost of `units` must wait for its turn behind `usedUnits`. */
   // eslint-disable-next-line @typescript-eslint/no-unused-vars
   delayMs(usedUnits: number, units: number): number {
+    return 0;
+  }
+
+  /** How long `units` take to drain. It is 0 if the limit has no rate. */
+  // eslint-disable-next-line @typescript-eslint/no-unused-vars
+  drainMs(units: number): number {
     return 0;
   }
 

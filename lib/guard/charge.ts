@@ -1,4 +1,3 @@
-import type { BucketRule } from '../core/bucket.js';
 import type { Outcome } from '../core/state.js';
 import { logErrors } from '../limiter/logger.js';
 import type { Reservation } from '../limiter/reservation.js';
@@ -23,7 +22,7 @@ export class Charge implements LimitStatus {
   /** Whether it is a place in a leaky bucket's queue. */
   get isHeld(): boolean {
     const { outcome, take } = this.reservation;
-    return outcome.taken && take.rule.algorithm === 'bucket' && (take.rule as BucketRule).holds;
+    return outcome.taken && take.rule.holds;
   }
 }
 

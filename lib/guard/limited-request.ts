@@ -3,7 +3,7 @@ import { refuses } from '../core/apply.js';
 import { longestRefusal, toDecision } from '../core/decision.js';
 import { IpKey } from '../core/key.js';
 import { logOnce } from '../limiter/logger.js';
-import { Reservation } from '../limiter/reservation.js';
+import { releaseSlots, Reservation } from '../limiter/reservation.js';
 import { type LabelledLimit, type LimitStatus, writeLimitHeaders } from '../transport/headers.js';
 import type { Args, HttpResponse } from '../transport/transport.js';
 import {
@@ -214,6 +214,6 @@ export class LimitedRequest implements Caller {
   }
 
   private releaseSlots(): void {
-    for (const { reservation } of this.charges) if (reservation.take.lease > 0) void reservation.refund();
+    void releaseSlots(this.charges.map(({ reservation }) => reservation));
   }
 }

@@ -78,10 +78,10 @@ export class Limiter {
   }
 
   /** Applies corrections, and tells the calls that wait for the same limits. */
-  correct(operations: readonly Operation[]): Promise<Outcome[]> {
+  correct<T = Outcome[]>(operations: readonly Operation[], read?: Read<T>): Promise<T> {
     return this.apply(operations).then((outcomes) => {
       this.room.notify(outcomes[0]);
-      return outcomes;
+      return read ? read(outcomes) : (outcomes as T);
     });
   }
 

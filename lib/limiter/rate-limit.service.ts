@@ -16,7 +16,7 @@ import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides.js';
 import { RateLimitException } from './rate-limit.exception.js';
-import type { Usage, Reservation } from './reservation.js';
+import { releaseSlots, type Reservation, type Usage } from './reservation.js';
 import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js';
 
 export interface RunOptions {
@@ -114,7 +114,7 @@ export class RateLimitService {
     try {
       return await work(indexes.map((index) => reservations[index].toUsage()));
     } finally {
-      for (const reservation of reservations) if (reservation.take.lease > 0) await reservation.refund();
+      await releaseSlots(reservations);
     }
   }
 

@@ -23,6 +23,12 @@ export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
   return { decision, settle: async () => decision };
 }
 
+/** Releases the slots among these, side by side. */
+export function releaseSlots(reservations: readonly Reservation[]): Promise<unknown> | undefined {
+  const releases = reservations.map((reservation) => (reservation.take.lease > 0 ? reservation.refund() : undefined));
+  return releases.length === 1 ? releases[0] : Promise.all(releases);
+}
+
 /** One limit's answer to one take, and the handle with which to correct its charge or release its slots. */
 export class Reservation {
   /** The state after the latest correction. */
@@ -100,18 +106,20 @@ export class Reservation {
 
   /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
   private moveTo(cost: number): Promise<void> | undefined {
-    const [from, { departure }] = [this.tokens, this];
+    const from = this.tokens;
     if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
       return this.correcting;
     }
     this.tokens = cost;
-    const correct = async (): Promise<void> => {
-      // Made only now, because operations are numbered in the order in which they are sent.
-      const operations: Operation[] = [settle(this.take, this.outcome, from, cost)];
-      if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, cost));
-      [this.latest] = await this.limiter.correct(operations);
-    };
     // One after another, because a refund that overtook a raise would be cut short.
-    return (this.correcting = this.correcting ? this.correcting.then(correct) : correct());
+    return (this.correcting = this.correcting?.then(() => this.correct(from, cost)) ?? this.correct(from, cost));
+  }
+
+  /** The operations are made only now, because they are numbered in the order in which they are sent. */
+  private correct(from: number, to: number): Promise<void> {
+    const { departure } = this;
+    const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
+    if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
+    return this.limiter.correct(operations, (outcomes) => void (this.latest = outcomes[0]));
   }
 }

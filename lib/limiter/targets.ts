@@ -57,9 +57,10 @@ export class Targets {
     if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
+    const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost));
+    if (all.length === 1) return { demands: all, indexes: [0] };
     const demands: Demand[] = [];
-    const indexes = entries.map(({ limit, key, cost }: Consumption) => {
-      const demand = this.demand(limit, key, cost);
+    const indexes = all.map((demand) => {
       const index = demands.findIndex(({ id }) => id === demand.id);
       if (index < 0) return demands.push(demand) - 1;
       demands[index] = { ...demands[index], cost: demands[index].cost + demand.cost };

@@ -1,4 +1,5 @@
 import { apply } from '../core/apply.js';
+import { BusyMap } from '../core/busy-map.js';
 import type { Clock } from '../core/clock.js';
 import { LEASE_MS } from '../core/concurrency.js';
 import { type Operation, type Settle, type Take, undo } from '../core/operation.js';
@@ -10,13 +11,17 @@ const RENEW_EVERY_MS = 4000;
 /** Beyond this many, a lease that Redis may still have is left to expire. */
 const MAX_UNRELEASED = 10_000;
 
+interface OwnLease {
+  /** As it was asked for. In an outage, the outcome has only this process's share of the limit. */
+  readonly take: Take;
+  /** False while the take is on its way. */
+  isHeld: boolean;
+}
+
 /** Renews the leases that pass through it until they are released, and repeats releases that Redis may have missed. */
 export class LeaseKeeperStore implements Store {
-  /** With the take as it was asked for. In an outage, the outcome has only this process's share of the limit. */
-  private readonly held = new Map<number, Take>();
+  private readonly own = new BusyMap<number, OwnLease>();
   private readonly unreleased = new Map<number, { release: Settle; until: number }>();
-  /** Takes on their way. A waiter asks again under the same lease, and an old release must not hit that. */
-  private readonly asked = new Map<number, Take>();
   private cancelTimer: (() => void) | undefined;
 
   constructor(
@@ -28,14 +33,12 @@ export class LeaseKeeperStore implements Store {
     if (!operations.some(hasLease)) return this.inner.apply(operations, done);
     for (const operation of operations) {
       if (!hasLease(operation)) continue;
-      if (operation.type === 'take') this.asked.set(operation.lease, operation);
-      else this.held.delete(operation.lease);
+      if (operation.type === 'take') this.own.set(operation.lease, { take: operation, isHeld: false });
+      else if (this.own.get(operation.lease)?.isHeld) this.own.delete(operation.lease);
     }
     this.inner.apply(operations, (result) => {
       operations.forEach((operation, i) => {
-        if (!hasLease(operation)) return;
-        if (operation.type === 'take') this.asked.delete(operation.lease);
-        if (Array.isArray(result)) this.track(operation, result[i]);
+        if (hasLease(operation)) this.track(operation, Array.isArray(result) ? result[i] : undefined);
       });
       done(result);
     });
@@ -46,12 +49,14 @@ export class LeaseKeeperStore implements Store {
     this.cancelTimer?.();
     this.cancelTimer = undefined;
     for (const [lease, { release, until }] of [...this.unreleased]) {
-      if (this.asked.has(lease)) continue;
+      // A waiter asks again under the same lease, and an old release must not hit that.
+      if (this.own.get(lease)) continue;
       if (until <= this.clock.now()) this.unreleased.delete(lease);
       else this.inner.apply([release], (result) => isFromRedis(result) && this.unreleased.delete(lease));
     }
-    for (const { rule, id, cost, units, lease } of this.held.values()) {
-      this.inner.apply([{ type: 'renew', rule, id, cost, units, lease }], () => {});
+    for (const { take, isHeld } of this.own.values()) {
+      const { rule, id, cost, units, lease } = take;
+      if (isHeld) this.inner.apply([{ type: 'renew', rule, id, cost, units, lease }], () => {});
     }
     this.scheduleRenewal();
   }
@@ -59,17 +64,19 @@ export class LeaseKeeperStore implements Store {
   async releaseAll(): Promise<void> {
     this.cancelTimer?.();
     const releases = [
-      ...[...this.held.values(), ...this.asked.values()].map(releaseOf),
+      ...this.own.values().map(({ take }) => releaseOf(take)),
       ...[...this.unreleased.values()].map(({ release }) => release),
     ];
     await Promise.all(releases.map((release) => applyAsync(this, [release])));
   }
 
-  private track(operation: Take | Settle, outcome: Outcome): void {
-    if (operation.type === 'take' && outcome.taken) {
+  private track(operation: Take | Settle, outcome: Outcome | undefined): void {
+    const own = operation.type === 'take' && this.own.get(operation.lease);
+    if (own && outcome?.taken && outcome.added > 0) own.isHeld = true;
+    else if (own) this.own.delete(operation.lease);
+    if (outcome?.taken) {
       if (this.unreleased.size > 0) this.unreleased.delete(operation.lease);
-      if (outcome.added > 0) this.held.set(operation.lease, operation);
-    } else if (outcome.degraded && this.unreleased.size < MAX_UNRELEASED) {
+    } else if (outcome?.degraded && this.unreleased.size < MAX_UNRELEASED) {
       // Redis has missed this release. Or it may have granted the take that we refused.
       const release = operation.type === 'settle' ? operation : releaseOf(operation);
       this.unreleased.set(operation.lease, { release, until: this.clock.now() + LEASE_MS });
@@ -78,7 +85,7 @@ export class LeaseKeeperStore implements Store {
   }
 
   private scheduleRenewal(): void {
-    if (this.held.size + this.unreleased.size === 0) return;
+    if (this.own.size + this.unreleased.size === 0) return;
     this.cancelTimer ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), true);
   }
 }

@@ -17,7 +17,7 @@ if (work.http) {
     if (extent.pauses) return longestPause(caller, work.keys);
     return work.perSecond && extent.ms
       ? offer(caller, work.perSecond, extent)
-      : drive(Array(work.inFlight).fill(caller), extent);
+      : drive(Array(extent.inFlight ?? work.inFlight).fill(caller), extent);
   };
   process.on('message', async (extent) => process.send(await run(extent)));
   process.send({});

@@ -32,7 +32,9 @@ async function launch(name, work, [server]) {
   const reply = async () => (await Promise.race([once(child, 'message'), failed]))[0];
   const ready = await reply();
   const overHttp = async (extent) => {
-    const callers = await Promise.all(Array.from({ length: work.inFlight }, () => httpCaller(ready.port)));
+    const callers = await Promise.all(
+      Array.from({ length: extent.inFlight ?? work.inFlight }, () => httpCaller(ready.port)),
+    );
     return Promise.race([drive(callers, extent), failed]).finally(() => callers.forEach(({ close }) => close()));
   };
   return { run: work.http ? overHttp : (extent) => (child.send(extent), reply()), stop: () => child.kill() };
@@ -53,7 +55,8 @@ async function race(label, entries, servers) {
   const runners = [];
   for (const [id, name, work] of entries) {
     const contender = await launch(name, work, servers);
-    // The warm-up also creates every key.
+    // The load starts low, as an app's does. The warm-up also creates every key.
+    await contender.run({ calls: 2000, inFlight: 4 });
     await contender.run({ calls: work.keys });
     await contender.run(ROUND);
     runners.push({ id, work: { ...work, ...CONTENDERS[name] }, contender, rounds: [] });

@@ -5,7 +5,7 @@ import type { Reservation } from '../reservation.js';
 
 /** The time that a take's cost stands for. */
 export function durationOf({ rule, units }: Take): number {
-  return units / (rule as BucketRule).unitsPerMs;
+  return rule.drainMs(units);
 }
 
 /** A bucket's level, kept as the time at which it will be empty. */
@@ -41,7 +41,7 @@ export class Pace {
 
   onBookingAnswered({ operation, used, taken, reason }: Outcome, now: number): void {
     // With `onOutage: 'allow'`, nothing is counted.
-    const emptyAt = now + (taken || reason ? used / (operation.rule as BucketRule).unitsPerMs : 0);
+    const emptyAt = now + (taken || reason ? operation.rule.drainMs(used) : 0);
     this.booked.emptyAt = --this.bookingsOnTheirWay === 0 ? emptyAt : Math.max(this.booked.emptyAt, emptyAt);
     this.isKnown = true;
   }

@@ -1,6 +1,6 @@
 import { type Decision, toReportedDecision, unavailable } from '../../core/decision.js';
 import { refuses } from '../../core/apply.js';
-import type { BucketRule } from '../../core/bucket.js';
+import { BusyMap } from '../../core/busy-map.js';
 import type { Demand } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
 import type { Outcome } from '../../core/state.js';
@@ -32,7 +32,7 @@ export class WaitingRoom {
   private readonly watched = new Map<string, { lines: Set<Line>; pace: Pace }>();
   private readonly waiters = new Map<Waiter, Line>();
   /** By id: the call that is trying to get it with no line. */
-  private readonly trying = new Map<string, Promise<unknown>>();
+  private readonly trying = new BusyMap<string, Promise<unknown>>();
 
   constructor(
     private readonly limiter: Limiter,
@@ -44,32 +44,21 @@ export class WaitingRoom {
    * Rejects, with nothing charged, with a `RateLimitException` or with the signal's reason.
    */
   async wait(demands: readonly Demand[], options: WaitOptions): Promise<Reservation[]> {
-    const { signal, booked = [] } = options;
     const { clock } = this.limiter;
     // The time of the boot is no part of the wait.
     if (!this.limiter.isReady) await this.limiter.open();
     const startedAt = clock.now();
-    // A call that is trying at once may yet come to the line, and must get there first.
-    const earlier = demands.map(({ id }) => this.trying.get(id)).filter((attempt) => attempt !== undefined);
-    for (const attempt of earlier) await attempt;
-    const isFirst = earlier.length + booked.length === 0 && demands.every((demand) => this.needsNoLine(demand));
-    const wasOpen = !this.closed;
-    const atOnce = isFirst ? await this.tryAtOnce(demands) : undefined;
-    if (atOnce && (signal?.aborted || (wasOpen && this.closed))) {
-      for (const reservation of atOnce) void reservation.refund();
-      throw signal?.aborted ? signal.reason : new RateLimitException(this.refusal(demands[0].rule));
+    if (!options.booked?.length && demands.every((demand) => this.needsNoLine(demand))) {
+      const wasOpen = !this.closed;
+      const atOnce = await this.tryAtOnce(demands);
+      if (atOnce && !options.signal?.aborted && !(wasOpen && this.closed)) return this.admit(atOnce, 0);
+      if (atOnce) throw this.giveUp(atOnce, options.signal);
+    } else {
+      // A call that is trying at once may yet come to the line, and must get there first.
+      const earlier = demands.flatMap(({ id }) => this.trying.get(id) ?? []);
+      for (const attempt of earlier) await attempt;
     }
-    const reservations = atOnce ?? (await this.waitInLine(demands, options, startedAt));
-    const waitedMs = atOnce ? 0 : clock.now() - startedAt;
-    for (const reservation of reservations) {
-      reservation.waitedMs = waitedMs;
-      if (!this.limiter.events.observed) continue;
-      this.limiter.report(
-        { ...toReportedDecision(reservation.outcome), delayMs: Math.ceil(waitedMs) },
-        reservation.take.rule.dryRun,
-      );
-    }
-    return reservations;
+    return this.admit(await this.waitInLine(demands, options, startedAt), clock.now() - startedAt);
   }
 
   /** Tells the waiters of a refund, a release, a reset or a block. */
@@ -77,7 +66,7 @@ export class WaitingRoom {
     const { id, rule } = outcome.operation;
     const watched = this.watched.get(id);
     if (!watched) return;
-    const freedMs = rule.algorithm === 'bucket' ? Math.max(0, -outcome.added) / (rule as BucketRule).unitsPerMs : 0;
+    const freedMs = rule.drainMs(Math.max(0, -outcome.added));
     watched.pace.moveUp(freedMs);
     for (const line of watched.lines) line.onCorrection(outcome, freedMs);
   }
@@ -97,20 +86,38 @@ export class WaitingRoom {
 
   /** Slots and quotas have no turns to book. If nobody waits for them, there is usually no need for a line. */
   private needsNoLine({ rule, id }: Demand): boolean {
-    return rule.algorithm !== 'bucket' && !this.watched.has(id);
+    return rule.algorithm !== 'bucket' && !this.watched.has(id) && !this.trying.get(id);
   }
 
   private tryAtOnce(demands: readonly Demand[]): Promise<Reservation[] | undefined> {
-    const takes = demands.map((demand) => this.limiter.takeFor(demand));
-    // To wait is not to be refused, so it must not start a block.
-    const unblocking = takes.map((take) => (take.blockMs > 0 ? { ...take, blockMs: 0 } : take));
-    const attempt = this.limiter.apply(unblocking).then((outcomes) => {
+    const takes = demands.map((demand) => {
+      const take = this.limiter.takeFor(demand);
+      // To wait is not to be refused, so it must not start a block.
+      return take.blockMs > 0 ? { ...take, blockMs: 0 } : take;
+    });
+    const attempt = this.limiter.apply(takes).then((outcomes) => {
       for (const { id } of demands) this.trying.delete(id);
       if (outcomes.some(refuses)) return undefined;
       return outcomes.map((outcome, i) => new Reservation(this.limiter, takes[i], outcome));
     });
     for (const { id } of demands) this.trying.set(id, attempt);
     return attempt;
+  }
+
+  /** The call was aborted, or the room closed, while the store was deciding. Returns what to reject it with. */
+  private giveUp(reservations: Reservation[], signal: AbortSignal | undefined): unknown {
+    for (const reservation of reservations) void reservation.refund();
+    return signal?.aborted ? signal.reason : new RateLimitException(this.refusal(reservations[0].take.rule));
+  }
+
+  private admit(reservations: Reservation[], waitedMs: number): Reservation[] {
+    for (const reservation of reservations) {
+      reservation.waitedMs = waitedMs;
+      if (!this.limiter.events.observed) continue;
+      const decision = { ...toReportedDecision(reservation.outcome), delayMs: Math.ceil(waitedMs) };
+      this.limiter.report(decision, reservation.take.rule.dryRun);
+    }
+    return reservations;
   }
 
   private async waitInLine(
