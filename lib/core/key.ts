@@ -22,26 +22,25 @@ export const KEY_KINDS =
   'a string that is not empty, a number, a bigint, an id with its own toString, or ipKey(address)';
 
 /** With this length a key under the default prefix is 30 bytes, the most that Redis allocates 32 for. */
-export const TAG_LENGTH = 9;
+const TAG_LENGTH = 9;
 /** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
 const LONGEST_PLAIN_KEY = 48;
 
-/** Callers come back, and finding their digest is faster than making it. */
+/** Callers come back, and finding their id is faster than making it. */
 const MAX_RECENT = 20_000;
 /** A full cache takes no newcomers, or a flood of new keys would pay for it twice. It starts anew after this many. */
 const MISSES_BEFORE_RENEWAL = 10 * MAX_RECENT;
 
-interface Caller {
-  readonly name: string;
-  /** The id that was last made for it. */
-  tag: string;
-  id: string;
-}
+/** For an address, and for any other key. */
+type KeyKind = 'a' | 's';
 
 /** Makes ids of the form `{caller}tag`. The braces are a Cluster hash tag, so one caller's ids share a slot. */
 export class Ids {
-  private readonly recent = { a: new Map<string, Caller>(), s: new Map<string, Caller>() };
+  /** By the limit's tag, and then by the key's text. */
+  private readonly recent = new Map<string, Record<KeyKind, Map<string, string>>>();
   private misses = 0;
+  /** Stacked limits ask for one caller several times in a row. */
+  private last = { kind: '', text: '', name: '' };
 
   /** @param hashed Whether ids leave the process, and so must not show the key. */
   constructor(
@@ -51,28 +50,37 @@ export class Ids {
 
   /** Undefined if `key` is not a valid key. */
   of(tag: string, key: unknown): string | undefined {
-    const kind = key instanceof IpKey ? 'a' : 's';
-    const text = key instanceof IpKey ? (typeof key.address === 'string' && key.address) || 'unknown' : textOf(key);
-    if (!text) return undefined;
-    const caller = (kind === 'a' ? this.recent.a : this.recent.s).get(text) ?? this.addCaller(kind, text);
-    if (caller.tag !== tag) [caller.tag, caller.id] = [tag, flat('{', caller.name, '}', tag)];
-    return caller.id;
-  }
-
-  private addCaller(kind: 'a' | 's', text: string): Caller {
-    const caller = { name: this.nameOf(kind, kind === 'a' ? clientOf(text, this.ipv6Subnet) : text), tag: '', id: '' };
-    const recent = this.recent[kind];
-    if (recent.size < MAX_RECENT) {
-      if (text.length <= LONGEST_PLAIN_KEY) recent.set(flat(text.slice(0, 1), text.slice(1)), caller);
-    } else if (++this.misses % MISSES_BEFORE_RENEWAL === 0) {
-      recent.clear();
+    if (key instanceof IpKey) {
+      const address = (typeof key.address === 'string' && key.address) || 'unknown';
+      return this.recent.get(tag)?.a.get(address) ?? this.add(tag, 'a', address);
     }
-    return caller;
+    const text = textOf(key);
+    return text ? (this.recent.get(tag)?.s.get(text) ?? this.add(tag, 's', text)) : undefined;
   }
 
-  private nameOf(kind: string, text: string): string {
+  private add(tag: string, kind: KeyKind, text: string): string {
+    const id = flat('{', this.nameOf(kind, text), '}', tag);
+    if (++this.misses <= MAX_RECENT && text.length <= LONGEST_PLAIN_KEY) {
+      if (!this.recent.has(tag)) this.recent.set(tag, { a: new Map(), s: new Map() });
+      this.recent.get(tag)![kind].set(flat(text.slice(0, 1), text.slice(1)), id);
+    } else if (this.misses > MISSES_BEFORE_RENEWAL) {
+      this.recent.clear();
+      this.misses = 0;
+    }
+    return id;
+  }
+
+  private nameOf(kind: KeyKind, text: string): string {
+    if (text !== this.last.text || kind !== this.last.kind) {
+      const name = this.makeName(kind, kind === 'a' ? clientOf(text, this.ipv6Subnet) : text);
+      this.last = { kind, text, name };
+    }
+    return this.last.name;
+  }
+
+  private makeName(kind: KeyKind, text: string): string {
     // A digest has no space, so it never equals a plain key.
-    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY) return flat(kind, ' ', text);
+    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY) return `${kind} ${text}`;
     // UTF-8 would turn every lone surrogate into the same character.
     return sha256(text.isWellFormed() ? kind + text : JSON.stringify(text), 16);
   }

@@ -1,12 +1,10 @@
 import type { Clock } from '../../core/clock.js';
-import { TAG_LENGTH } from '../../core/key.js';
 import type { Rule } from '../../core/rule.js';
 import type { Lease, Outcome, State } from '../../core/state.js';
+import { IdIndex } from './id-index.js';
 
 const MAX_ROWS = 250_000;
 const SMALL_ROWS = 1024;
-/** A Map pauses the process while it rehashes. Many small ones pause it for much less. */
-const SHARDS = 64;
 const SWEEP_EVERY_MS = 5000;
 const ROWS_PER_SWEEP = 2000;
 const EVICTION_SAMPLES = 12;
@@ -23,8 +21,8 @@ const [LEVEL, AT, BLOCKED_MS, RATE, RESET_AT, SAVED_AT, EXPIRES_AT, WEIGHT, MARK
  * the garbage collector. A row's number is valid until the next `save` or `delete`.
  */
 export class StateTable {
-  private readonly shards = Array.from({ length: SHARDS }, () => new Map<string, number>());
-  private readonly ids: string[] = [];
+  private readonly index = new IdIndex();
+  private readonly ids = this.index.ids;
   private readonly rules: Rule[] = [];
   private readonly leases: (readonly Lease[] | undefined)[] = [];
   private cells = new Float64Array(0);
@@ -42,7 +40,7 @@ export class StateTable {
   }
 
   find(id: string): number | undefined {
-    return this.shardOf(id).get(id);
+    return this.index.find(id);
   }
 
   /** A copy, dated on a clock that is `clockOffset` ahead of the process's. */
@@ -119,23 +117,16 @@ export class StateTable {
     this.cancelSweep = undefined;
   }
 
-  /** The characters before the tag are the end of the caller's key or digest. */
-  private shardOf(id: string): Map<string, number> {
-    const end = id.length - TAG_LENGTH - 4;
-    return this.shards[(id.charCodeAt(end) * 100 + id.charCodeAt(end + 1) * 10 + id.charCodeAt(end + 2)) % SHARDS || 0];
-  }
-
   private add(id: string, now: number): number {
     let row = this.size;
     if (row === this.maxRows) {
       row = this.leastValuable(now);
       this.unlink(row);
     } else if (row * WIDTH === this.cells.length) {
-      // One large step, because copying a large array would pause the process. Unused pages take no memory.
-      this.resize(row < SMALL_ROWS ? SMALL_ROWS : this.maxRows);
+      // Large steps, because copying a large array would pause the process. Unused pages take no memory.
+      this.resize(Math.min(this.maxRows, Math.max(SMALL_ROWS, 16 * row)));
     }
-    this.ids[row] = id;
-    this.shardOf(id).set(id, row);
+    this.index.link(row, id);
     this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true);
     return row;
   }
@@ -174,22 +165,22 @@ export class StateTable {
     const last = this.size - 1;
     if (row < last) {
       this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
-      this.ids[row] = this.ids[last];
+      this.index.unlink(last);
+      this.index.link(row, this.ids[last]);
       this.rules[row] = this.rules[last];
       this.leases[row] = this.leases[last];
-      this.shardOf(this.ids[row]).set(this.ids[row], row);
     }
     this.ids.length = this.rules.length = this.leases.length = last;
   }
 
   private unlink(row: number): void {
-    const id = this.ids[row];
-    this.shardOf(id).delete(id);
-    this.onDrop?.(id);
+    this.index.unlink(row);
+    this.onDrop?.(this.ids[row]);
   }
 
   private resize(rows: number): void {
     const before = this.cells;
+    this.index.resize(rows);
     this.cells = new Float64Array(rows * WIDTH);
     this.cells.set(before.subarray(0, this.size * WIDTH));
   }
