@@ -36,13 +36,17 @@ export type EarlyAnswer =
     };
 
 const FAILED = Symbol('failed');
-/** For a key like `req.user.id`, the one property that it read before it gave up. To let it throw each time is slow. */
-const neededByKey = new WeakMap<LabelledLimit, string>();
+/** For a key like `req.user.id`: its early answer, when it read one property and gave up. */
+const failures = new WeakMap<LabelledLimit, { type: 'later'; limit: LabelledLimit; missing: string }>();
+
+/** The early answer, if the key would only fail again as it has before. To let it throw each time is slow. */
+export function recallEarly(limit: LabelledLimit, { req }: Caller): EarlyAnswer | undefined {
+  const failure = failures.get(limit);
+  return failure && req?.[failure.missing] == null ? failure : undefined;
+}
 
 /** Runs the callbacks before the app's guards, and finds out whether they need what the guards will add. */
 export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
-  const needed = neededByKey.get(limit);
-  if (needed && caller.req?.[needed] == null) return { type: 'later', limit, missing: needed };
   const spy = new RequestSpy(caller.req, caller.ctx);
   let needsGuards = false;
   /** Gives FAILED if the callback throws, and says in `spy.missing` whether it read what is not there. */
@@ -59,7 +63,7 @@ export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<Ea
   let key = limit.key ? await ask(limit.key) : caller.address();
   if (key === FAILED || isBlank(key)) {
     const later = { type: 'later', limit, missing: spy.missing } as const;
-    if (spy.reads === 1 && spy.missing && !spy.endedAtInput) neededByKey.set(limit, spy.missing);
+    if (spy.reads === 1 && spy.missing && !spy.endedAtInput) failures.set(limit, { ...later, missing: spy.missing });
     // A client must not get free guesses by leaving out what the key reads.
     return spy.endedAtInput ? { ...later, ifRejected: ifRejected(limit, caller, caller.address(), limit.cost) } : later;
   }
@@ -93,7 +97,8 @@ export async function askFinally(
   const before = early?.type === 'charge' ? early.demand : undefined;
   // Before the key, so that `skipIf` can leave out the requests on which `key` throws.
   if (limit.skipIf && (await limit.skipIf(req, ctx))) return undefined;
-  let key: unknown = limit.key ? await limit.key(req, ctx) : before?.key;
+  let key: unknown = limit.key ? limit.key(req, ctx) : before?.key;
+  if (isPromise(key)) key = await key;
   if (isBlank(key)) {
     if (limit.key && (req?.user ?? req?.[(early?.type === 'later' && early.missing) || 'user']) != null)
       warnOfBlankKey(limit);
@@ -137,9 +142,7 @@ export function demandFor(
 function attempt(call: () => unknown): unknown {
   try {
     const answer = withoutStack(call);
-    return typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function'
-      ? Promise.resolve(answer).catch(() => FAILED)
-      : answer;
+    return isPromise(answer) ? Promise.resolve(answer).catch(() => FAILED) : answer;
   } catch {
     return FAILED;
   }
@@ -148,6 +151,10 @@ function attempt(call: () => unknown): unknown {
 function warnOfBlankKey({ rule, place }: LabelledLimit): void {
   const message = `${place}: "key" gave no value after the guards, so the address is counted. Check the property that it reads.`;
   logOnce('warn', rule, 'blank key', message);
+}
+
+function isPromise(answer: unknown): answer is PromiseLike<unknown> {
+  return typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function';
 }
 
 function isTrue(answer: unknown): boolean {

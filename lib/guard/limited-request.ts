@@ -13,6 +13,7 @@ import {
   demandFor,
   type EarlyAnswer,
   type LimitDemand,
+  recallEarly,
   unlessDryRun,
 } from './callbacks.js';
 import { Charge, counts } from './charge.js';
@@ -160,7 +161,9 @@ export class LimitedRequest implements Caller {
       // Without a status, nothing would tell us that a guard has rejected the call and that it must be refunded.
       const isLate = limit.afterGuards || (limit.counts && !this.route.transport.onStatus && !counts(limit, 500));
       const later = { type: 'later', limit } as const;
-      const answer = isLate ? later : await unlessDryRun<EarlyAnswer>(limit, askEarly(limit, this), later);
+      const answer = isLate
+        ? later
+        : (recallEarly(limit, this) ?? (await unlessDryRun<EarlyAnswer>(limit, askEarly(limit, this), later)));
       this.answers.push(answer);
       if (answer.type === 'charge') demands.push(answer.demand);
     }
@@ -168,7 +171,8 @@ export class LimitedRequest implements Caller {
   }
 
   private async checkFinally(answers: readonly EarlyAnswer[]): Promise<Verdict> {
-    const [demands, waiting]: LimitDemand[][] = [[], []];
+    const demands: LimitDemand[] = [];
+    const waiting: LimitDemand[] = [];
     for (const early of answers) {
       const { limit } = early;
       const before = early.type === 'charge' ? early.demand : undefined;

@@ -19,6 +19,7 @@ interface Entry {
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
   private readonly entries = new Map<string, Entry>();
+  private readonly answers: (() => void)[] = [];
   private expiry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -29,7 +30,7 @@ export class RefusalCacheStore implements Store {
   apply(operations: readonly Operation[], done: Done): void {
     if (this.entries.size > 0) {
       const refusal = this.recall(operations, this.clock.now());
-      if (refusal) return done(refusal);
+      if (refusal) return this.answerSoon(refusal, done);
       this.forget(operations);
     }
     this.inner.apply(operations, (result) => {
@@ -38,6 +39,15 @@ export class RefusalCacheStore implements Store {
       else if (this.entries.size > 0) this.forget(operations);
       done(result);
     });
+  }
+
+  /**
+   * At the end of this turn of the loop, as Redis's answers come in batches too. A server that first reads many
+   * requests and then answers them all is a third faster than one that takes them one by one.
+   */
+  private answerSoon(refusal: Outcome[], done: Done): void {
+    if (this.answers.push(() => done(refusal)) > 1) return;
+    setImmediate(() => this.answers.splice(0).forEach((answer) => answer()));
   }
 
   private recall(operations: readonly Operation[], now: number): Outcome[] | undefined {

@@ -23,8 +23,8 @@ export class ClientAddresses {
 
   of(origin: Origin): string | undefined {
     const { trust, addressHeader } = this.settings;
-    const { headers = {}, socket = {} } = origin;
     if (!trust) return this.withoutProxy(origin);
+    const { headers = {}, socket = {} } = origin;
     const from = (header: string): string => follow(header, headers, socket.remoteAddress, trust);
     if (addressHeader) return from(addressHeader);
     if (headers['x-forwarded-for']) return from('x-forwarded-for');
@@ -34,10 +34,13 @@ export class ClientAddresses {
     return bareAddress(address) === bareAddress(from('x-real-ip')) ? address : socket.remoteAddress;
   }
 
-  private withoutProxy({ ip, ips, headers = {}, socket = {} }: Origin): string | undefined {
-    const address = ip ?? socket.remoteAddress;
-    const isForwarded = !this.hasWarned && (headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']);
-    if (isForwarded && address === socket.remoteAddress && !ips?.length) {
+  private withoutProxy(origin: Origin): string | undefined {
+    const { headers } = origin;
+    const address = origin.ip ?? origin.socket?.remoteAddress;
+    const isForwarded =
+      !this.hasWarned && (headers?.['x-forwarded-for'] ?? headers?.forwarded ?? headers?.['x-real-ip']);
+    // `ips` comes last, because Express computes it anew each time.
+    if (isForwarded && address === origin.socket?.remoteAddress && !origin.ips?.length) {
       this.hasWarned = true;
       logger.warn(
         'A request came with a forwarded address, but no proxy is trusted, so all clients of a proxy count as one. ' +

@@ -25,6 +25,9 @@ export interface LimitStatus {
   readonly latest: Outcome;
 }
 
+/** A limit's policy is nearly always the same as for the request before. */
+const lastPolicies = new WeakMap<LabelledLimit, { capacity: number; windowMs: number | undefined; text: string }>();
+
 /** Class and method names are not for clients, so unnamed limits go by "default", "default-2" and so on. */
 export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
   const taken = new Set(limits.map(({ rule }) => rule.name));
@@ -70,16 +73,23 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     const { rule } = latest.operation;
     if (!rule.enforced) continue;
     const comma = policies && ', ';
-    const windowMs = rule.windowMs(latest);
-    const window = windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies += `${comma}${limit.label};q=${whole(rule.capacity)};${window}`;
+    policies += `${comma}${policyOf(limit, rule.capacity, rule.windowMs(latest))}`;
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
   response.header('ratelimit-policy', policies);
   response.header('ratelimit', states);
+}
+
+function policyOf(limit: LabelledLimit, capacity: number, windowMs: number | undefined): string {
+  const last = lastPolicies.get(limit);
+  if (last?.capacity === capacity && last.windowMs === windowMs) return last.text;
+  const window = windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
+  const text = [limit.label, `q=${whole(capacity)}`, window].join(';');
+  lastPolicies.set(limit, { capacity, windowMs, text });
+  return text;
 }
 
 /** These have room for one limit: the one that refuses longest, or else has least left. */
