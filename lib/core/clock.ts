@@ -1,5 +1,3 @@
-import { performance } from 'node:perf_hooks';
-
 /** The process's time, in milliseconds. */
 export interface Clock {
   /** For measuring durations. The system clock's never steps. */

@@ -138,14 +138,22 @@ export class Batcher {
     return this.inFlight < WINDOW || this.inFlight < WINDOW + (now - this.calls[0].sentAt) * WINDOW_PER_MS;
   }
 
+  /** At the end of this turn of the loop. Often the batch fills before the next tick, which saves an immediate. */
   private flushSoon(): void {
     if (this.flushScheduled) return;
     this.flushScheduled = true;
-    setImmediate(() => {
-      this.flushScheduled = false;
-      this.flush();
-    });
+    process.nextTick(this.onNextTick);
   }
+
+  private readonly onNextTick = (): void => {
+    if (this.queued > 0) setImmediate(this.onEndOfTurn);
+    else this.flushScheduled = false;
+  };
+
+  private readonly onEndOfTurn = (): void => {
+    this.flushScheduled = false;
+    this.flush();
+  };
 
   private dequeue(): Job[] {
     const { queue, head } = this;

@@ -46,17 +46,15 @@ export class Connection {
   /** Why it has ended, once it has. */
   fault: Error | undefined;
   private readonly client: Redis;
+  private readonly prefix: string;
   private readonly watchdog: Watchdog;
   private pending = 0;
   /** After a gap, how many replies must come before we know that the server is still there. */
   private unconfirmed = 0;
   private isRetired = false;
 
-  constructor(
-    options: RedisOptions,
-    private readonly prefix: string,
-    timeoutMs: number,
-  ) {
+  constructor(options: RedisOptions, prefix: string, timeoutMs: number) {
+    this.prefix = Buffer.from(prefix).toString('latin1');
     this.client = new Redis({ ...options, ...ONE_SHOT });
     this.watchdog = new Watchdog(timeoutMs, (ms) => {
       const error = new Error(`no answer in ${ms} ms`);

@@ -1,6 +1,6 @@
 import { Command } from 'ioredis';
 import { ByteWriter } from './bytes.js';
-import type { Script } from './lua/script.js';
+import { bulk, type Script } from './lua/script.js';
 
 export type Verb = 'evalsha' | 'eval';
 
@@ -11,6 +11,7 @@ export interface ScriptCall {
   readonly keys: readonly string[];
   /** If so, it is sent with EVAL. After NOSCRIPT an EVALSHA is sent again, and later calls may pass it. */
   readonly mustKeepOrder: boolean;
+  /** @param prefix One character for each of its bytes. */
   encode(verb: Verb, prefix: string): Buffer;
 }
 
@@ -33,19 +34,13 @@ export function encodeScriptCall(
   argumentBytes: number,
   writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
-  const prefixBytes = Buffer.byteLength(prefix);
-  let head = `*${keys.length + 4}\r\n${bulk(verb)}${bulk(verb === 'eval' ? script.source : script.sha)}`;
-  head += bulk(String(keys.length));
-  for (const key of keys) head += `$${prefixBytes + key.length}\r\n${prefix}${key}\r\n`;
+  let head = `*${keys.length + 4}\r\n${script.commands[verb]}${bulk(String(keys.length))}`;
+  for (const key of keys) head += `$${prefix.length + key.length}\r\n${prefix}${key}\r\n`;
   head += `$${argumentBytes}\r\n`;
-  const command = Buffer.allocUnsafe(head.length + keys.length * (prefixBytes - prefix.length) + argumentBytes + 2);
-  writeArgument(new ByteWriter(command, command.write(head)));
+  const command = Buffer.allocUnsafe(head.length + argumentBytes + 2);
+  writeArgument(new ByteWriter(command, command.write(head, 'latin1')));
   command.writeUInt16BE(0x0d0a, command.length - 2);
   return command;
-}
-
-function bulk(ascii: string): string {
-  return `$${ascii.length}\r\n${ascii}\r\n`;
 }
 
 /**
