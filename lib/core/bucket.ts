@@ -21,6 +21,7 @@ export class BucketRule extends Rule implements BucketOptions {
   readonly immediate: number;
   readonly tokensPerMs: number;
   readonly unitsPerMs: number;
+  private readonly immediateUnits: number;
 
   constructor(options: BucketOptions) {
     super(options, unitsPerTokenFor(options));
@@ -31,6 +32,7 @@ export class BucketRule extends Rule implements BucketOptions {
     const unitsPerMs = (options.rate * this.unitsPerToken) / options.periodMs;
     const whole = Math.round(unitsPerMs);
     this.unitsPerMs = Math.abs(unitsPerMs - whole) < whole * 1e-15 ? whole : unitsPerMs;
+    this.immediateUnits = this.capacity === Infinity ? Infinity : Math.round(this.immediate * this.unitsPerToken);
   }
 
   override get holds(): boolean {
@@ -107,8 +109,7 @@ export class BucketRule extends Rule implements BucketOptions {
 
   /** The most units in use at which a cost of `units` goes without being held. */
   unheldLevel(units: number): number {
-    const paced = Math.round(this.immediate * this.unitsPerToken) - Math.min(units, this.unitsPerToken);
-    return this.capacity === Infinity ? Infinity : Math.min(paced, this.capacityUnits - units);
+    return Math.min(this.immediateUnits - Math.min(units, this.unitsPerToken), this.capacityUnits - units);
   }
 }
 

@@ -60,7 +60,8 @@ export class Ids {
 
   private add(tag: string, kind: KeyKind, text: string): string {
     const id = flat('{', this.nameOf(kind, text), '}', tag);
-    if (++this.misses <= MAX_RECENT && text.length <= LONGEST_PLAIN_KEY) {
+    if (text.length > LONGEST_PLAIN_KEY) return id;
+    if (++this.misses <= MAX_RECENT) {
       if (!this.recent.has(tag)) this.recent.set(tag, { a: new Map(), s: new Map() });
       this.recent.get(tag)![kind].set(flat(text.slice(0, 1), text.slice(1)), id);
     } else if (this.misses > MISSES_BEFORE_RENEWAL) {

@@ -145,6 +145,12 @@ test('SCRIPT FLUSH between calls gives normal answers, charged once', async () =
   expect(ourLogs()).toEqual([]);
 });
 
+test('a prefix outside ASCII is stored as UTF-8', async () => {
+  const { limiter, keys } = await start({ prefix: 'größe-制限' });
+  expect(admitted(await atOnce(3, () => limiter.consume(daily(2), 'k')))).toBe(2);
+  expect(await keys()).toEqual([expect.stringMatching(/^größe-制限:\{.{16}\}.{9}$/)]);
+});
+
 test("a user's client lends its address and key prefix, and is left as it was", async () => {
   const client = new Redis(redis.server.url, { keyPrefix: 'app:', db: 3, enableAutoPipelining: true });
   cleanUp(() => client.disconnect());
@@ -209,6 +215,14 @@ describe('the refusal cache', () => {
     await limiter.consume(limit, 'k');
     // The first refusal, and this one.
     expect(await scriptCalls()).toBe(2);
+  });
+
+  test('does not starve the event loop when a caller retries at once', async () => {
+    const { limiter } = await refused();
+    const order: string[] = [];
+    setImmediate(() => order.push('turn'));
+    await limiter.consume(limit, 'k').then(() => order.push('refused'));
+    expect(order).toEqual(['turn', 'refused']);
   });
 
   test('lets go in real time too, when a manual clock stands still', async () => {

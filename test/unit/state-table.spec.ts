@@ -72,3 +72,19 @@ test('drained buckets are dropped with no further call, and no others', () => {
   clock.advance(5000);
   expect(table.size).toBe(0);
 });
+
+test('every id is found, and no other, while the table grows, evicts, sweeps and shrinks', () => {
+  const clock = new ManualClock();
+  const kept = new Set<string>();
+  const table = new StateTable(clock, (id) => kept.delete(id), 20_000);
+  const store = new MemoryStore(clock, table);
+  const ids = Array.from({ length: 25_000 }, (_, i) => `{ü${i}日}`);
+  const wrong = () =>
+    ids.filter((id, i) => table.get(id, 0)?.level !== (kept.has(id) ? 1 + (i % 7) : undefined)).length;
+  ids.forEach((id, i) => (kept.add(id), store.applyNow([take(i % 100 ? quick : monthly, id, 1 + (i % 7))])));
+  expect([table.size, kept.size, wrong()]).toEqual([20_000, 20_000, 0]);
+  ids.forEach((id, i) => i % 3 === 0 && table.delete(id));
+  expect([table.size, wrong()]).toEqual([kept.size, 0]);
+  clock.advance(10_000);
+  expect([table.size, kept.size, wrong()]).toEqual([166, 166, 0]);
+});
