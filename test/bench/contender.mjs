@@ -10,10 +10,11 @@ if (work.http) {
   process.send({ port: await serve(name, work) });
 } else {
   const { decide, allowed } = await DECIDERS[name](work);
-  let next = 0;
+  let [next, keys] = [0, 0];
   // A prime stride visits every key, out of order. Each key is a new string, as a request's would be.
-  const caller = { decide: () => decide(`user:${(next = (next + 7919) % work.keys)}`), allowed };
+  const caller = { decide: () => decide(`user:${(next = (next + 7919) % keys)}`), allowed };
   const run = (extent) => {
+    keys = extent.keys ?? work.keys;
     if (extent.pauses) return longestPause(caller, work.keys);
     return work.perSecond && extent.ms
       ? offer(caller, work.perSecond, extent)

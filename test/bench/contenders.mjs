@@ -58,6 +58,7 @@ export const DECIDERS = {
       },
     };
   },
+  none: async () => ({ decide: async (key) => ({ key }), allowed: () => true }),
   async flexible(work) {
     const options = {
       points: work.capacity,

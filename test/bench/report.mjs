@@ -35,6 +35,7 @@ export function summary(works, results) {
   );
   const micros = (keys) => (1e6 / scale[keys].perSecond).toFixed(2);
   const bytes = ([name, value]) => `${CONTENDERS[name].title} ${Math.round(value)} bytes`;
+  const millis = ([name, value]) => `${CONTENDERS[name].title} ${fixed(value)} ms`;
   const notes = [
     many &&
       `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
@@ -43,7 +44,7 @@ export function summary(works, results) {
       `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits.`,
     stacked && `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
     pause &&
-      `While 2,000,000 new keys pass through the memory store, the longest pause is ${fixed(pause.longestMs)} ms.`,
+      `While 2,000,000 new keys pass through the memory store, the longest pause is: ${Object.entries(pause).map(millis).join(', ')}.`,
     size && `Redis memory per bucket, over 200,000 keys: ${Object.entries(size).map(bytes).join(', ')}.`,
     scale && `A decision takes ${micros(100_000)} µs over 100,000 keys, and ${micros(1_000_000)} µs over 1,000,000.`,
   ];

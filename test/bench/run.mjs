@@ -92,12 +92,17 @@ async function bytesPerBucket(work, servers) {
 async function pauses(work, servers) {
   const rounds = [];
   for (let round = 0; round < ROUNDS; round++) {
-    const measured = await whenCalm(async () => {
-      const contender = await launch('buckets', work, servers);
-      await contender.run({ calls: 1000 });
-      return contender.run({ pauses: true }).finally(contender.stop);
-    });
-    console.log(`pause ${rounds.push(measured)}/${ROUNDS}: ${measured.longestMs.toFixed(1)} ms`);
+    const longest = {};
+    for (const name of work.contenders) {
+      longest[name] = await whenCalm(async () => {
+        const contender = await launch(name, work, servers);
+        // On a few keys, so that the boot's garbage and the compiler's work are over.
+        await contender.run({ ms: 500, keys: 100, inFlight: 1 });
+        return (await contender.run({ pauses: true }).finally(contender.stop)).longestMs;
+      });
+    }
+    const times = Object.entries(longest).map(([name, ms]) => `${name} ${ms.toFixed(1)} ms`);
+    console.log(`pause ${rounds.push(longest)}/${ROUNDS}: ${times.join(', ')}`);
   }
   return medians(rounds);
 }

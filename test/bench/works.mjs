@@ -55,7 +55,7 @@ export const WORKS = {
     stacked: true,
     contenders: ['buckets', 'none'],
   },
-  pause: { ...base, keys: 2_000_000, inMemory: true },
+  pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
   size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },
   scale: base,
 };
