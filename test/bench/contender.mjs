@@ -16,7 +16,7 @@ if (work.http) {
   const run = (extent) => {
     keys = extent.keys ?? work.keys;
     if (extent.pauses) return longestPause(caller, work.keys);
-    return work.perSecond && extent.ms
+    return work.perSecond && !extent.calls
       ? offer(caller, work.perSecond, extent)
       : drive(Array(extent.inFlight ?? work.inFlight).fill(caller), extent);
   };

@@ -2,6 +2,7 @@
 import 'reflect-metadata';
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Controller, Get, Module, UseGuards } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
@@ -101,6 +102,18 @@ const APPS = {
         )
       : [TokenBucket(numbers(work.capacity))],
   }),
+  /** The least that a limiter on Redis could do: one PING for all the requests of a turn, and two fixed headers. */
+  async ping(work) {
+    const client = await connect(work);
+    let reply;
+    async function canActivate(context) {
+      await (reply ??= nextTurnOfTheLoop().then(() => ((reply = undefined), client.ping())));
+      const response = context.switchToHttp().getResponse();
+      response.header('ratelimit-policy', '"default";q=100;w=60').header('ratelimit', '"default";r=99;t=1');
+      return true;
+    }
+    return { providers: [{ provide: APP_GUARD, useValue: { canActivate } }] };
+  },
   async throttler(work) {
     const storage = new ThrottlerStorageRedisService(await connect(work));
     return {

@@ -5,7 +5,7 @@ import { CONTENDERS } from './works.mjs';
 
 const COLOURS = { buckets: '#12805c', flexible: '#7d8798', throttler: '#b4bbc7', none: '#dfe3ea' };
 /** A charge takes at least this much of a call, so the bytes that Redis read bound how many reached it. */
-const CHARGE_BYTES = 5;
+const CHARGE_BYTES = 15;
 
 const count = (value) => Number(value.toPrecision(3)).toLocaleString('en-US');
 const fixed = (value) => Number(value.toPrecision(2)).toString();
@@ -41,7 +41,7 @@ export function summary(works, results) {
       `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
-      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits.`,
+      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter, and ${share(http, 'ping', 'none')} with the guard that only pings. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits.`,
     stacked && `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
     pause &&
       `While 2,000,000 new keys pass through the memory store, the longest pause is: ${Object.entries(pause).map(millis).join(', ')}.`,
@@ -56,8 +56,8 @@ export function summary(works, results) {
 function bestOf(race) {
   const best = {};
   for (const [name, { perSecond }] of Object.entries(race)) {
-    const { library } = CONTENDERS[name];
-    if (library !== 'buckets' || name === 'buckets') best[library] = Math.max(best[library] ?? 0, perSecond);
+    const { library, peer } = CONTENDERS[name];
+    if (peer || name === 'buckets' || name === 'none') best[library] = Math.max(best[library] ?? 0, perSecond);
   }
   return best;
 }

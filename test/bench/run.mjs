@@ -50,26 +50,27 @@ async function measure(contender, work, servers) {
   return { ...result, redisMicros: (cpuSeconds * 1e6) / result.count, bytesIn: bytesIn / result.count };
 }
 
+/** In a new process each time, because V8 makes one process up to a tenth faster than the next. */
+async function runRound(name, work, servers) {
+  const contender = await launch(name, work, servers);
+  // The load starts low, as an app's does. The warm-up also creates every key.
+  await contender.run({ calls: 2000, ms: 500, inFlight: Math.min(4, work.inFlight) });
+  await contender.run({ calls: work.keys });
+  await contender.run(ROUND);
+  return whenCalm(() => measure(contender, { ...work, ...CONTENDERS[name] }, servers)).finally(contender.stop);
+}
+
 /** Rounds are interleaved and their order rotated, so that a slow spell of the machine falls on all alike. */
 async function race(label, entries, servers) {
-  const runners = [];
-  for (const [id, name, work] of entries) {
-    const contender = await launch(name, work, servers);
-    // The load starts low, as an app's does. The warm-up also creates every key.
-    await contender.run({ calls: 2000, inFlight: 4 });
-    await contender.run({ calls: work.keys });
-    await contender.run(ROUND);
-    runners.push({ id, work: { ...work, ...CONTENDERS[name] }, contender, rounds: [] });
-  }
+  const runners = entries.map(([id, name, work]) => ({ id, name, work, rounds: [] }));
   for (let round = 0; round < ROUNDS; round++) {
     for (let i = 0; i < runners.length; i++) {
-      const { contender, work, rounds } = runners[(round + i) % runners.length];
-      rounds.push(await whenCalm(() => measure(contender, work, servers)));
+      const { name, work, rounds } = runners[(round + i) % runners.length];
+      rounds.push(await runRound(name, work, servers));
     }
     const speeds = runners.map(({ id, rounds }) => `${id} ${Math.round(rounds[round].perSecond)}/s`);
     console.log(`${label} ${round + 1}/${ROUNDS}: ${speeds.join(', ')}`);
   }
-  for (const { contender } of runners) contender.stop();
   return Object.fromEntries(runners.map(({ id, rounds }) => [id, medians(rounds)]));
 }
 

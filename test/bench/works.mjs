@@ -11,6 +11,7 @@ export const CONTENDERS = {
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
   throttler: { title: '@nestjs/throttler', library: 'throttler', peer: true },
   throttlerPiped: { title: 'the same, auto-pipelining', library: 'throttler', peer: true, pipelined: true },
+  ping: { title: 'a guard that only pings Redis', library: 'ping' },
   none: { title: 'no limiter', library: 'none' },
 };
 
@@ -47,7 +48,7 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'none'],
+    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'ping', 'none'],
   },
   stacked: {
     ...http,

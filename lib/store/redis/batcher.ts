@@ -50,9 +50,10 @@ export class Batcher {
   private readonly calls: Call[] = [];
   private inFlight = 0;
   /** The highest backlog of late. It fades with each reply. */
-  private peak = 0;
+  private peak = 1;
   private readonly deadline: Deadline;
-  private flushScheduled = false;
+  /** When we will next look at the queue by ourselves. */
+  private scheduled: 'tick' | 'turn' | undefined;
   private onIdle: (() => void) | undefined;
 
   constructor(
@@ -71,11 +72,12 @@ export class Batcher {
   }
 
   /**
-   * A batch goes when it has this many operations, or at the end of this turn of the loop. It is half of the recent
-   * load, so that Redis works on one half while we work on the other. So a lone caller goes at once.
+   * A batch goes when it has this many operations, or at the end of this turn of the loop. For calls made in one tick,
+   * it is half of the recent load, so that Redis works on one half while we work on the other. So a lone caller goes
+   * at once. Calls that come from separate requests take long to gather, and splitting them costs more than it saves.
    */
   private get fullSize(): number {
-    return Math.min(BATCH_SIZE, Math.ceil(this.peak / 2));
+    return this.scheduled === 'turn' ? BATCH_SIZE : Math.ceil(this.peak / 2);
   }
 
   add(operations: readonly Operation[], group: unknown, done: Done): void {
@@ -140,18 +142,18 @@ export class Batcher {
 
   /** At the end of this turn of the loop. Often the batch fills before the next tick, which saves an immediate. */
   private flushSoon(): void {
-    if (this.flushScheduled) return;
-    this.flushScheduled = true;
+    if (this.scheduled) return;
+    this.scheduled = 'tick';
     process.nextTick(this.onNextTick);
   }
 
   private readonly onNextTick = (): void => {
-    if (this.queued > 0) setImmediate(this.onEndOfTurn);
-    else this.flushScheduled = false;
+    this.scheduled = this.queued > 0 ? 'turn' : undefined;
+    if (this.scheduled) setImmediate(this.onEndOfTurn);
   };
 
   private readonly onEndOfTurn = (): void => {
-    this.flushScheduled = false;
+    this.scheduled = undefined;
     this.flush();
   };
 
@@ -190,7 +192,7 @@ export class Batcher {
   private receive(call: Call, reply: BatchReply | Error): void {
     if (this.calls[0] === call) this.calls.shift();
     else this.calls.splice(this.calls.indexOf(call), 1);
-    this.peak *= PEAK_FADE;
+    this.peak = Math.max(1, this.peak * PEAK_FADE);
     this.inFlight -= call.batch.size;
     this.deadline.answered += call.batch.size;
     if (reply instanceof Error) {
