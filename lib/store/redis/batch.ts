@@ -11,6 +11,8 @@ import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
+/** Up to this many steps, searching the keys is faster than a Map. */
+const FEW_STEPS = 8;
 const GETTERS = Object.values(PARAMETERS).map((each) => Object.values(each) as ((operation: Operation) => number)[]);
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
@@ -60,11 +62,11 @@ export class Batch implements ScriptCall {
     private readonly redisTime: number,
     private readonly isManualTime: boolean,
   ) {
-    if (lists.length > 1) this.keyNumbers = new Map();
+    this.size = lists.reduce((sum, { length }) => sum + length, 0);
+    if (this.size > FEW_STEPS) this.keyNumbers = new Map();
     for (const list of lists) {
       for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
-    this.size = this.steps.length;
     this.relatedKeys = this.operations.map((operation) => {
       const id = relatedIdOf(operation);
       return id === undefined ? 0 : this.keyNumber(id);
@@ -139,8 +141,8 @@ export class Batch implements ScriptCall {
   }
 
   private keyNumber(id: string): number {
-    let number = this.keyNumbers?.get(id);
-    if (number === undefined) {
+    let number = this.keyNumbers ? this.keyNumbers.get(id) : this.keys.indexOf(id) + 1;
+    if (!number) {
       number = this.keys.push(id);
       this.keyNumbers?.set(id, number);
     }

@@ -1,6 +1,6 @@
 import { Command } from 'ioredis';
 import { ByteWriter } from './bytes.js';
-import { bulk, type Script } from './lua/script.js';
+import type { Script } from './lua/script.js';
 
 export type Verb = 'evalsha' | 'eval';
 
@@ -34,9 +34,14 @@ export function encodeScriptCall(
   argumentBytes: number,
   writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
-  let head = `*${keys.length + 4}\r\n${script.commands[verb]}${bulk(String(keys.length))}`;
-  for (const key of keys) head += `$${prefix.length + key.length}\r\n${prefix}${key}\r\n`;
-  head += `$${argumentBytes}\r\n`;
+  let head = `*${keys.length + 4}\r\n${script.commands[verb]}$${String(keys.length).length}\r\n${keys.length}`;
+  // Nearly all keys have one length, so they can share what comes before them.
+  let [length, lead] = [0, ''];
+  for (const key of keys) {
+    if (key.length !== length) [length, lead] = [key.length, `\r\n$${prefix.length + key.length}\r\n${prefix}`];
+    head += lead + key;
+  }
+  head += `\r\n$${argumentBytes}\r\n`;
   const command = Buffer.allocUnsafe(head.length + argumentBytes + 2);
   writeArgument(new ByteWriter(command, command.write(head, 'latin1')));
   command.writeUInt16BE(0x0d0a, command.length - 2);

@@ -19,6 +19,6 @@ export class Script {
 }
 
 /** A string in Redis's protocol. */
-export function bulk(ascii: string): string {
+function bulk(ascii: string): string {
   return `$${ascii.length}\r\n${ascii}\r\n`;
 }
