@@ -138,7 +138,7 @@ export class LimitedRequest implements Caller {
     if (holdsSlots) transport.onEnd?.(this.args, this.hold());
     if (!isPlain && !checksLate) return this.checkFinally(this.limits.map((limit) => ({ type: 'later', limit })));
     const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
-    const refusal = demands.length > 0 && this.accept(demands, await this.decide(demands));
+    const refusal = demands.length > 0 && (await this.charge(demands));
     if (refusal) return refusal;
     if (!checksLate) return this.mustWait([]) ? waitForTurn(this, []) : this.admit();
     if (this.answers.some((answer) => 'ifRejected' in answer)) {
@@ -181,7 +181,7 @@ export class LimitedRequest implements Caller {
       if (early.type !== 'later') await this.withdraw(limit, before);
       if (demand) (waitsFor(limit, this.route.transport) ? waiting : demands).push(demand);
     }
-    const refusal = demands.length > 0 && this.accept(demands, await this.decide(demands));
+    const refusal = demands.length > 0 && (await this.charge(demands));
     if (refusal) return refusal;
     return this.mustWait(waiting) ? waitForTurn(this, waiting) : this.admit();
   }
@@ -197,20 +197,15 @@ export class LimitedRequest implements Caller {
     await charge?.reservation.refund();
   }
 
-  private decide(demands: readonly LimitDemand[]): Promise<Reservation[]> {
+  private charge(demands: readonly LimitDemand[]): Promise<Refusal | undefined> {
     const { limiter } = this.runtime;
     const takes = demands.map((demand) => limiter.takeFor(demand));
-    return limiter.decide(takes, (outcomes) =>
-      outcomes.map((outcome, i) => new Reservation(limiter, takes[i], outcome)),
-    );
-  }
-
-  private accept(demands: readonly LimitDemand[], reservations: readonly Reservation[]): Refusal | undefined {
-    reservations.forEach((reservation, i) => this.add(demands[i], reservation));
-    if (!reservations.some(({ outcome }) => refuses(outcome))) return undefined;
-    const outcomes = reservations.map(({ outcome }) => outcome);
-    const longest = longestRefusal(outcomes.filter(refuses));
-    return new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
+    return limiter.decide(takes, (outcomes) => {
+      outcomes.forEach((outcome, i) => this.add(demands[i], new Reservation(limiter, takes[i], outcome)));
+      if (!outcomes.some(refuses)) return undefined;
+      const longest = longestRefusal(outcomes.filter(refuses));
+      return new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
+    });
   }
 
   private mustWait(waiting: readonly LimitDemand[]): boolean {
