@@ -20,7 +20,7 @@ export class BucketRule extends Rule implements BucketOptions {
   readonly periodMs: number;
   readonly immediate: number;
   readonly tokensPerMs: number;
-  readonly unitsPerMs: number;
+  private readonly unitsPerMs: number;
   private readonly immediateUnits: number;
 
   constructor(options: BucketOptions) {
@@ -85,7 +85,7 @@ export class BucketRule extends Rule implements BucketOptions {
   }
 
   windowMs(): number {
-    return this.capacityUnits / this.unitsPerMs;
+    return this.drainMs(this.capacityUnits);
   }
 
   dividedBy(processes: number, capacity: number): Rule {
@@ -100,7 +100,7 @@ export class BucketRule extends Rule implements BucketOptions {
 
   override delayMs(usedUnits: number, units: number): number {
     const ahead = usedUnits - this.unheldLevel(units);
-    return ahead > 0 ? ahead / this.unitsPerMs : 0;
+    return ahead > 0 ? this.drainMs(ahead) : 0;
   }
 
   override drainMs(units: number): number {

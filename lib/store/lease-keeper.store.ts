@@ -2,7 +2,7 @@ import { apply } from '../core/apply.js';
 import { BusyMap } from '../core/busy-map.js';
 import type { Clock } from '../core/clock.js';
 import { LEASE_MS } from '../core/concurrency.js';
-import { type Operation, type Settle, type Take, undo } from '../core/operation.js';
+import { leaseOf, type Operation, type Settle, type Take, undo } from '../core/operation.js';
 import type { Outcome } from '../core/state.js';
 import { applyAsync, type Done, type Store } from './store.js';
 
@@ -96,7 +96,7 @@ function releaseOf(take: Take): Settle {
 }
 
 function hasLease(operation: Operation): operation is Take | Settle {
-  return (operation.type === 'take' || operation.type === 'settle') && operation.lease > 0;
+  return operation.type !== 'renew' && leaseOf(operation) > 0;
 }
 
 function isFromRedis(result: Parameters<Done>[0]): boolean {

@@ -14,8 +14,7 @@ class Schedule {
 
   /** When the take would go without being held. */
   turnOf({ rule, units }: Take, now: number): number {
-    const bucket = rule as BucketRule;
-    return Math.max(this.emptyAt, now) - bucket.unheldLevel(units) / bucket.unitsPerMs;
+    return Math.max(this.emptyAt, now) - rule.drainMs((rule as BucketRule).unheldLevel(units));
   }
 
   add(take: Take, now: number): void {

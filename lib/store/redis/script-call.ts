@@ -1,6 +1,6 @@
 import { Command } from 'ioredis';
 import { ByteWriter } from './bytes.js';
-import type { Script } from './lua/script.js';
+import { bulkHeader, type Script } from './lua/script.js';
 
 export type Verb = 'evalsha' | 'eval';
 
@@ -34,14 +34,15 @@ export function encodeScriptCall(
   argumentBytes: number,
   writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
-  let head = `*${keys.length + 4}\r\n${script.commands[verb]}$${String(keys.length).length}\r\n${keys.length}`;
+  const count = String(keys.length);
+  let head = `*${keys.length + 4}${script.commands[verb]}${bulkHeader(count.length)}${count}`;
   // Nearly all keys have one length, so they can share what comes before them.
   let [length, lead] = [0, ''];
   for (const key of keys) {
-    if (key.length !== length) [length, lead] = [key.length, `\r\n$${prefix.length + key.length}\r\n${prefix}`];
+    if (key.length !== length) [length, lead] = [key.length, bulkHeader(prefix.length + key.length) + prefix];
     head += lead + key;
   }
-  head += `\r\n$${argumentBytes}\r\n`;
+  head += bulkHeader(argumentBytes);
   const command = Buffer.allocUnsafe(head.length + argumentBytes + 2);
   writeArgument(new ByteWriter(command, command.write(head, 'latin1')));
   command.writeUInt16BE(0x0d0a, command.length - 2);

@@ -90,10 +90,11 @@ end
 -- Step 4: write the keys that changed. Expiry is rounded up, so that neighbours often share its text.
 local expiryMs, expiryText
 for key = 1, #keys do
-  local value, lifetimeMs = values[key], lifetimes[key]
-  if value ~= found[key] and lifetimeMs == 0 then
+  local value = values[key]
+  local lifetimeMs = value ~= found[key] and lifetimes[key]
+  if lifetimeMs == 0 then
     call('DEL', keys[key])
-  elseif value ~= found[key] then
+  elseif lifetimeMs then
     local roundedMs = lifetimeMs < 1e13 and lifetimeMs - lifetimeMs % 100 + spareMs or 1e13
     if roundedMs ~= expiryMs then expiryMs, expiryText = roundedMs, string.format('%d', roundedMs) end
     call('PSETEX', keys[key], expiryText, value)

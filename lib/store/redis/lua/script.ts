@@ -11,14 +11,12 @@ export class Script {
     // Comments and indents are for readers. They need not travel to Redis.
     this.source = source.replace(/^\s+|^\s*--.*\n/gm, '').replace(/^--.*\n/gm, '');
     this.sha = hash('sha1', this.source);
-    this.commands = {
-      eval: ['eval', this.source].map(bulk).join(''),
-      evalsha: ['evalsha', this.sha].map(bulk).join(''),
-    };
+    const command = (...words: string[]): string => words.map((word) => bulkHeader(word.length) + word).join('');
+    this.commands = { eval: command('eval', this.source), evalsha: command('evalsha', this.sha) };
   }
 }
 
-/** A string in Redis's protocol. */
-function bulk(ascii: string): string {
-  return `$${ascii.length}\r\n${ascii}\r\n`;
+/** In Redis's protocol, what ends the line before a string of this many bytes, and announces the string. */
+export function bulkHeader(bytes: number): string {
+  return `\r\n$${bytes}\r\n`;
 }
