@@ -15,7 +15,7 @@ if (work.http) {
   const caller = { decide: () => decide(`user:${(next = (next + 7919) % keys)}`), allowed };
   const run = (extent) => {
     keys = extent.keys ?? work.keys;
-    if (extent.pauses) return longestPause(caller, work.keys);
+    if (extent.pauses) return longestPause(decide, work.keys);
     return work.perSecond && !extent.calls
       ? offer(caller, work.perSecond, extent)
       : drive(Array(extent.inFlight ?? work.inFlight).fill(caller), extent);

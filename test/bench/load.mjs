@@ -49,10 +49,13 @@ export async function offer({ decide, allowed }, perSecond, { ms }) {
 }
 
 /** The longest time from one decision to the next, with timers and garbage collection in between. */
-export async function longestPause({ decide }, calls) {
+export async function longestPause(decide, calls) {
+  // Collecting the boot's garbage takes up to 10 ms, and would fall in some runs and not in others.
+  globalThis.gc();
   let [longestMs, last] = [0, performance.now()];
   for (let i = 0; i < calls; i++) {
-    await decide();
+    // Not in base 10: V8 keeps the text of recent decimal numbers, and spends 2 ms at a time on copying them.
+    await decide(`user:${i.toString(36)}`);
     if (i % 100 === 0) await nextTurnOfTheLoop();
     const now = performance.now();
     [longestMs, last] = [Math.max(longestMs, now - last), now];

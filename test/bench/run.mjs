@@ -25,9 +25,11 @@ async function stat(servers, pattern) {
 
 async function launch(name, work, [server]) {
   const port = work.roundTripMs ? await startDelay(server.port, work.roundTripMs) : server.port;
-  const child = fork(new URL('contender.mjs', import.meta.url), [
-    JSON.stringify({ ...work, ...CONTENDERS[name], port }),
-  ]);
+  const child = fork(
+    new URL('contender.mjs', import.meta.url),
+    [JSON.stringify({ ...work, ...CONTENDERS[name], port })],
+    { execArgv: ['--expose-gc', '--import', new URL('steady.mjs', import.meta.url).href] },
+  );
   const failed = once(child, 'exit').then(() => Promise.reject(new Error(`${name} failed, or was degraded`)));
   const reply = async () => (await Promise.race([once(child, 'message'), failed]))[0];
   const ready = await reply();
@@ -97,7 +99,7 @@ async function pauses(work, servers) {
     for (const name of work.contenders) {
       longest[name] = await whenCalm(async () => {
         const contender = await launch(name, work, servers);
-        // On a few keys, so that the boot's garbage and the compiler's work are over.
+        // On a few keys, so that the compiler's work is over.
         await contender.run({ ms: 500, keys: 100, inFlight: 1 });
         return (await contender.run({ pauses: true }).finally(contender.stop)).longestMs;
       });
