@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import { clientOf } from './address.js';
+import { packed } from './packed-id.js';
 
 /** A client's address as a key. Made by `ipKey`. */
 export class IpKey {
@@ -34,7 +35,10 @@ const MISSES_BEFORE_RENEWAL = 10 * MAX_RECENT;
 /** For an address, and for any other key. */
 type KeyKind = 'a' | 's';
 
-/** Makes ids of the form `{caller}tag`. The braces are a Cluster hash tag, so one caller's ids share a slot. */
+/**
+ * Makes ids of the form `{caller}tag`. The braces are a Cluster hash tag, so one caller's ids share a slot.
+ * In memory, most ids are only the key and the tag.
+ */
 export class Ids {
   /** By the limit's tag, and then by the key's text. */
   private readonly recent = new Map<string, Record<KeyKind, Map<string, string>>>();
@@ -55,7 +59,10 @@ export class Ids {
       return this.recent.get(tag)?.a.get(address) ?? this.add(tag, 'a', address);
     }
     const text = textOf(key);
-    return text ? (this.recent.get(tag)?.s.get(text) ?? this.add(tag, 's', text)) : undefined;
+    if (!text) return undefined;
+    // A key that starts with a brace could imitate an id of the other form.
+    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY && text[0] !== '{') return packed.join(text, tag);
+    return this.recent.get(tag)?.s.get(text) ?? this.add(tag, 's', text);
   }
 
   private add(tag: string, kind: KeyKind, text: string): string {
@@ -63,7 +70,7 @@ export class Ids {
     if (text.length > LONGEST_PLAIN_KEY) return id;
     if (++this.misses <= MAX_RECENT) {
       if (!this.recent.has(tag)) this.recent.set(tag, { a: new Map(), s: new Map() });
-      this.recent.get(tag)![kind].set(flat(text.slice(0, 1), text.slice(1)), id);
+      this.recent.get(tag)![kind].set(detached(text), id);
     } else if (this.misses > MISSES_BEFORE_RENEWAL) {
       this.recent.clear();
       this.misses = 0;
@@ -87,9 +94,14 @@ export class Ids {
   }
 }
 
-/** Unlike `+`, `join` makes a string of its own. A Map finds it faster, and it keeps no request body alive. */
+/** Unlike `+`, `join` makes a string of its own, which a Map finds faster. */
 function flat(...parts: string[]): string {
   return parts.join('');
+}
+
+/** A copy for keeping. A string that was cut from a request's body keeps the whole body alive. */
+export function detached(text: string): string {
+  return flat(text.slice(0, 1), text.slice(1));
 }
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */

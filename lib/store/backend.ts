@@ -39,7 +39,7 @@ function inMemory({ clock }: ModuleSettings): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
-    applyNow: (operations) => (operations.some(leaseOf) ? undefined : memory.applyNow(operations)),
+    applyNow: (operations) => (operations.some((each) => leaseOf(each) > 0) ? undefined : memory.applyNow(operations)),
     overrides: undefined,
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},

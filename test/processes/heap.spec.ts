@@ -22,3 +22,8 @@ test.each([
   },
   120_000,
 );
+
+test('a key that was cut from a large body does not keep the body alive', async () => {
+  const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', 'test/support/cut-keys.mjs']);
+  expect(JSON.parse(stdout)).toBeLessThan(10);
+});

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { Ids, ipKey } from '../../lib/core/key.js';
+import { Ids, ipKey, limitTag, relatedId } from '../../lib/core/key.js';
 
 test.each([true, false])('an id is the same whether the cache is empty, full or renewed (hashed: %s)', (hashed) => {
   const ids = new Ids(56, hashed);
@@ -12,4 +12,15 @@ test.each([true, false])('an id is the same whether the cache is empty, full or 
     ids.of('one', `flood ${i}`);
   }
   expect(all(() => ids)).toEqual(expected);
+});
+
+test('in memory, no key can imitate an address, a digest, or a related id', () => {
+  const ids = new Ids(56, false);
+  const tag = limitTag('login');
+  const address = ids.of(tag, ipKey('10.0.0.1'));
+  const taken = [address, ids.of(tag, 'x'.repeat(100)), ids.of(tag, '{'), relatedId(ids.of(tag, 'anna'), 'rejections')];
+  for (const id of taken) {
+    const imitations = [id, id.slice(0, -tag.length), id.replace(tag, '')];
+    expect(imitations.map((key) => ids.of(tag, key))).not.toContain(id);
+  }
 });

@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { concurrencyLimit, ManualClock, tokenBucket } from 'nestjs-buckets';
 import { parseDefinition } from '../../lib/config/parse-limit.js';
+import { Ids } from '../../lib/core/key.js';
 import { peek, take } from '../../lib/core/operation.js';
 import { MemoryStore } from '../../lib/store/memory/memory.store.js';
 import { StateTable } from '../../lib/store/memory/state-table.js';
@@ -78,7 +79,7 @@ test('every id is found, and no other, while the table grows, evicts, sweeps and
   const kept = new Set<string>();
   const table = new StateTable(clock, (id) => kept.delete(id), 20_000);
   const store = new MemoryStore(clock, table);
-  const ids = Array.from({ length: 25_000 }, (_, i) => `{ü${i}日}`);
+  const ids = Array.from({ length: 25_000 }, (_, i) => `{ü${i}${'x'.repeat(i % 40)}}`);
   const wrong = () =>
     ids.filter((id, i) => table.get(id, 0)?.level !== (kept.has(id) ? 1 + (i % 7) : undefined)).length;
   ids.forEach((id, i) => (kept.add(id), store.applyNow([take(i % 100 ? quick : monthly, id, 1 + (i % 7))])));
@@ -87,4 +88,22 @@ test('every id is found, and no other, while the table grows, evicts, sweeps and
   expect([table.size, wrong()]).toEqual([kept.size, 0]);
   clock.advance(10_000);
   expect([table.size, kept.size, wrong()]).toEqual([166, 166, 0]);
+});
+
+test('ids that nearly match stay apart, also those that are too long or too wide for a row', () => {
+  const { use, look } = start();
+  const long = (length) => ['a', 'b'].map((last) => 'x'.repeat(length - 1) + last);
+  // U+0161 and 'a' have the same low byte. The surrogates would be one character in UTF-8.
+  const wide = ['\u0161', '\u0261', '\ud800', '\ud801', '\ufffd', '\u00ff'];
+  const ids = ['a', 'a\0', 'a\0\0\0\0', ...wide, ...[54, 55, 56, 300].flatMap(long)];
+  ids.forEach((id, i) => use(id, (i + 1) / 2));
+  expect(ids.map((id) => look(id).level)).toEqual(ids.map((_, i) => (i + 1) / 2));
+});
+
+test('an id is found whether or not it was the last one made', () => {
+  const { use, look } = start();
+  const ids = new Ids(56, false);
+  const keys = ['anna', '日本', 'x'.repeat(44), 'x'.repeat(48)];
+  for (const key of keys) use(ids.of(quick.tag, key), 3);
+  expect(keys.map((key) => ids.of(quick.tag, key)).map((id) => look(id).level)).toEqual([3, 3, 3, 3]);
 });

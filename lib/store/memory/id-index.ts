@@ -1,62 +1,85 @@
-import { getRandomValues } from 'node:crypto';
+import { ID_WORDS, packed } from '../../core/packed-id.js';
 
-/** One for each character of the longest id. They are secret, so that callers cannot choose keys that collide. */
-const MULTIPLIERS = getRandomValues(new Int32Array(64));
+/** The words of a row: the next row of its chain, the hash of its id, and the packed id. */
+const [NEXT, HASH, ID, WIDTH] = [0, 1, 2, 2 + ID_WORDS];
 const NONE = -1;
 
 /**
- * Finds the row of an id. It is a hash table with chains, in typed arrays. A Map of this size pauses the process
- * whenever it rebuilds itself, and under a flood of new keys it does so all the time.
+ * Finds the row of an id. It is a hash table with chains, outside the JavaScript heap. Under a flood of new keys,
+ * a Map of strings would keep pausing the process, to rebuild itself and to collect its garbage.
  */
 export class IdIndex {
-  /** By row. */
-  readonly ids: string[] = [];
+  private words = new Int32Array(0);
+  private bytes = Buffer.alloc(0);
   /** By bucket: the first row of its chain. */
   private heads = new Int32Array(0);
-  /** By row: the next row of its chain, and the hash of its id. */
-  private next = new Int32Array(0);
-  private hashes = new Int32Array(0);
   /** The high bits of a hash are its bucket. */
   private shift = 0;
 
   find(id: string): number | undefined {
-    const hash = hashOf(id);
-    for (let row = this.heads[hash >>> this.shift] ?? NONE; row !== NONE; row = this.next[row]) {
-      if (this.hashes[row] === hash && this.ids[row] === id) return row;
+    const { words } = this;
+    packed.set(id);
+    const { hash } = packed;
+    for (let row = this.heads[hash >>> this.shift] ?? NONE; row !== NONE; row = words[row * WIDTH + NEXT]) {
+      if (words[row * WIDTH + HASH] === hash && this.holdsPacked(row)) return row;
     }
     return undefined;
   }
 
+  /** For an id that was too long or too wide to pack, it gives a digest. The ids of keys in Redis never are. */
+  idAt(row: number): string {
+    const start = 4 * (row * WIDTH + ID);
+    return this.bytes.toString('latin1', start + 1, start + 1 + this.bytes[start]);
+  }
+
   /** The row must be new or unlinked. */
-  link(row: number, id: string): void {
-    const hash = hashOf(id);
-    this.ids[row] = id;
-    this.hashes[row] = hash;
-    this.next[row] = this.heads[hash >>> this.shift];
-    this.heads[hash >>> this.shift] = row;
+  add(row: number, id: string): void {
+    packed.set(id);
+    this.words[row * WIDTH + HASH] = packed.hash;
+    this.words.set(packed.words, row * WIDTH + ID);
+    this.link(row);
+  }
+
+  /** The row `to` must be unlinked. */
+  move(from: number, to: number): void {
+    this.unlink(from);
+    this.words.copyWithin(to * WIDTH, from * WIDTH, (from + 1) * WIDTH);
+    this.link(to);
   }
 
   unlink(row: number): void {
-    const { heads, next } = this;
-    const bucket = this.hashes[row] >>> this.shift;
-    if (heads[bucket] === row) return void (heads[bucket] = next[row]);
+    const { heads, words } = this;
+    const [bucket, next] = [this.bucketOf(row), words[row * WIDTH + NEXT]];
+    if (heads[bucket] === row) return void (heads[bucket] = next);
     let before = heads[bucket];
-    while (next[before] !== row) before = next[before];
-    next[before] = next[row];
+    while (words[before * WIDTH + NEXT] !== row) before = words[before * WIDTH + NEXT];
+    words[before * WIDTH + NEXT] = next;
   }
 
-  /** Makes room for this many rows, which must be 2 or more. */
-  resize(rows: number): void {
+  /** Makes room for this many rows, which must be 2 or more, and keeps the first `used`. */
+  resize(rows: number, used: number): void {
+    const before = this.words;
+    this.words = new Int32Array(rows * WIDTH);
+    this.words.set(before.subarray(0, used * WIDTH));
+    this.bytes = Buffer.from(this.words.buffer);
     this.shift = Math.clz32(rows - 1);
     this.heads = new Int32Array(2 ** (32 - this.shift)).fill(NONE);
-    [this.next, this.hashes] = [new Int32Array(rows), new Int32Array(rows)];
-    this.ids.forEach((id, row) => this.link(row, id));
+    for (let row = 0; row < used; row++) this.link(row);
   }
-}
 
-/** Multiply-shift hashing. */
-function hashOf(id: string): number {
-  let hash = 0;
-  for (let i = 0; i < id.length; i++) hash = (hash + Math.imul(id.charCodeAt(i), MULTIPLIERS[i % 64])) | 0;
-  return hash;
+  private link(row: number): void {
+    const bucket = this.bucketOf(row);
+    this.words[row * WIDTH + NEXT] = this.heads[bucket];
+    this.heads[bucket] = row;
+  }
+
+  private bucketOf(row: number): number {
+    return this.words[row * WIDTH + HASH] >>> this.shift;
+  }
+
+  private holdsPacked(row: number): boolean {
+    const [words, start] = [this.words, row * WIDTH + ID];
+    for (let i = packed.lastWord; i >= 0; i--) if (words[start + i] !== packed.words[i]) return false;
+    return true;
+  }
 }

@@ -1,3 +1,4 @@
+import { detached } from '../../core/key.js';
 import type { Settle } from '../../core/operation.js';
 import { EMPTY_LOG, MAX_REFUNDS } from '../../core/refunds.js';
 import { emptyState, type Outcome, type RefundLog, type State } from '../../core/state.js';
@@ -36,6 +37,6 @@ export class RefundLogs {
       [this.previous, this.current] = [this.current, new Map()];
       [this.completeAfter, this.previousEndedAt] = [this.previousEndedAt, at];
     }
-    this.current.set(operation.id, refunds);
+    this.current.set(detached(operation.id), refunds);
   }
 }

@@ -22,7 +22,6 @@ const [LEVEL, AT, BLOCKED_MS, RATE, RESET_AT, SAVED_AT, EXPIRES_AT, WEIGHT, MARK
  */
 export class StateTable {
   private readonly index = new IdIndex();
-  private readonly ids = this.index.ids;
   private readonly rules: Rule[] = [];
   private readonly leases: (readonly Lease[] | undefined)[] = [];
   private cells = new Float64Array(0);
@@ -36,7 +35,7 @@ export class StateTable {
   ) {}
 
   get size(): number {
-    return this.ids.length;
+    return this.rules.length;
   }
 
   find(id: string): number | undefined {
@@ -80,7 +79,8 @@ export class StateTable {
   }
 
   idsSavedSince(time: number): string[] {
-    return this.ids.filter((_, row) => this.cells[row * WIDTH + SAVED_AT] >= time);
+    const rows = [...this.rules.keys()].filter((row) => this.cells[row * WIDTH + SAVED_AT] >= time);
+    return rows.map((row) => this.index.idAt(row));
   }
 
   /** `row` is what `find` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
@@ -126,7 +126,7 @@ export class StateTable {
       // Large steps, because copying a large array would pause the process. Unused pages take no memory.
       this.resize(Math.min(this.maxRows, Math.max(SMALL_ROWS, 16 * row)));
     }
-    this.index.link(row, id);
+    this.index.add(row, id);
     this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true);
     return row;
   }
@@ -165,22 +165,21 @@ export class StateTable {
     const last = this.size - 1;
     if (row < last) {
       this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
-      this.index.unlink(last);
-      this.index.link(row, this.ids[last]);
+      this.index.move(last, row);
       this.rules[row] = this.rules[last];
       this.leases[row] = this.leases[last];
     }
-    this.ids.length = this.rules.length = this.leases.length = last;
+    this.rules.length = this.leases.length = last;
   }
 
   private unlink(row: number): void {
     this.index.unlink(row);
-    this.onDrop?.(this.ids[row]);
+    this.onDrop?.(this.index.idAt(row));
   }
 
   private resize(rows: number): void {
     const before = this.cells;
-    this.index.resize(rows);
+    this.index.resize(rows, this.size);
     this.cells = new Float64Array(rows * WIDTH);
     this.cells.set(before.subarray(0, this.size * WIDTH));
   }
