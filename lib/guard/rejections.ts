@@ -1,4 +1,5 @@
 import { apply } from '../core/apply.js';
+import { BusyMap } from '../core/busy-map.js';
 import { relatedId } from '../core/key.js';
 import { adjust, type Demand, peek, take } from '../core/operation.js';
 import type { Outcome } from '../core/state.js';
@@ -48,7 +49,7 @@ const MAX_WAIT_MS = 10_000;
 export class Rejections {
   /** What the store last told us. */
   private readonly known: StateTable;
-  private readonly crowds = new Map<string, Crowd>();
+  private readonly crowds = new BusyMap<string, Crowd>();
 
   constructor(private readonly limiter: Limiter) {
     this.known = new StateTable(limiter.clock);
