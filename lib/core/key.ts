@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { clientOf } from './address.js';
-import { packed } from './packed-id.js';
+import { IdIndex } from './id-index.js';
+import { LONGEST_ID, packed } from './packed-id.js';
 
 /** A client's address as a key. Made by `ipKey`. */
 export class IpKey {
@@ -24,8 +25,10 @@ export const KEY_KINDS =
 
 /** With this length a key under the default prefix is 30 bytes, the most that Redis allocates 32 for. */
 const TAG_LENGTH = 9;
+/** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
+const SUFFIXES = { departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
 /** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
-const LONGEST_PLAIN_KEY = 48;
+const LONGEST_PLAIN_KEY = LONGEST_ID - TAG_LENGTH - SUFFIXES.refunds.length;
 
 /** Callers come back, and finding their id is faster than making it. */
 const MAX_RECENT = 20_000;
@@ -40,8 +43,10 @@ type KeyKind = 'a' | 's';
  * In memory, most ids are only the key and the tag.
  */
 export class Ids {
-  /** By the limit's tag, and then by the key's text. */
-  private readonly recent = new Map<string, Record<KeyKind, Map<string, string>>>();
+  /** From a key and a tag to a place in `recentIds`. */
+  private readonly recent = new IdIndex();
+  private readonly recentIds: string[] = [];
+  /** Since the cache was last emptied. */
   private misses = 0;
   /** Stacked limits ask for one caller several times in a row. */
   private last = { kind: '', text: '', name: '' };
@@ -56,26 +61,34 @@ export class Ids {
   of(tag: string, key: unknown): string | undefined {
     if (key instanceof IpKey) {
       const address = (typeof key.address === 'string' && key.address) || 'unknown';
-      return this.recent.get(tag)?.a.get(address) ?? this.add(tag, 'a', address);
+      return this.recall(tag, 'a', address);
     }
     const text = textOf(key);
     if (!text) return undefined;
     // A key that starts with a brace could imitate an id of the other form.
     if (!this.hashed && text.length <= LONGEST_PLAIN_KEY && text[0] !== '{') return packed.join(text, tag);
-    return this.recent.get(tag)?.s.get(text) ?? this.add(tag, 's', text);
+    return this.recall(tag, 's', text);
   }
 
-  private add(tag: string, kind: KeyKind, text: string): string {
-    const id = flat('{', this.nameOf(kind, text), '}', tag);
-    if (text.length > LONGEST_PLAIN_KEY) return id;
-    if (++this.misses <= MAX_RECENT) {
-      if (!this.recent.has(tag)) this.recent.set(tag, { a: new Map(), s: new Map() });
-      this.recent.get(tag)![kind].set(detached(text), id);
-    } else if (this.misses > MISSES_BEFORE_RENEWAL) {
-      this.recent.clear();
-      this.misses = 0;
+  private recall(tag: string, kind: KeyKind, text: string): string {
+    if (text.length > LONGEST_PLAIN_KEY) return this.make(tag, kind, text);
+    // No tag has a colon, so no other key can imitate an address.
+    const asked = packed.join(text, kind === 'a' ? `${tag}:a` : tag);
+    const row = this.recent.find(asked);
+    if (row !== undefined) return this.recentIds[row];
+    if (this.misses === 0) {
+      this.recent.resize(MAX_RECENT, 0);
+      this.recentIds.length = 0;
     }
+    this.misses = (this.misses + 1) % MISSES_BEFORE_RENEWAL;
+    const id = this.make(tag, kind, text);
+    if (this.recentIds.length < MAX_RECENT) this.recent.add(this.recentIds.push(id) - 1, asked);
     return id;
+  }
+
+  private make(tag: string, kind: KeyKind, text: string): string {
+    // Unlike `+`, `join` makes a string of its own, which is faster to read.
+    return ['{', this.nameOf(kind, text), '}', tag].join('');
   }
 
   private nameOf(kind: KeyKind, text: string): string {
@@ -94,18 +107,10 @@ export class Ids {
   }
 }
 
-/** Unlike `+`, `join` makes a string of its own, which a Map finds faster. */
-function flat(...parts: string[]): string {
-  return parts.join('');
-}
-
 /** A copy for keeping. A string that was cut from a request's body keeps the whole body alive. */
 export function detached(text: string): string {
-  return flat(text.slice(0, 1), text.slice(1));
+  return [text.slice(0, 1), text.slice(1)].join('');
 }
-
-/** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
-const SUFFIXES = { departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
 
 export function relatedId(id: string, purpose: keyof typeof SUFFIXES): string {
   return id + SUFFIXES[purpose];

@@ -1,7 +1,7 @@
 import { getRandomValues, hash } from 'node:crypto';
 
 export const ID_WORDS = 14;
-const LONGEST_ID = 4 * ID_WORDS - 1;
+export const LONGEST_ID = 4 * ID_WORDS - 1;
 /** One for each character. They are secret, so that callers cannot choose keys that collide. */
 const MULTIPLIERS = getRandomValues(new Int32Array(LONGEST_ID));
 

@@ -3,10 +3,10 @@ import { Ids, ipKey, limitTag, relatedId } from '../../lib/core/key.js';
 
 test.each([true, false])('an id is the same whether the cache is empty, full or renewed (hashed: %s)', (hashed) => {
   const ids = new Ids(56, hashed);
-  const keys = ['10.0.0.1', ipKey('10.0.0.1'), ipKey('2001:db8::1'), 'x'.repeat(100), 7];
+  const keys = ['10.0.0.1', ipKey('10.0.0.1'), ipKey('2001:db8::1'), 'x'.repeat(100), 7, '日本', '月本'];
   const all = (from) => keys.flatMap((key) => ['one', 'two'].map((tag) => from().of(tag, key)));
   const expected = all(() => new Ids(56, hashed));
-  expect(new Set(expected).size).toBe(10);
+  expect(new Set(expected).size).toBe(14);
   for (let i = 0; i < 210_000; i++) {
     if (i % 30_000 === 0) expect(all(() => ids)).toEqual(expected);
     ids.of('one', `flood ${i}`);

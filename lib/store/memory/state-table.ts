@@ -1,7 +1,7 @@
 import type { Clock } from '../../core/clock.js';
+import { IdIndex } from '../../core/id-index.js';
 import type { Rule } from '../../core/rule.js';
 import type { Lease, Outcome, State } from '../../core/state.js';
-import { IdIndex } from './id-index.js';
 
 const MAX_ROWS = 250_000;
 const SMALL_ROWS = 1024;

@@ -25,12 +25,27 @@ export class ByteReader {
   }
 }
 
-/** Writes little-endian numbers, one after another. */
+/** Writes little-endian numbers and text, one after another. */
 export class ByteWriter {
-  constructor(
-    private readonly buffer: Buffer,
-    private offset: number,
-  ) {}
+  private readonly buffer: Buffer;
+  private offset = 0;
+
+  /** @param room The most bytes that will be written. */
+  constructor(room: number) {
+    this.buffer = Buffer.allocUnsafe(room);
+  }
+
+  toBuffer(): Buffer {
+    return this.buffer.subarray(0, this.offset);
+  }
+
+  /** One byte for each character. On short texts, this loop is faster than `Buffer.write`. */
+  text(text: string): this {
+    const { buffer, offset } = this;
+    for (let i = 0; i < text.length; i++) buffer[offset + i] = text.charCodeAt(i);
+    this.offset += text.length;
+    return this;
+  }
 
   byte(value: number): this {
     this.buffer[this.offset++] = value;

@@ -1,6 +1,10 @@
 import { Command } from 'ioredis';
 import { ByteWriter } from './bytes.js';
-import { bulkHeader, type Script } from './lua/script.js';
+import type { Script } from './lua/script.js';
+
+const [CR, LF, DOLLAR] = Buffer.from('\r\n$');
+/** The most that Redis's protocol adds to one string. */
+const FRAME_BYTES = 16;
 
 export type Verb = 'evalsha' | 'eval';
 
@@ -34,19 +38,24 @@ export function encodeScriptCall(
   argumentBytes: number,
   writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
-  const count = String(keys.length);
-  let head = `*${keys.length + 4}${script.commands[verb]}${bulkHeader(count.length)}${count}`;
-  // Nearly all keys have one length, so they can share what comes before them.
-  let [length, lead] = [0, ''];
-  for (const key of keys) {
-    if (key.length !== length) [length, lead] = [key.length, bulkHeader(prefix.length + key.length) + prefix];
-    head += lead + key;
-  }
-  head += bulkHeader(argumentBytes);
-  const command = Buffer.allocUnsafe(head.length + argumentBytes + 2);
-  writeArgument(new ByteWriter(command, command.write(head, 'latin1')));
-  command.writeUInt16BE(0x0d0a, command.length - 2);
-  return command;
+  const words = [verb, verb === 'eval' ? script.source : script.sha, String(keys.length)];
+  let room = 2 * FRAME_BYTES + argumentBytes;
+  for (const word of words) room += FRAME_BYTES + word.length;
+  for (const key of keys) room += FRAME_BYTES + prefix.length + key.length;
+
+  const writer = new ByteWriter(room).text('*').text(String(words.length + keys.length + 1));
+  for (const word of words) announce(writer, word.length).text(word);
+  for (const key of keys)
+    announce(writer, prefix.length + key.length)
+      .text(prefix)
+      .text(key);
+  writeArgument(announce(writer, argumentBytes));
+  return writer.text('\r\n').toBuffer();
+}
+
+/** Ends the line before a string, and says how many bytes the string has. */
+function announce(writer: ByteWriter, bytes: number): ByteWriter {
+  return writer.byte(CR).byte(LF).byte(DOLLAR).text(String(bytes)).byte(CR).byte(LF);
 }
 
 /**

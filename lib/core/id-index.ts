@@ -1,4 +1,4 @@
-import { ID_WORDS, packed } from '../../core/packed-id.js';
+import { ID_WORDS, packed } from './packed-id.js';
 
 /** The words of a row: the next row of its chain, the hash of its id, and the packed id. */
 const [NEXT, HASH, ID, WIDTH] = [0, 1, 2, 2 + ID_WORDS];
