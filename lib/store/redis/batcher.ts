@@ -30,6 +30,7 @@ interface Job {
 interface Call {
   readonly jobs: readonly Job[];
   readonly batch: Batch;
+  readonly connection: Connection;
   readonly sentAt: number;
   /** Set once we have stopped waiting. It gets the reply in place of the jobs. */
   onLateReply?: (reply: BatchReply | Error) => void;
@@ -102,7 +103,9 @@ export class Batcher {
     const [sent, unsent] = [this.calls.splice(0), this.queue.splice(0).slice(this.head)];
     this.head = this.queued = this.inFlight = 0;
     for (const call of sent) {
-      const reply = new Promise<BatchReply | Error>((resolve) => (call.onLateReply = resolve));
+      const answer = new Promise<BatchReply | Error>((resolve) => (call.onLateReply = resolve));
+      // Unanswered charges must become debts before the next connection is up, or Redis would decide without them.
+      const reply = Promise.race([answer, call.connection.ended]);
       call.jobs.forEach((job, i) =>
         job.done(
           new Unreachable(
@@ -179,7 +182,7 @@ export class Batcher {
     const [{ manualTime, group }] = jobs;
     const lists = jobs.map((job) => job.operations);
     const batch = new Batch(lists, manualTime ?? now + this.context.clockOffset, manualTime !== undefined);
-    const call: Call = { jobs, batch, sentAt: now };
+    const call: Call = { jobs, batch, connection, sentAt: now };
     this.calls.push(call);
     this.inFlight += batch.size;
     connection.call(batch, group === ASKING, (reply) => {

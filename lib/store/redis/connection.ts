@@ -45,6 +45,9 @@ export class Connection {
   hasAnsweredLate = false;
   /** Why it has ended, once it has. */
   fault: Error | undefined;
+  private onEnded!: (fault: Error) => void;
+  /** Resolves as soon as it ends. ioredis fails the calls on their way only a millisecond or two later. */
+  readonly ended = new Promise<Error>((resolve) => (this.onEnded = resolve));
   private readonly client: Redis;
   private readonly prefix: string;
   private readonly watchdog: Watchdog;
@@ -149,6 +152,7 @@ export class Connection {
     this.fault = error instanceof Error ? error : Object.assign(new Error((error as Error).message), error);
     this.watchdog.stop();
     this.client.disconnect();
+    this.onEnded(this.fault);
     this.listener?.onClose(this.fault);
   }
 
