@@ -9,6 +9,7 @@ import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Cluster, Redis } from 'ioredis';
 import { concurrencyLimit, quota, RateLimitModule, RateLimitService, TokenBucket, tokenBucket } from 'nestjs-buckets';
 import { RateLimiterMemory, RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
+import { bareGuard } from './bare-guard.mjs';
 
 // These two are CommonJS that requires Nest, which must have finished loading first.
 const { ThrottlerGuard, ThrottlerModule } = await import('@nestjs/throttler');
@@ -92,16 +93,23 @@ export const DECIDERS = {
   },
 };
 
+const STACKED = ['burst', 'hourly', 'daily'];
+const userOf = (req) => req.user.id;
+
 const APPS = {
   none: async () => ({}),
   buckets: async (work) => ({
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
     decorators: work.stacked
-      ? ['burst', 'hourly', 'daily'].map((name) =>
-          TokenBucket({ name, ...numbers(work.capacity), key: (req) => req.user.id }),
-        )
+      ? STACKED.map((name) => TokenBucket({ name, ...numbers(work.capacity), key: userOf }))
       : [TokenBucket(numbers(work.capacity))],
   }),
+  async bare(work) {
+    const limits = (work.stacked ? STACKED : ['default']).map((name) =>
+      tokenBucket({ name, ...numbers(work.capacity) }),
+    );
+    return { decorators: [UseGuards(await bareGuard(await connect(work), limits))] };
+  },
   /** The least that a limiter on Redis could do: one PING for all the requests of a turn, and two fixed headers. */
   async ping(work) {
     const client = await connect(work);
@@ -116,9 +124,14 @@ const APPS = {
   },
   async throttler(work) {
     const storage = new ThrottlerStorageRedisService(await connect(work));
+    const throttlers = (work.stacked ? STACKED : ['default']).map((name) => ({
+      name,
+      limit: work.capacity,
+      ttl: HOUR_MS,
+    }));
     return {
-      imports: [ThrottlerModule.forRoot({ throttlers: [{ limit: work.capacity, ttl: HOUR_MS }], storage })],
-      providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
+      imports: [ThrottlerModule.forRoot({ throttlers, storage, ...(work.stacked && { getTracker: userOf }) })],
+      decorators: [UseGuards(ThrottlerGuard)],
     };
   },
 };

@@ -11,6 +11,7 @@ export const CONTENDERS = {
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
   throttler: { title: '@nestjs/throttler', library: 'throttler', peer: true },
   throttlerPiped: { title: 'the same, auto-pipelining', library: 'throttler', peer: true, pipelined: true },
+  bare: { title: 'our script and headers in a bare guard', library: 'bare' },
   ping: { title: 'a guard that only pings Redis', library: 'ping' },
   none: { title: 'no limiter', library: 'none' },
 };
@@ -48,13 +49,13 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'ping', 'none'],
+    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'bare', 'ping', 'none'],
   },
   stacked: {
     ...http,
     title: 'Fastify, three limits by user behind a guard',
     stacked: true,
-    contenders: ['buckets', 'none'],
+    contenders: ['buckets', 'throttler', 'throttlerPiped', 'bare', 'none'],
   },
   pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
   size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },
