@@ -12,6 +12,8 @@ class PackedId {
   hash = 0;
   private readonly bytes = new Uint8Array(this.words.buffer);
   private id = '';
+  private tail = '';
+  private tailHash = 0;
 
   /** The index of the last word in use. */
   get lastWord(): number {
@@ -35,10 +37,17 @@ class PackedId {
   }
 
   private write(head: string, tail: string, length: number): boolean {
-    // The last word must not keep bytes of a longer id.
-    this.words[length >> 2] = this.hash = 0;
-    this.bytes[0] = length;
-    return this.append(head, 0) && this.append(tail, head.length);
+    // The tail is a limit's tag, and its keys mostly have one length. So the tail is often in place already.
+    if (tail !== this.tail || length !== this.bytes[0]) {
+      // The last word must not keep bytes of a longer id.
+      this.words[length >> 2] = this.hash = 0;
+      this.bytes[0] = length;
+      this.tail = tail;
+      if (!this.append(tail, head.length)) return false;
+      this.tailHash = this.hash;
+    }
+    this.hash = this.tailHash;
+    return this.append(head, 0);
   }
 
   /** False if a character needs more than a byte. */

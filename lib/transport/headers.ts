@@ -25,8 +25,11 @@ export interface LimitStatus {
   readonly latest: Outcome;
 }
 
-/** A limit's policy is nearly always the same as for the request before. */
-const lastPolicies = new WeakMap<LabelledLimit, { capacity: number; windowMs: number | undefined; text: string }>();
+/** A header with the policies up to and including this limit's. It is nearly always the same as for the last request. */
+const lastPolicies = new WeakMap<
+  LabelledLimit,
+  { before: string; capacity: number; windowMs?: number; text: string }
+>();
 
 /** Class and method names are not for clients, so unnamed limits go by "default", "default-2" and so on. */
 export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
@@ -75,7 +78,7 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     const comma = policies && ', ';
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies += `${comma}${policyOf(limit, rule.capacity, rule.windowMs(latest))}`;
+    policies = addPolicy(policies, limit, rule.capacity, rule.windowMs(latest));
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
@@ -83,12 +86,12 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
   response.header('ratelimit', states);
 }
 
-function policyOf(limit: LabelledLimit, capacity: number, windowMs: number | undefined): string {
+function addPolicy(before: string, limit: LabelledLimit, capacity: number, windowMs: number | undefined): string {
   const last = lastPolicies.get(limit);
-  if (last?.capacity === capacity && last.windowMs === windowMs) return last.text;
+  if (last?.before === before && last.capacity === capacity && last.windowMs === windowMs) return last.text;
   const window = windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
-  const text = [limit.label, `q=${whole(capacity)}`, window].join(';');
-  lastPolicies.set(limit, { capacity, windowMs, text });
+  const text = [before, before && ', ', limit.label, ';q=', whole(capacity), ';', window].join('');
+  lastPolicies.set(limit, { before, capacity, windowMs, text });
   return text;
 }
 
