@@ -5,11 +5,10 @@ import { parseDefinition } from '../../dist/esm/config/parse-limit.js';
 import { Ids } from '../../dist/esm/core/key.js';
 import { take } from '../../dist/esm/core/operation.js';
 import { Batch } from '../../dist/esm/store/redis/batch.js';
+import { BATCH_SIZE } from '../../dist/esm/store/redis/batcher.js';
 import { LIMITS_SCRIPT } from '../../dist/esm/store/redis/lua/limits.js';
 import { EncodedCommand } from '../../dist/esm/store/redis/script-call.js';
 import { labelLimits, writeLimitHeaders } from '../../dist/esm/transport/headers.js';
-
-const BATCH_SIZE = 96;
 
 export async function bareGuard(client, definitions) {
   await client.script('LOAD', LIMITS_SCRIPT.source);

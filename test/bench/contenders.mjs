@@ -93,7 +93,7 @@ export const DECIDERS = {
   },
 };
 
-const STACKED = ['burst', 'hourly', 'daily'];
+const namesOf = (work) => (work.stacked ? ['burst', 'hourly', 'daily'] : ['default']);
 const userOf = (req) => req.user.id;
 
 const APPS = {
@@ -101,13 +101,11 @@ const APPS = {
   buckets: async (work) => ({
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
     decorators: work.stacked
-      ? STACKED.map((name) => TokenBucket({ name, ...numbers(work.capacity), key: userOf }))
+      ? namesOf(work).map((name) => TokenBucket({ name, ...numbers(work.capacity), key: userOf }))
       : [TokenBucket(numbers(work.capacity))],
   }),
   async bare(work) {
-    const limits = (work.stacked ? STACKED : ['default']).map((name) =>
-      tokenBucket({ name, ...numbers(work.capacity) }),
-    );
+    const limits = namesOf(work).map((name) => tokenBucket({ name, ...numbers(work.capacity) }));
     return { decorators: [UseGuards(await bareGuard(await connect(work), limits))] };
   },
   /** The least that a limiter on Redis could do: one PING for all the requests of a turn, and two fixed headers. */
@@ -124,11 +122,7 @@ const APPS = {
   },
   async throttler(work) {
     const storage = new ThrottlerStorageRedisService(await connect(work));
-    const throttlers = (work.stacked ? STACKED : ['default']).map((name) => ({
-      name,
-      limit: work.capacity,
-      ttl: HOUR_MS,
-    }));
+    const throttlers = namesOf(work).map((name) => ({ name, limit: work.capacity, ttl: HOUR_MS }));
     return {
       imports: [ThrottlerModule.forRoot({ throttlers, storage, ...(work.stacked && { getTracker: userOf }) })],
       decorators: [UseGuards(ThrottlerGuard)],

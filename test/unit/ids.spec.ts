@@ -9,7 +9,8 @@ test.each([true, false])('an id is the same whether the cache is empty, full or 
   expect(new Set(expected).size).toBe(14);
   for (let i = 0; i < 210_000; i++) {
     if (i % 30_000 === 0) expect(all(() => ids)).toEqual(expected);
-    ids.of('one', `flood ${i}`);
+    // With a brace, because in memory other short keys do not go through the cache.
+    ids.of('one', `{flood ${i}`);
   }
   expect(all(() => ids)).toEqual(expected);
 });

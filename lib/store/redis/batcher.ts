@@ -9,7 +9,7 @@ import { Deadline } from './deadline.js';
 import { wasRejected } from './errors.js';
 
 /** Redis serves nobody else during a script. This many operations take it a fraction of a millisecond. */
-const BATCH_SIZE = 96;
+export const BATCH_SIZE = 96;
 /** Writing much more at once fills TCP's window, and the stall that follows looks like an outage. */
 const WINDOW = 1024;
 /** The window grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
