@@ -65,6 +65,8 @@ test('the worst cases with four processes and a limit of 100', async () => {
   await one.call(1, 'block', limit, 'banned', '1d');
 
   await server.kill();
+  // A charge that is sent before the process knows of the kill is in doubt, and may not be repaid.
+  for (const { status } of four) await until(async () => (await status()) === 'degraded');
   for (const key of ['new, then all', 'all, then all', 'one, then all', 'each in turn, then all', 'banned'])
     await send(four, 100, key);
   for (const key of ['new, then one', 'one, then the same']) await send([one], 100, key);

@@ -10,6 +10,7 @@ import {
   ourLogs,
   ownRedis,
   recordEvents,
+  settled,
   startService,
   timed,
 } from '../support/harness.js';
@@ -19,6 +20,7 @@ import { startProxy } from '../support/tcp-proxy.js';
 
 const limit = tokenBucket({ name: 'ten', capacity: 10, rate: 1, per: '1d' });
 const DEADLINE_MS = 300 + 100;
+const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 
 async function start(options = {}, config: string[] = []) {
   const server = await ownRedis(config);
@@ -206,7 +208,7 @@ describe('no outage', () => {
     const { limiter } = await start();
     for (const stallMs of [310, 700]) {
       const calls = atOnce(1000, (i) => limiter.consume(limit, i));
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, stallMs);
+      stall(stallMs);
       expect((await calls).filter(({ degraded }) => degraded)).toEqual([]);
     }
     expect(ourLogs()).toEqual([]);
@@ -224,6 +226,16 @@ describe('no outage', () => {
     await until(async () => (await server.admin.client('LIST')).trim().split('\n').length === 2);
     expect((await limiter.consume(limit, 'k')).degraded).toBe(false);
     expect(ourLogs()).toEqual([]);
+  });
+
+  test('is a hang-up that comes in the same turn of the loop as a call', async () => {
+    const { server, limiter } = await start();
+    const killed = server.admin.client('KILL', 'TYPE', 'normal');
+    // After the stall, one turn reads both this answer and the end of our socket.
+    stall(100);
+    await killed;
+    await settled();
+    expect((await limiter.consume(limit, 'k')).degraded).toBe(false);
   });
 });
 

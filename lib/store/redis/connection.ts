@@ -64,9 +64,13 @@ export class Connection {
       if (this.listener) this.listener.onSilence(error);
       else this.end(error);
     });
-    this.client.on('connect', () => this.client.stream.unref());
+    this.client.on('connect', () => {
+      this.client.stream.unref();
+      // 'close' comes up to a turn of the loop later. Charges sent meanwhile would be in doubt, and could be lost.
+      this.client.stream.once('end', () => this.end());
+    });
     this.client.on('error', (error: Error) => this.end(error));
-    this.client.on('close', () => this.end(new ConnectionClosed()));
+    this.client.on('close', () => this.end());
   }
 
   get serverAddress(): string {
@@ -143,7 +147,7 @@ export class Connection {
     this.listener = undefined;
     this.isRetired = true;
     this.watchdog.stop();
-    if (this.pending === 0) this.end(new ConnectionClosed());
+    if (this.pending === 0) this.end();
   }
 
   end(error: Error = new ConnectionClosed()): void {
