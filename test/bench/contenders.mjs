@@ -7,7 +7,15 @@ import { Controller, Get, Module, UseGuards } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Cluster, Redis } from 'ioredis';
-import { concurrencyLimit, quota, RateLimitModule, RateLimitService, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import {
+  ConcurrencyLimit,
+  concurrencyLimit,
+  quota,
+  RateLimitModule,
+  RateLimitService,
+  TokenBucket,
+  tokenBucket,
+} from 'nestjs-buckets';
 import { RateLimiterMemory, RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
 import { bareGuard } from './bare-guard.mjs';
 
@@ -95,14 +103,20 @@ export const DECIDERS = {
 
 const namesOf = (work) => (work.stacked ? ['burst', 'hourly', 'daily'] : ['default']);
 const userOf = (req) => req.user.id;
+const userOrAddress = (req) => req.user?.id ?? req.ip;
+
+function decoratorsFor({ kind, capacity, stacked, orAddress }) {
+  if (kind === 'concurrency') return [ConcurrencyLimit({ capacity })];
+  if (!stacked) return [TokenBucket(numbers(capacity))];
+  const key = orAddress ? userOrAddress : userOf;
+  return namesOf({ stacked }).map((name) => TokenBucket({ name, ...numbers(capacity), key }));
+}
 
 const APPS = {
   none: async () => ({}),
   buckets: async (work) => ({
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
-    decorators: work.stacked
-      ? namesOf(work).map((name) => TokenBucket({ name, ...numbers(work.capacity), key: userOf }))
-      : [TokenBucket(numbers(work.capacity))],
+    decorators: decoratorsFor(work),
   }),
   async bare(work) {
     const limits = namesOf(work).map((name) => tokenBucket({ name, ...numbers(work.capacity) }));

@@ -6,6 +6,7 @@ export const CONTENDERS = {
   bystanders: { title: 'nestjs-buckets, 10,000 overrides of other keys', library: 'buckets', overrides: 'other' },
   overridden: { title: 'nestjs-buckets, an override of every key', library: 'buckets', overrides: 'user' },
   refusing: { title: 'nestjs-buckets, all refused', library: 'buckets', capacity: 10 },
+  orAddress: { title: 'nestjs-buckets, by user or else by address', library: 'buckets', orAddress: true },
   flexible: { title: 'rate-limiter-flexible', library: 'flexible', peer: true },
   flexiblePiped: { title: 'the same, auto-pipelining', library: 'flexible', peer: true, pipelined: true },
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
@@ -49,13 +50,13 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'throttler', 'throttlerPiped', 'bare', 'ping', 'none'],
+    contenders: ['buckets', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'bare', 'ping', 'none'],
   },
   stacked: {
     ...http,
     title: 'Fastify, three limits by user behind a guard',
     stacked: true,
-    contenders: ['buckets', 'throttler', 'throttlerPiped', 'bare', 'none'],
+    contenders: ['buckets', 'orAddress', 'throttler', 'throttlerPiped', 'bare', 'none'],
   },
   pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
   size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },

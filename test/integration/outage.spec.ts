@@ -237,6 +237,17 @@ describe('no outage', () => {
     await settled();
     expect((await limiter.consume(limit, 'k')).degraded).toBe(false);
   });
+
+  test('is a write that fails, for the calls after it', async () => {
+    const { server, limiter } = await start();
+    const killed = server.admin.client('KILL', 'TYPE', 'normal');
+    stall(100);
+    // We have not read the hang-up. The first write gets a reset, and the second fails on it.
+    const decisions = await atOnce(500, (i) => (i < 8 && stall(10), limiter.consume(limit, i)));
+    await killed;
+    expect(decisions[0].degraded).toBe(true);
+    expect(decisions.slice(8).filter(({ degraded }) => degraded)).toEqual([]);
+  });
 });
 
 test('status tells of a frozen Redis even when nobody calls', async () => {

@@ -64,11 +64,7 @@ export class Connection {
       if (this.listener) this.listener.onSilence(error);
       else this.end(error);
     });
-    this.client.on('connect', () => {
-      this.client.stream.unref();
-      // 'close' comes up to a turn of the loop later. Charges sent meanwhile would be in doubt, and could be lost.
-      this.client.stream.once('end', () => this.end());
-    });
+    this.client.on('connect', () => this.client.stream.unref());
     this.client.on('error', (error: Error) => this.end(error));
     this.client.on('close', () => this.end());
   }
@@ -97,8 +93,10 @@ export class Connection {
     this.watchdog.setTimeout(timeoutMs);
   }
 
-  /** False while we check, with a PING, that the server is still there. A charge sent now could be lost. */
+  /** False if a charge sent now could be lost: the socket is closing, or we are checking that the server is there. */
   isUsable(now: number): boolean {
+    // ioredis reports 'close' up to a turn of the loop after a hang-up or a failed write.
+    if (!this.client.stream.writable) return false;
     if (now - this.lastSentAt > LONGEST_GAP_MS) this.ping();
     return this.unconfirmed === 0;
   }
