@@ -3,6 +3,7 @@ import { expect, test } from '@jest/globals';
 import calculateSlot from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
 import { tokenBucket } from 'nestjs-buckets';
+import { filter, firstValueFrom } from 'rxjs';
 import { addressOf, certificate, oneNodeCluster, ownCluster, ownSentinels } from '../support/deployments.js';
 import { startFleet } from '../support/fleet.js';
 import { atOnce, cleanUp, ourLogs, ownRedis, startService } from '../support/harness.js';
@@ -13,6 +14,7 @@ import { startProxy } from '../support/tcp-proxy.js';
 const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
 const [hundred, large] = [daily('hundred', 100), daily('large', 1e6)];
 const show = (name, figures) => process.env.FIGURES && process.stdout.write(`${name}: ${JSON.stringify(figures)}\n`);
+const countDegraded = (decisions) => decisions.filter(({ degraded }) => degraded).length;
 const isMaster = async ({ admin }) => (await admin.role())[0] === 'master';
 const failOver = ({ admin }) => until(() => admin.call('SENTINEL', 'FAILOVER', 'main').catch(() => false));
 
@@ -126,6 +128,32 @@ test('on a Cluster, a new master does not lower the count, and one that restarts
   await atOnce(30, (key) => limiters[1].peek(hundred, key));
   expect(await atOnce(30, async (key) => (await limiters[0].peek(hundred, key)).remaining)).toEqual(Array(30).fill(50));
 });
+
+test.each(['kill', 'freeze'])(
+  'after we %s a Cluster master, its replica takes over its slots, and its debts',
+  async (fault) => {
+    const nodes = await ownCluster(1);
+    const [master, , , replica] = nodes;
+    await until(() => replica.admin.cluster('REPLICATE', master.id).catch(() => false));
+    const { limiter } = await startService({ redis: new Cluster([addressOf(master)], { lazyConnect: true }) });
+    const round = (cost) => atOnce(90, (key) => limiter.consume(hundred, key, cost));
+    await round(4);
+    const onMaster = (await master.callerKeys()).length;
+    await until(async () => (await replica.callerKeys()).length === onMaster);
+    for (const { admin } of nodes) await until(async () => (await admin.cluster('NODES')).includes('slave'));
+
+    await master[fault]();
+    expect(countDegraded(await round(3))).toBe(onMaster);
+    // At the first moment, because the charges that got no answer must be in Redis before any new one.
+    const afterRecovery = firstValueFrom(limiter.events.pipe(filter(({ type }) => type === 'recovery'))).then(() =>
+      round(1),
+    );
+    await until(() => isMaster(replica), 20_000);
+    await until(() => limiter.status === 'up', 2000);
+    const after = await afterRecovery;
+    expect([countDegraded(after), new Set(after.map(({ remaining }) => remaining))]).toEqual([0, new Set([92])]);
+  },
+);
 
 test('credentials that take 2 s to fetch still connect', async () => {
   const credentials = () => sleep(2000, { username: 'default', password: 'any' });

@@ -134,26 +134,6 @@ describe('a Cluster', () => {
   });
 });
 
-test("a killed master's replica takes over its slots, and its debts", async () => {
-  const nodes = await startCluster(1);
-  cleanUp(() => Promise.all(nodes.map((node) => node.stop())));
-  const [master, , , replica] = nodes;
-  await until(() => replica.admin.cluster('REPLICATE', master.id).catch(() => false));
-  const { limiter } = await startService({ redis: client(master.port) });
-  const round = (cost) => atOnce(90, (key) => limiter.consume(ten, key, cost));
-  await round(4);
-  const onMaster = (await master.callerKeys()).length;
-  await until(async () => (await replica.callerKeys()).length === onMaster);
-  for (const { admin } of nodes) await until(async () => (await admin.cluster('NODES')).includes('slave'));
-
-  await master.kill();
-  expect(countDegraded(await round(3))).toBe(onMaster);
-  await until(async () => (await replica.admin.role())[0] === 'master', 20_000);
-  await until(() => limiter.status === 'up', 2000);
-  const after = await round(1);
-  expect([countDegraded(after), new Set(after.map(({ remaining }) => remaining))]).toEqual([0, new Set([2])]);
-});
-
 test('a Cluster that is absent at boot is an outage, which ends when it appears', async () => {
   const nodes = await startCluster();
   cleanUp(() => Promise.all(nodes.map((node) => node.stop())));

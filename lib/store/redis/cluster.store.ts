@@ -25,7 +25,9 @@ export class ClusterStore extends RedisStore {
 
   constructor(template: Cluster, context: RedisContext) {
     super(context);
-    this.topology = new Topology(template, context.settings, () => this.followTopology());
+    // A frozen master fails an attempt only every two seconds, and it may be replaced at any time between.
+    const isMasterDown = (): boolean => [...this.nodes.values()].some(({ outage }) => outage);
+    this.topology = new Topology(template, context.settings, () => this.followTopology(), isMasterDown);
   }
 
   groupOf(id: string): number {

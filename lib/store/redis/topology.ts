@@ -23,10 +23,12 @@ export class Topology {
   private client: Cluster | undefined;
   private state: 'idle' | 'busy' | 'wanted again' | 'closed' = 'idle';
 
+  /** @param isInDoubt While it is true, we keep asking. */
   constructor(
     private readonly template: Cluster,
     private readonly settings: RedisSettings,
     private readonly onChange: () => void,
+    private readonly isInDoubt: () => boolean,
   ) {}
 
   /** Resolves once the slots are known, or no node tells. Rejects if the configuration is wrong. */
@@ -106,7 +108,7 @@ export class Topology {
 
   private rest(failed: boolean): void {
     if (this.state === 'closed') return;
-    const isWanted = failed || this.state === 'wanted again' || this.knownNodes.length === 0;
+    const isWanted = failed || this.state === 'wanted again' || this.knownNodes.length === 0 || this.isInDoubt();
     this.state = 'idle';
     if (isWanted) this.refresh();
   }
