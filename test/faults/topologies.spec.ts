@@ -60,6 +60,17 @@ test('a switch that is announced while we connect to the old master is followed'
   expect(ourLogs()).toEqual([]);
 });
 
+test('a switch that is announced in an outage does not wait for the attempt on the frozen master', async () => {
+  const { master, replica, sentinels, redis } = await ownSentinels();
+  // With this timeout, an attempt takes 7.5 s to fail.
+  const { limiter } = await startService({ redis, timeout: '1500ms' });
+  master.freeze();
+  expect((await limiter.consume(hundred, 'k')).degraded).toBe(true);
+  await until(async () => (await sentinels[0].admin.info()).includes(`address=127.0.0.1:${replica.port}`), 20_000);
+  await until(() => limiter.status === 'up', 2000);
+  expect(await limiter.peek(hundred, 'k')).toMatchObject({ remaining: 99, degraded: false });
+});
+
 test.each(['kill', 'freeze'])('after we %s the only configured Sentinel, the learned ones are used', async (fault) => {
   const { master, sentinels, redis } = await ownSentinels(2);
   const { limiter } = await startService({ redis });

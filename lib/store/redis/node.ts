@@ -110,6 +110,8 @@ export class RedisNode {
   /** Moves to a new connection. The calls on their way still get their replies. */
   reconnect(): void {
     this.isOutdated = true;
+    // An attempt on a frozen server would take its whole timeout to fail.
+    if (this.outage) this.attempt?.end();
     if (!this.current) return;
     this.dropConnection();
     if (!this.closed) void this.connect();
