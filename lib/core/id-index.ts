@@ -12,15 +12,15 @@ export class IdIndex {
   private words = new Int32Array(0);
   private bytes = Buffer.alloc(0);
   /** By bucket: the first row of its chain. */
-  private heads = new Int32Array(0);
-  /** The high bits of a hash are its bucket. */
-  private shift = 0;
+  private heads = new Int32Array(2).fill(NONE);
+  /** The high bits of a hash are its bucket. With all 32 as an index, V8 would keep discarding the compiled code. */
+  private shift = 31;
 
   find(id: string): number | undefined {
     const { words } = this;
     packed.set(id);
     const { hash } = packed;
-    for (let row = this.heads[hash >>> this.shift] ?? NONE; row !== NONE; row = words[row * WIDTH + NEXT]) {
+    for (let row = this.heads[hash >>> this.shift]; row !== NONE; row = words[row * WIDTH + NEXT]) {
       if (words[row * WIDTH + HASH] === hash && this.holdsPacked(row)) return row;
     }
     return undefined;

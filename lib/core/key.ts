@@ -113,7 +113,7 @@ export function detached(text: string): string {
 }
 
 export function relatedId(id: string, purpose: keyof typeof SUFFIXES): string {
-  return id + SUFFIXES[purpose];
+  return packed.join(id, SUFFIXES[purpose]);
 }
 
 /** Stands for a limit in ids. */

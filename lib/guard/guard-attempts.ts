@@ -2,7 +2,7 @@ import { toDecision, toReportedDecision } from '../core/decision.js';
 import type { LabelledLimit } from '../transport/headers.js';
 import { rawOf } from '../transport/http.js';
 import { onClose } from '../transport/on-close.js';
-import type { EarlyAnswer } from './callbacks.js';
+import type { EarlyAnswer, LimitDemand } from './callbacks.js';
 import { counts } from './charge.js';
 import type { LimitedRequest } from './limited-request.js';
 import { Refusal } from './refuse.js';
@@ -42,14 +42,12 @@ export async function enterGuards(
   } = request;
   const response = transport.response(args);
   const attempts = new GuardAttempts();
-  const demands = answers.flatMap((answer) => ('ifRejected' in answer && answer.ifRejected) || []);
-  // In one order for all routes, so that two requests never wait for each other.
-  for (const demand of demands.sort((a, b) => (a.rule.tag < b.rule.tag ? -1 : 1))) {
-    if (demand.rule.dryRun || demand.limit.kind === 'concurrency') continue;
+  for (const demand of guardedDemands(answers)) {
     const hasLeft = response && transport.hasLeft(args);
-    const entry = hasLeft
+    const entering = hasLeft
       ? undefined
-      : await runtime.rejections.enter(demand, (listener) => transport.onLeave(args, listener));
+      : runtime.rejections.enter(demand, (listener) => transport.onLeave(args, listener));
+    const entry = entering instanceof Promise ? await entering : entering;
     if (entry && 'pass' in entry) {
       attempts.all.push({ limit: demand.limit, attempt: entry });
       continue;
@@ -68,4 +66,14 @@ export async function enterGuards(
     if (response) onClose(rawOf(response), 'close', conclude);
   }
   return attempts;
+}
+
+/** In one order for all routes, so that two requests never wait for each other. */
+function guardedDemands(answers: readonly EarlyAnswer[]): LimitDemand[] {
+  const demands: LimitDemand[] = [];
+  for (const answer of answers) {
+    const demand = answer.type === 'later' ? answer.ifRejected : undefined;
+    if (demand && !demand.rule.dryRun && demand.limit.kind !== 'concurrency') demands.push(demand);
+  }
+  return demands.length > 1 ? demands.sort((a, b) => (a.rule.tag < b.rule.tag ? -1 : 1)) : demands;
 }

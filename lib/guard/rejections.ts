@@ -55,9 +55,11 @@ export class Rejections {
     this.known = new StateTable(limiter.clock);
   }
 
-  async enter(given: Demand, onLeave: OnLeave): Promise<Entry> {
+  /** It gives a promise only if the request must wait. */
+  enter(given: Demand, onLeave: OnLeave): Attempt | Promise<Entry> {
     const demand = this.demandFor(given);
-    const { id } = demand;
+    // The caller's own id is a string that we keep, so it is faster to look up than the bucket's.
+    const { id } = given;
     const crowd = this.crowds.get(id) ?? { id, cost: 0, count: 0, waiting: new Set(), isAskingStore: false };
     this.crowds.set(id, crowd);
     const isFirst = crowd.waiting.size === 0 && !crowd.isAskingStore;
@@ -89,7 +91,8 @@ export class Rejections {
   /** What the store would answer if the guards rejected all the requests that are in them now. */
   private guess({ rule, id, cost }: Demand, crowd: Crowd): Outcome {
     const now = this.limiter.now();
-    const state = this.known.get(id, now - this.limiter.clock.now());
+    const row = this.known.find(id);
+    const state = row === undefined ? undefined : this.known.stateAt(row, now - this.limiter.clock.now());
     return apply(peek(rule, id, cost + crowd.cost), state, now);
   }
 
