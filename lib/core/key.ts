@@ -113,6 +113,7 @@ export function detached(text: string): string {
 }
 
 export function relatedId(id: string, purpose: keyof typeof SUFFIXES): string {
+  // Packed from its parts, because a table may look it up next.
   return packed.join(id, SUFFIXES[purpose]);
 }
 
