@@ -91,8 +91,7 @@ export class Rejections {
   /** What the store would answer if the guards rejected all the requests that are in them now. */
   private guess({ rule, id, cost }: Demand, crowd: Crowd): Outcome {
     const now = this.limiter.now();
-    const row = this.known.find(id);
-    const state = row === undefined ? undefined : this.known.stateAt(row, now - this.limiter.clock.now());
+    const state = this.known.get(id, now - this.limiter.clock.now());
     return apply(peek(rule, id, cost + crowd.cost), state, now);
   }
 

@@ -3,10 +3,9 @@ import { expect, test } from '@jest/globals';
 import calculateSlot from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
 import { tokenBucket } from 'nestjs-buckets';
-import { filter, firstValueFrom } from 'rxjs';
 import { addressOf, certificate, oneNodeCluster, ownCluster, ownSentinels } from '../support/deployments.js';
 import { startFleet } from '../support/fleet.js';
-import { atOnce, cleanUp, ourLogs, ownRedis, startService } from '../support/harness.js';
+import { atOnce, cleanUp, countDegraded, nextRecovery, ourLogs, ownRedis, startService } from '../support/harness.js';
 import { freePort, until } from '../support/net.mjs';
 import { startProcess } from '../support/processes.js';
 import { startProxy } from '../support/tcp-proxy.js';
@@ -14,7 +13,6 @@ import { startProxy } from '../support/tcp-proxy.js';
 const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
 const [hundred, large] = [daily('hundred', 100), daily('large', 1e6)];
 const show = (name, figures) => process.env.FIGURES && process.stdout.write(`${name}: ${JSON.stringify(figures)}\n`);
-const countDegraded = (decisions) => decisions.filter(({ degraded }) => degraded).length;
 const isMaster = async ({ admin }) => (await admin.role())[0] === 'master';
 const failOver = ({ admin }) => until(() => admin.call('SENTINEL', 'FAILOVER', 'main').catch(() => false));
 
@@ -156,9 +154,7 @@ test.each(['kill', 'freeze'])(
     await master[fault]();
     expect(countDegraded(await round(3))).toBe(onMaster);
     // At the first moment, because the charges that got no answer must be in Redis before any new one.
-    const afterRecovery = firstValueFrom(limiter.events.pipe(filter(({ type }) => type === 'recovery'))).then(() =>
-      round(1),
-    );
+    const afterRecovery = nextRecovery(limiter).then(() => round(1));
     await until(() => isMaster(replica), 20_000);
     await until(() => limiter.status === 'up', 2000);
     const after = await afterRecovery;

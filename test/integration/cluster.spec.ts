@@ -2,7 +2,17 @@ import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/g
 import calculateSlot from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
 import { tokenBucket } from 'nestjs-buckets';
-import { admitted, atOnce, cleanUp, inTurn, ourLogs, recordEvents, startService, timed } from '../support/harness.js';
+import {
+  admitted,
+  atOnce,
+  cleanUp,
+  countDegraded,
+  inTurn,
+  ourLogs,
+  recordEvents,
+  startService,
+  timed,
+} from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { startProcesses } from '../support/processes.js';
 import { startCluster } from '../support/redis-server.mjs';
@@ -10,7 +20,6 @@ import { startCluster } from '../support/redis-server.mjs';
 const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
 const [ten, hundred] = [daily('ten', 10), daily('hundred', 100)];
 const client = (port, options = {}) => new Cluster([{ host: '127.0.0.1', port }], { lazyConnect: true, ...options });
-const countDegraded = (decisions) => decisions.filter(({ degraded }) => degraded).length;
 
 describe('a Cluster', () => {
   let nodes, masters;

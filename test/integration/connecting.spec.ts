@@ -5,8 +5,7 @@ import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
 import { RateLimitService, tokenBucket } from 'nestjs-buckets';
-import { filter, firstValueFrom } from 'rxjs';
-import { admitted, atOnce, cleanUp, compile, ownRedis, startService } from '../support/harness.js';
+import { admitted, atOnce, cleanUp, compile, nextRecovery, ownRedis, startService } from '../support/harness.js';
 import { freePort, until } from '../support/net.mjs';
 
 const limit = tokenBucket({ name: 'ten', capacity: 10, rate: 1, per: '1d' });
@@ -116,9 +115,7 @@ test.each(['kill', 'freeze'])(
     expect((await burst(3)).map(({ degraded }) => degraded)).toEqual([true, true, true]);
 
     // At the first moment, because the charges that got no answer must be in Redis before any new one.
-    const afterRecovery = firstValueFrom(limiter.events.pipe(filter(({ type }) => type === 'recovery'))).then(() =>
-      burst(10),
-    );
+    const afterRecovery = nextRecovery(limiter).then(() => burst(10));
     await until(async () => (await sentinel.admin.info()).includes(`address=127.0.0.1:${replica.port}`), 20_000);
     await until(() => limiter.status === 'up', 2000);
     const after = await afterRecovery;

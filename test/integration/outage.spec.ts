@@ -11,6 +11,7 @@ import {
   ownRedis,
   recordEvents,
   settled,
+  stall,
   startService,
   timed,
 } from '../support/harness.js';
@@ -20,7 +21,6 @@ import { startProxy } from '../support/tcp-proxy.js';
 
 const limit = tokenBucket({ name: 'ten', capacity: 10, rate: 1, per: '1d' });
 const DEADLINE_MS = 300 + 100;
-const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 
 async function start(options = {}, config: string[] = []) {
   const server = await ownRedis(config);

@@ -2,7 +2,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { Redis } from 'ioredis';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
-import { admitted, atOnce, cleanUp, inTurn, ourLogs, settled, sharedRedis, startService } from '../support/harness.js';
+import {
+  admitted,
+  atOnce,
+  cleanUp,
+  inTurn,
+  ourLogs,
+  settled,
+  sharedRedis,
+  stall,
+  startService,
+} from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { startProcesses } from '../support/processes.js';
 
@@ -186,7 +196,7 @@ describe('batching', () => {
     await limiter.peek(daily(1), 'k');
     await settled();
     const lone = limiter.consume(daily(1), 'k');
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+    stall(100);
     // A plain client writes at once, so it would overtake a call that was put off.
     expect(await admin.keys(`${options.prefix}:{????????????????}*`)).toHaveLength(1);
     expect((await lone).allowed).toBe(true);

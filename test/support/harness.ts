@@ -6,6 +6,7 @@ import { Logger } from '@nestjs/common';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
 import { RateLimitModule, RateLimitService } from 'nestjs-buckets';
+import { filter, firstValueFrom } from 'rxjs';
 import { RedisServer } from './redis-server.mjs';
 
 const cleanups: (() => unknown)[] = [];
@@ -118,6 +119,12 @@ export async function inTurn<T>(count: number, call: (i: number) => T) {
 
 export const admitted = (decisions) => decisions.filter(({ allowed }) => allowed).length;
 
+export const countDegraded = (decisions) => decisions.filter(({ degraded }) => degraded).length;
+
+/** Resolves at the first moment after the next outage has ended. */
+export const nextRecovery = (limiter: RateLimitService) =>
+  firstValueFrom(limiter.events.pipe(filter(({ type }) => type === 'recovery')));
+
 export function recordEvents(limiter, ...types) {
   const events: any[] = [];
   limiter.events.subscribe((event) => types.includes(event.type) && events.push(event));
@@ -132,3 +139,6 @@ export async function timed<T>(call: () => T) {
 
 /** Lets every promise that can settle do so. */
 export const settled = () => new Promise((resolve) => setImmediate(resolve));
+
+/** Blocks the event loop. */
+export const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
