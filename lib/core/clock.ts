@@ -13,15 +13,12 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 class SystemClock implements Clock {
   private offset = 0;
-  private checkedAt = -Infinity;
 
   now(): number {
     return performance.now();
   }
 
   epochOffset(now: number): number {
-    if (now - this.checkedAt < 100) return this.offset;
-    this.checkedAt = now;
     const measured = Date.now() - now;
     // Date.now() has whole milliseconds, so a small difference is only rounding.
     if (Math.abs(measured - this.offset) > 5) this.offset = measured;

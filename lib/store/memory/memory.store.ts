@@ -41,6 +41,8 @@ export class MemoryStore implements Store {
 
   private load(operation: Operation, row: number | undefined, offset: number): State | undefined {
     const state = row === undefined ? undefined : this.table.stateAt(row, offset);
+    // Like Redis, we follow the system's clock when it steps.
+    if (state) state.at = this.table.storeTimeAt(row!);
     return operation.type === 'settle' ? this.refundLogs.addTo(state, operation) : state;
   }
 
