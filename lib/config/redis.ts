@@ -6,6 +6,25 @@ export interface RedisClient {
   duplicate(): unknown;
 }
 
+const OPTIONS_WITHOUT_DEFAULT: (keyof RedisOptions)[] = [
+  'path',
+  'tls',
+  'Connector',
+  'commandTimeout',
+  'socketTimeout',
+  'blockingTimeout',
+  'monitor',
+  'offlineQueue',
+  'commandQueue',
+  'scripts',
+  'showFriendlyErrorStack',
+  'sentinelUsername',
+  'sentinelPassword',
+  'sentinelTLS',
+  'sentinelCommandTimeout',
+  'preferredSlaves',
+];
+
 /** Reads the `redis` option into a client that we never connect: it lends its address and credentials. */
 export function readRedisTarget(redis: unknown): Redis | Cluster {
   const given = typeof redis === 'string' ? redis.trim() : redis;
@@ -21,9 +40,11 @@ export function readRedisTarget(redis: unknown): Redis | Cluster {
 
 function readUrl(text: string): string {
   if (text.startsWith('/')) return text;
-  // ioredis turns TLS on only for a scheme in lower case.
-  const url = text.includes('://') ? text.replace(/^\w+/, (scheme) => scheme.toLowerCase()) : `redis://${text}`;
-  const host = /^rediss?:/.test(url) && URL.canParse(url) && new URL(url).hostname;
+  // ioredis turns TLS on only for a scheme in lower case, and knows Valkey only as Redis.
+  const [, scheme = 'redis', rest] = /^(?:([\w+-]+):\/\/)?(.*)/s.exec(text)!;
+  const url = `${scheme.toLowerCase().replace('valkey', 'redis')}://${rest}`;
+  if (!/^rediss?:/.test(url)) reject(`has the scheme ${scheme}://. Use redis://, or rediss:// for TLS`);
+  const host = URL.canParse(url) && new URL(url).hostname;
   if (host && host !== 'undefined' && !/^\d+$/.test(host)) return url;
   return reject('is not a URL like redis://user:password@host:6379. Percent-encode symbols in the password');
 }
@@ -31,6 +52,14 @@ function readUrl(text: string): string {
 /** ioredis would take each of these mistakes for localhost. */
 function readOptions(options: RedisOptions): RedisOptions {
   if ('url' in options) reject('has a "url", which ioredis ignores. Give the URL itself: redis: url');
+  const known = [...Object.keys(new Redis({ lazyConnect: true }).options), ...OPTIONS_WITHOUT_DEFAULT];
+  const unknown = Object.entries(options).find(([name, value]) => value !== undefined && !known.includes(name));
+  if (unknown) {
+    reject(
+      `has the option "${unknown[0]}", which ioredis ignores. Give a URL, or { host, port }. ` +
+        'For a Cluster, give new Cluster(nodes) from ioredis',
+    );
+  }
   if (Object.values(options).every((value) => value === undefined) || ('host' in options && !options.host)) {
     reject('has no host. Is an environment variable unset?');
   }

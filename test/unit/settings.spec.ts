@@ -86,7 +86,14 @@ describe('the module', () => {
     [{ redis: { host: 'cache', port: NaN } }, /"redis" has a port/],
     [{ redis: { url: 'redis://cache' } }, /"redis" has a "url"/],
     [{ redis: 'redis://undefined:6379' }, /"redis" is not a URL/],
-    [{ redis: 'http://cache' }, /"redis" is not a URL/],
+    [{ redis: 'http://cache' }, /"redis" has the scheme http:/],
+    [{ redis: { socket: { host: 'cache' } } }, /"redis" has the option "socket"/],
+    [{ redis: { connection: { host: 'cache' } } }, /"redis" has the option "connection"/],
+    [{ redis: { rootNodes: [{ url: 'redis://cache' }] } }, /"redis" has the option "rootNodes"/],
+    [{ redis: { nodes: [{ host: 'cache' }] } }, /"redis" has the option "nodes"/],
+    [{ redis: { addresses: [{ host: 'cache' }] } }, /"redis" has the option "addresses"/],
+    [{ redis: { host: 'cache', useTLS: true } }, /"redis" has the option "useTLS"/],
+    [{ trustProxy: 0, addressHeader: 'x-real-ip' }, /"addressHeader" .* no effect/],
     [{ redis: { duplicate() {} } }, /client of another library/],
     [{ timeout: 300 }, /"timeout" is 300\. A bare number/],
     [{ instances: 1.5 }, /"instances"/],
@@ -100,6 +107,14 @@ describe('the module', () => {
     [{ throttlers: [] }, /"throttlers" is not an option/],
   ])('rejects %p', (options: any, message) => {
     expect(() => readModuleOptions(options)).toThrow(message);
+  });
+
+  test.each([
+    ['valkey://cache:7000', undefined],
+    ['Valkeys://cache:7000', true],
+  ])('reads %s', (redis, tls) => {
+    const { options }: any = readModuleOptions({ redis }).redis;
+    expect([options.host, options.port, options.tls && true]).toEqual(['cache', 7000, tls]);
   });
 
   test('does not show the password of a URL that it rejects', () => {
