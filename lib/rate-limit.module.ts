@@ -12,7 +12,7 @@ import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from 
 import { type RateLimitModuleOptions, readModuleOptions } from './config/module-options.js';
 import { noteGatewayInstances } from './guard/connections.js';
 import { bindEnhancers, bindRefusalFilter } from './guard/enhancers.js';
-import { checkFieldResolvers } from './guard/field-resolvers.js';
+import { checkFieldResolvers, graphqlOptionsOf } from './guard/field-resolvers.js';
 import { RefusalFilter } from './guard/filters.js';
 import { GlobalGuard, GuardHolder } from './guard/global-guard.js';
 import { handlerInterceptor } from './guard/interceptor.js';
@@ -21,6 +21,7 @@ import { RateLimitGuard } from './guard/rate-limit.guard.js';
 import { RUNTIME, Runtime } from './guard/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
+import { watchContexts } from './transport/graphql-context.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<RateLimitModuleOptions>({
   optionsInjectionToken: Symbol.for('nestjs-buckets:options'),
@@ -96,6 +97,7 @@ export class RateLimitModule
     this.globalGuard.followOverride(modules);
     bindEnhancers(runtime.routes.finishScan(), runtime);
     runtime.unfiltered = new Set(checkFieldResolvers(runtime.routes.all, modules).map(({ handler }) => handler));
+    graphqlOptionsOf(modules).forEach(watchContexts);
     noteGatewayInstances(modules, runtime);
     await runtime.limiter.open();
   }
@@ -107,7 +109,6 @@ export class RateLimitModule
 
   /** After the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
-    this.runtime.rejections.clear();
     return this.runtime.limiter.close();
   }
 }

@@ -10,17 +10,20 @@ import { LoginDto } from './login.dto.js';
 const accountOf = (body?: { account?: unknown }): string =>
   typeof body?.account === 'string' ? body.account.trim().toLowerCase() : '';
 
+/** Not every failure: an error of our own must not lock an account. */
+const isWrongPassword = (status: number): boolean => status === 401;
+
 @Controller()
 export class LoginController {
   @Post('login')
   @HttpCode(200)
-  @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: 'failures' })
+  @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: isWrongPassword })
   @TokenBucket<Request>({
     name: 'login-account',
     capacity: 5,
     rate: 5,
     per: '15m',
-    count: 'failures',
+    count: isWrongPassword,
     blockFor: '15m',
     key: (req) => accountOf(req.body),
   })

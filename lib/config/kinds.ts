@@ -59,7 +59,7 @@ const quota: Kind<QuotaRule> = {
   create: (settings, common) => new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)) }),
   vary(rule, settings, capacity) {
     const { period } = rule.calendar;
-    if (settings.has('per') && readPeriod(settings) !== period) {
+    if (settings.get('per') != null && readPeriod(settings) !== period) {
       settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
     }
     return new QuotaRule({ ...rule, capacity, calendar: readCalendar(settings, period, rule.calendar) });
@@ -87,12 +87,12 @@ export const KINDS: Record<LimitKind, Kind> = { token, leaky, quota, concurrency
 function readRate(settings: Settings, capacity: number, base?: BucketRule): { rate: number; periodMs: number } {
   // A bucket that refuses or admits everything never drains, so its rate does not matter.
   if (capacity === 0 || capacity === Infinity) {
-    settings.unbounded('rate', 0);
+    if (settings.get('rate') !== null) settings.unbounded('rate', 0);
     return { rate: base?.rate ?? 1, periodMs: base?.periodMs ?? 1000 };
   }
   return {
     rate: base && !settings.has('rate') ? base.rate : settings.positive('rate'),
-    periodMs: base && !settings.has('per') ? base.periodMs : settings.positiveDuration('per', '1s'),
+    periodMs: base && settings.get('per') == null ? base.periodMs : settings.positiveDuration('per', '1s'),
   };
 }
 

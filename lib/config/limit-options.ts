@@ -58,7 +58,7 @@ export interface RateLimitPlan {
 }
 
 /** With a capacity of 0 or Infinity, a plan needs no rate. */
-type BucketPlan = RateLimitPlan | { capacity: number; rate?: undefined };
+type BucketPlan = { capacity: Numeric; rate: Numeric; per?: Duration | null } | { capacity: number; rate?: null };
 
 export interface TokenBucketOptions<Req = AnyRequest> extends RateLimitPlan, CountingOptions<Req, BucketPlan> {}
 

@@ -31,6 +31,8 @@ export interface ParseOptions {
 }
 
 const COMMON = ['name', 'key', 'cost', 'plan', 'skipIf', 'dryRun', 'afterGuards', 'whenLimited', 'charge', 'kind'];
+const PERIOD_ALIAS =
+  /^(pre|period|ttl|window|interval|duration)(_?(in_?)?(ms|millis|s|secs?|seconds|mins?|minutes))?$/i;
 const COUNTS = {
   all: undefined,
   failures: (status: number): boolean => status >= 400,
@@ -95,8 +97,8 @@ export function withPlan({ kind, rule }: ParsedLimit, plan: unknown): Rule {
     // A new capacity with the declared rate is more often a mistake than not.
     settings.positive('rate');
     // We ignore other fields, because a plan is often a database row. But these would be a period in disguise.
-    const alias = Object.keys(plan).find((field) => /^(pre$|period|ttl|window|interval|duration)/i.test(field));
-    if (alias && !settings.has('per')) settings.reject(alias, 'If that is the period, call it "per".');
+    const alias = Object.keys(plan).find((field) => PERIOD_ALIAS.test(field) && settings.get(field) !== null);
+    if (alias && settings.get('per') == null) settings.reject(alias, 'If that is the period, call it "per".');
   }
   return KINDS[kind].vary(rule, settings, capacity);
 }

@@ -26,7 +26,7 @@ export const KEY_KINDS =
 /** With this length a key under the default prefix is 30 bytes, the most that Redis allocates 32 for. */
 const TAG_LENGTH = 9;
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
-const SUFFIXES = { departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
+const SUFFIXES = { counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
 /** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
 const LONGEST_PLAIN_KEY = LONGEST_ID - TAG_LENGTH - SUFFIXES.refunds.length;
 

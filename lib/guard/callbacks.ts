@@ -27,64 +27,75 @@ export interface LimitDemand extends Demand {
 export type EarlyAnswer =
   | { readonly type: 'charge'; readonly limit: LabelledLimit; readonly demand: LimitDemand }
   | { readonly type: 'skip'; readonly limit: LabelledLimit }
-  /** It needs the guards. If they reject the request, it is counted as `ifRejected`. */
-  | {
-      readonly type: 'later';
-      readonly limit: LabelledLimit;
-      readonly ifRejected?: LimitDemand;
-      readonly missing?: string;
-    };
+  /** It needs the guards. `missing` is what its key looked for. */
+  | { readonly type: 'later'; readonly limit: LabelledLimit; readonly guess?: Guess; readonly missing?: string };
 
-const FAILED = Symbol('failed');
-/** For a key like `req.user.id`: its early answer, when it read one property and gave up. */
-const failures = new WeakMap<LabelledLimit, { type: 'later'; limit: LabelledLimit; missing: string }>();
-
-/** The early answer, if the key would only fail again as it has before. To let it throw each time is slow. */
-export function recallEarly(limit: LabelledLimit, { req }: Caller): EarlyAnswer | undefined {
-  const failure = failures.get(limit);
-  return failure && req?.[failure.missing] == null ? failure : undefined;
+/** How a request is counted if the guards reject it: see guesses.ts. Without a key, it is by address. */
+interface Guess {
+  readonly key: RateLimitKey | undefined;
+  readonly cost: number;
 }
 
-/** Runs the callbacks before the app's guards, and finds out whether they need what the guards will add. */
-export async function askEarly(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
-  const spy = new RequestSpy(caller.req, caller.ctx);
-  let needsGuards = false;
-  /** Gives FAILED if the callback throws, and says in `spy.missing` whether it read what is not there. */
-  const ask = async (
-    callback: (req: AnyRequest, ctx: RateLimitContext) => unknown,
-    ctx = caller.ctx,
-  ): Promise<unknown> => {
-    spy.missing = undefined;
-    const answer = await attempt(() => callback(spy.req, ctx));
-    needsGuards ||= answer === FAILED || spy.missing !== undefined;
-    return answer;
+/** One callback's answer before the guards. */
+interface Trial {
+  /** Undefined if it threw. */
+  readonly value: unknown;
+  /** False if it threw, or read what the guards may add. */
+  readonly isFinal: boolean;
+  readonly spy?: RequestSpy;
+}
+
+/** For a key that begins by reading what the guards add, such as `user`: that property. */
+const firstReads = new WeakMap<LabelledLimit, string>();
+
+/**
+ * A fast path for requests that carry no password. For those, it only matters that the key needs the guards. To find
+ * that out by calling it takes a fifth of a request's time, with three limits.
+ */
+export function skipTrial(limit: LabelledLimit, { req }: Caller): EarlyAnswer | undefined {
+  const missing = firstReads.get(limit);
+  return missing && req?.[missing] == null ? { type: 'later', limit, missing } : undefined;
+}
+
+/**
+ * Runs the callbacks before the app's guards, and finds out whether they need what the guards will add.
+ * @param mayGuess Whether the request can carry a password.
+ */
+export async function askEarly(limit: LabelledLimit, caller: Caller, mayGuess: boolean): Promise<EarlyAnswer> {
+  const key = await tryEarly(limit.key ?? caller.address(), caller);
+  const missing = key.spy?.missing;
+  if (key.spy?.beganWithMissing) firstReads.set(limit, missing!);
+  // A key like `req.user.id` has nobody to count yet. But a client must not get free guesses by breaking the key.
+  if (isBlank(key.value) && missing && !key.spy.mayFailOnInput) return { type: 'later', limit, missing };
+
+  const skip = limit.skipIf && (await tryEarly(limit.skipIf, caller));
+  if (skip?.isFinal && skip.value) return { type: 'skip', limit };
+  const cost = await tryEarly(limit.cost, caller);
+  const knowsCaller = key.isFinal && !isBlank(key.value) && skip?.isFinal !== false;
+  // A cost may come from something that we cannot watch. If it is still no cost after the guards, the request fails.
+  if (knowsCaller && cost.isFinal && isCost(cost.value) && !limit.plan) {
+    return { type: 'charge', limit, demand: demandFor(limit, caller, key.value, cost.value) };
+  }
+  const guess = {
+    key: knowsCaller ? (key.value as RateLimitKey) : undefined,
+    cost: isCost(cost.value) && (cost.value > 0 || limit.cost === 0) ? cost.value : 1,
   };
-
-  let key = limit.key ? await ask(limit.key) : caller.address();
-  if (key === FAILED || isBlank(key)) {
-    const later = { type: 'later', limit, missing: spy.missing } as const;
-    if (spy.reads === 1 && spy.missing && !spy.endedAtInput) failures.set(limit, { ...later, missing: spy.missing });
-    // A client must not get free guesses by leaving out what the key reads.
-    return spy.endedAtInput ? { ...later, ifRejected: ifRejected(limit, caller, caller.address(), limit.cost) } : later;
-  }
-  if (needsGuards) key = caller.address();
-  if (limit.skipIf && isTrue(await ask(limit.skipIf)) && spy.missing === undefined) return { type: 'skip', limit };
-  const cost = typeof limit.cost === 'number' ? limit.cost : await ask(limit.cost);
-  // It may come from something that we cannot watch. If it is still no cost after the guards, the request fails then.
-  needsGuards ||= !isCost(cost);
-  if (limit.plan && !needsGuards) {
-    // A plan may look something up, so it is stopped before that if it will have to run again.
-    spy.stops = true;
-    const plan = await ask(limit.plan, spy.strictContext);
-    if (!needsGuards)
-      return { type: 'charge', limit, demand: { ...demandFor(limit, caller, key, cost), rule: withPlan(limit, plan) } };
-  }
-  if (!needsGuards) return { type: 'charge', limit, demand: demandFor(limit, caller, key, cost) };
-  return { type: 'later', limit, ifRejected: ifRejected(limit, caller, key, cost) };
+  return { type: 'later', limit, guess: mayGuess ? guess : undefined, missing };
 }
 
-function ifRejected(limit: LabelledLimit, caller: Caller, key: unknown, cost: unknown): LimitDemand {
-  return demandFor(limit, caller, key, isCost(cost) && (cost > 0 || limit.cost === 0) ? cost : 1);
+/** @param option A callback, or the value that stands in its place. */
+function tryEarly(option: unknown, { req, ctx }: Caller): Trial | Promise<Trial> {
+  if (typeof option !== 'function') return { value: option, isFinal: true };
+  const spy = new RequestSpy(req, ctx);
+  const answered = (value: unknown): Trial => ({ value, isFinal: spy.missing === undefined, spy });
+  const failed = (): Trial => ({ value: undefined, isFinal: false, spy });
+  try {
+    // A callback that reads `req.user.id` throws now, and nobody will see that error.
+    const answer: unknown = withoutStack(() => option(spy.req, spy.ctx));
+    return isPromise(answer) ? Promise.resolve(answer).then(answered, failed) : answered(answer);
+  } catch {
+    return failed();
+  }
 }
 
 /** Runs the callbacks for the last time. Gives the early demand itself if nothing has changed, or undefined to skip. */
@@ -108,7 +119,7 @@ export async function askFinally(
   if (before && before.key === key && before.cost === cost) return before;
 
   const demand = demandFor(limit, caller, key, cost);
-  if (before?.id === demand.id) return before.cost === cost ? before : { ...demand, rule: before.rule };
+  if (before?.id === demand.id && before.cost === cost) return before;
   return limit.plan ? { ...demand, rule: withPlan(limit, await limit.plan(req, ctx)) } : demand;
 }
 
@@ -138,16 +149,6 @@ export function demandFor(
   return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost };
 }
 
-/** Before the guards, a callback that reads `req.user.id` throws, and nobody will see that error. */
-function attempt(call: () => unknown): unknown {
-  try {
-    const answer = withoutStack(call);
-    return isPromise(answer) ? Promise.resolve(answer).catch(() => FAILED) : answer;
-  } catch {
-    return FAILED;
-  }
-}
-
 function warnOfBlankKey({ rule, place }: LabelledLimit): void {
   const message = `${place}: "key" gave no value after the guards, so the address is counted. Check the property that it reads.`;
   logOnce('warn', rule, 'blank key', message);
@@ -155,10 +156,6 @@ function warnOfBlankKey({ rule, place }: LabelledLimit): void {
 
 function isPromise(answer: unknown): answer is PromiseLike<unknown> {
   return typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function';
-}
-
-function isTrue(answer: unknown): boolean {
-  return answer !== FAILED && Boolean(answer);
 }
 
 function isBlank(key: unknown): boolean {

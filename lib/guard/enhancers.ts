@@ -7,6 +7,7 @@ import { connection, ws } from '../transport/ws.js';
 import { hideUnseenClients, watchConnections } from './connections.js';
 import { bind } from './declarations.js';
 import { ClassRefusalFilter } from './filters.js';
+import { watchGuards } from './guard-results.js';
 import { handlerInterceptor, lastInterceptor } from './interceptor.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { requestOf } from './request-state.js';
@@ -29,7 +30,8 @@ const classFilter = new ClassRefusalFilter();
 
 export function bindEnhancers(routes: readonly Route[], runtime: Runtime): void {
   // First, because the wrappers are what the rest must be bound to.
-  for (const { host, method, transport, holdsSlots } of routes) {
+  for (const { host, method, transport, holdsSlots, watchesGuards } of routes) {
+    if (watchesGuards) watchGuards();
     if (transport === ws || transport === connection) watchConnections(host, runtime);
     if (transport === connection) hideUnseenClients(host);
     if (holdsSlots && transport !== connection) wrapMethod(host, method, (_, __, call) => holdWhileRunning(call));
@@ -41,8 +43,7 @@ export function bindEnhancers(routes: readonly Route[], runtime: Runtime): void 
     if (!transport.hasAppLimits && holdsSlots) bind(INTERCEPTORS_METADATA, host, handlerInterceptor, 'first');
     const handler: object = host.prototype[method];
     if (checksLate) bind(GUARDS_METADATA, handler, lastGuard, 'last');
-    const needsResult =
-      holdsSlots || (watchesStatus && !transport.onStatus) || transport === events || transport === grpc;
+    const needsResult = holdsSlots || watchesStatus || transport === events || transport === grpc;
     if (needsResult) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
     if (holdsSlots) bind(INTERCEPTORS_METADATA, handler, lastInterceptor, 'last');
   }

@@ -12,9 +12,7 @@ interface GraphqlOptions {
  */
 export function checkFieldResolvers(routes: readonly Route[], modules: ModulesContainer): Route[] {
   const fields = routes.filter(({ handler }) => isFieldResolver(handler));
-  const servers = [...modules.values()].flatMap(
-    ({ providers }) => (providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined) ?? [],
-  );
+  const servers = graphqlOptionsOf(modules);
   const allRun = (kind: string): boolean => servers.every((options) => options.fieldResolverEnhancers?.includes(kind));
   for (const { place, watchesStatus, holdsSlots } of fields) {
     if (servers.length === 0) throw unknownNest(`whether guards run on ${place}, because it finds no GraphQLModule`);
@@ -26,4 +24,11 @@ export function checkFieldResolvers(routes: readonly Route[], modules: ModulesCo
     );
   }
   return allRun('filters') ? [] : fields;
+}
+
+/** The options of each `GraphQLModule`. */
+export function graphqlOptionsOf(modules: ModulesContainer): GraphqlOptions[] {
+  return [...modules.values()].flatMap(
+    ({ providers }) => (providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined) ?? [],
+  );
 }

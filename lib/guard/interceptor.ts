@@ -1,6 +1,7 @@
 import { type CallHandler, type ExecutionContext, HttpException, type NestInterceptor } from '@nestjs/common';
 import { finalize, type Observable, tap } from 'rxjs';
 import { grpc, resumeStream } from '../transport/grpc.js';
+import { rawOf } from '../transport/http.js';
 import type { LimitedRequest } from './limited-request.js';
 import { requestInScope, requestOf } from './request-state.js';
 import { holdUntilCalled, holdWhileIntercepted } from './slots.js';
@@ -17,8 +18,12 @@ export const handlerInterceptor: NestInterceptor = {
       complete: () => request.conclude(200),
       error: (error: unknown) => request.conclude(error instanceof HttpException ? error.getStatus() : 500),
     };
+    // Nest sends no file or stream to a client that has left, so the response never gets a status.
+    const concludeIfLeft = (): void =>
+      void (transport.hasLeft(request.args) && request.conclude(rawOf(request.args[1]).statusCode));
+    const withoutAnswer = { complete: concludeIfLeft, unsubscribe: concludeIfLeft };
     return result.pipe(
-      tap(watchesStatus && !transport.onStatus ? conclusion : {}),
+      tap(!watchesStatus ? {} : transport.onStatus ? withoutAnswer : conclusion),
       finalize(() => request.onFinish?.()),
     );
   },

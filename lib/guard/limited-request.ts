@@ -13,13 +13,15 @@ import {
   demandFor,
   type EarlyAnswer,
   type LimitDemand,
-  recallEarly,
+  skipTrial,
   unlessDryRun,
 } from './callbacks.js';
 import { Charge, counts } from './charge.js';
 import { Holds } from './holds.js';
 import { orFail, Refusal, type Verdict } from './refuse.js';
-import { enterGuards, type GuardAttempts } from './guard-attempts.js';
+import { blockIfCounted, noteCounted } from './counted-blocks.js';
+import { onRejection } from './guard-results.js';
+import { checkGuesses, countGuesses, possibleGuesses } from './guesses.js';
 import { type Route, waitsFor } from './route.js';
 import type { Runtime } from './runtime.js';
 import { waitForTurn } from './wait-for-turn.js';
@@ -31,7 +33,8 @@ export class LimitedRequest implements Caller {
   /** Called when the handler has finished. */
   onFinish: (() => void) | undefined;
   private answers: EarlyAnswer[] = [];
-  private attempts: GuardAttempts | undefined;
+  /** While the request is in the app's guards: what to charge if they reject it. */
+  private guesses: LimitDemand[] = [];
   private holds: Holds | undefined;
   private isConcluded = false;
   private callbackContext: Caller['ctx'] | undefined;
@@ -86,16 +89,21 @@ export class LimitedRequest implements Caller {
 
   /** After the app's guards. */
   checkLate(): Promise<boolean> {
-    this.attempts?.pass();
+    this.guesses = [];
     return orFail(this, this.checkFinally(this.answers.splice(0)));
   }
 
-  /** Refunds the charges that do not count a response with this status. */
-  conclude(status: number): void {
+  /** Refunds the charges that do not count a response with this status. Without one, no `count` counts it. */
+  conclude(status?: number): void {
     if (this.isConcluded) return;
     this.isConcluded = true;
-    for (const { limit, reservation } of this.charges) if (!counts(limit, status)) void reservation.refund();
-    this.attempts?.conclude(status);
+    const { limiter } = this.runtime;
+    for (const { limit, reservation } of this.charges) {
+      if (!limit.counts) continue;
+      if (status === undefined || !counts(limit, status)) void reservation.refund();
+      noteCounted(limiter, reservation);
+    }
+    if (status !== undefined) countGuesses(limiter, this.guesses, status);
   }
 
   /** Keeps the slots taken until the function that it returns is called. */
@@ -113,7 +121,13 @@ export class LimitedRequest implements Caller {
   /** The last step. Returns false if there is nobody left to answer. */
   admit(): boolean {
     // A socket's last message is still meant, though its sender has hung up since. So this is only for HTTP.
-    return !this.writeHeaders() || !this.route.transport.hasLeft(this.args) || this.abandon();
+    return !this.writeHeaders() || !this.route.transport.hasLeft(this.args) || this.leave();
+  }
+
+  /** The client has left before the handler. Nest will answer 403, which must not count as the client's failure. */
+  leave(): false {
+    for (const request of [this, ...this.parents]) request.conclude();
+    return this.abandon();
   }
 
   /** The handler will not run, so it will not release the slots. */
@@ -134,20 +148,27 @@ export class LimitedRequest implements Caller {
 
   private async checkFirst(): Promise<Verdict> {
     const { transport, watchesStatus, holdsSlots, isPlain, checksLate } = this.route;
-    if (watchesStatus) transport.onStatus?.(this.args, (status) => this.conclude(status));
+    if (watchesStatus) this.watchStatus();
     if (holdsSlots) transport.onEnd?.(this.args, this.hold());
     if (!isPlain && !checksLate) return this.checkFinally(this.limits.map((limit) => ({ type: 'later', limit })));
     const demands = isPlain ? this.plainDemands() : await this.askAllEarly();
-    const refusal = demands.length > 0 && (await this.charge(demands));
+    const guesses = possibleGuesses(this, this.answers);
+    let refusal = guesses.length > 0 && (await checkGuesses(this.runtime.limiter, guesses));
+    refusal ||= demands.length > 0 && (await this.charge(demands));
     if (refusal) return refusal;
     if (!checksLate) return this.mustWait([]) ? waitForTurn(this, []) : this.admit();
-    if (this.answers.some((answer) => 'ifRejected' in answer)) {
-      this.attempts = await enterGuards(this, this.answers);
-      if (!this.attempts) return this.abandon();
-    }
+    this.guesses = guesses;
+    if (guesses.length > 0 && !watchesStatus) this.watchStatus();
     // Now too, because a guard may reject the request.
     this.writeHeaders();
     return true;
+  }
+
+  private watchStatus(): void {
+    const { transport, watchesGuards } = this.route;
+    const conclude = (status: number): void => this.conclude(status);
+    if (watchesGuards) onRejection(this.args, conclude);
+    else transport.onStatus?.(this.args, conclude);
   }
 
   private plainDemands(): LimitDemand[] {
@@ -157,13 +178,11 @@ export class LimitedRequest implements Caller {
 
   private async askAllEarly(): Promise<LimitDemand[]> {
     const demands: LimitDemand[] = [];
+    const mayGuess = this.route.transport.mayCarryPassword(this.args);
     for (const limit of this.limits) {
-      // Without a status, nothing would tell us that a guard has rejected the call and that it must be refunded.
-      const isLate = limit.afterGuards || (limit.counts && !this.route.transport.onStatus && !counts(limit, 500));
       const later = { type: 'later', limit } as const;
-      const answer = isLate
-        ? later
-        : (recallEarly(limit, this) ?? (await unlessDryRun<EarlyAnswer>(limit, askEarly(limit, this), later)));
+      let answer = limit.afterGuards ? later : !mayGuess && skipTrial(limit, this);
+      answer ||= await unlessDryRun<EarlyAnswer>(limit, askEarly(limit, this, mayGuess), later);
       this.answers.push(answer);
       if (answer.type === 'charge') demands.push(answer.demand);
     }
@@ -197,15 +216,20 @@ export class LimitedRequest implements Caller {
     await charge?.reservation.refund();
   }
 
-  private charge(demands: readonly LimitDemand[]): Promise<Refusal | undefined> {
+  private async charge(demands: readonly LimitDemand[]): Promise<Refusal | undefined> {
     const { limiter } = this.runtime;
-    const takes = demands.map((demand) => limiter.takeFor(demand));
-    return limiter.decide(takes, (outcomes) => {
-      outcomes.forEach((outcome, i) => this.add(demands[i], new Reservation(limiter, takes[i], outcome)));
-      if (!outcomes.some(refuses)) return undefined;
-      const longest = longestRefusal(outcomes.filter(refuses));
-      return new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
+    const takes = demands.map((demand) => {
+      const take = limiter.takeFor(demand);
+      return demand.limit.counts ? { ...take, blockMs: 0 } : take;
     });
+    let outcomes = await limiter.apply(takes);
+    if (outcomes.some(({ reason }) => reason))
+      outcomes = await Promise.all(outcomes.map((outcome, i) => blockIfCounted(limiter, takes[i], outcome)));
+    limiter.reportAll(outcomes);
+    outcomes.forEach((outcome, i) => this.add(demands[i], new Reservation(limiter, takes[i], outcome)));
+    if (!outcomes.some(refuses)) return undefined;
+    const longest = longestRefusal(outcomes.filter(refuses));
+    return new Refusal(demands[outcomes.indexOf(longest)], toDecision(longest));
   }
 
   private mustWait(waiting: readonly LimitDemand[]): boolean {

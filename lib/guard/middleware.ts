@@ -5,7 +5,7 @@ import type { ParsedLimit } from '../config/parse-limit.js';
 import type { Clock } from '../core/clock.js';
 import type { RateLimitMiddleware } from '../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from '../transport/headers.js';
-import { http } from '../transport/http.js';
+import { http, onAnswer } from '../transport/http.js';
 import type { Args, Transport } from '../transport/transport.js';
 import { LimitedRequest } from './limited-request.js';
 import { createRoute } from './route.js';
@@ -36,8 +36,7 @@ function middlewareTransport(clock: Clock): Transport {
 function onLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
   // A handler that streams may notice that the client has left, and never answer.
   const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, true);
-  const end = response.end.bind(response) as (...args: Args) => ServerResponse;
-  response.end = (...args: Args) => (cancelTimer(), listener(), end(...args));
+  onAnswer(response, () => (cancelTimer(), listener()));
 }
 
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {

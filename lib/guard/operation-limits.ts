@@ -42,7 +42,7 @@ class Field extends LimitedRequest {
     return super.checkLate();
   }
 
-  override conclude(status: number): void {
+  override conclude(status?: number): void {
     for (const operation of this.operations) operation.conclude(status);
     super.conclude(status);
   }

@@ -20,7 +20,7 @@ export function attach(request: LimitedRequest): void {
   (args as Carrier)[STATE] = request;
   if (route.checksLate && !proven.has(route)) expected.set(objectOf(args), context.getHandler());
   // HTTP interceptors and all parameter decorators get another array.
-  const needsScope = route.hasUsage || (route.holdsSlots && context.getType() === 'http');
+  const needsScope = route.hasUsage || ((route.holdsSlots || route.watchesStatus) && context.getType() === 'http');
   if (needsScope) (route.transport.scope(args) as Carrier)[STATE] = request;
 }
 

@@ -4,6 +4,7 @@ import { events } from '../transport/events.js';
 import { graphql } from '../transport/graphql.js';
 import { type LabelledLimit, labelLimits } from '../transport/headers.js';
 import type { Transport } from '../transport/transport.js';
+import { connection } from '../transport/ws.js';
 
 /** Where a handler is. */
 export interface Site {
@@ -23,6 +24,8 @@ export interface Route extends Site {
   readonly isPlain: boolean;
   /** Whether a charge may be refunded because of the response. */
   readonly watchesStatus: boolean;
+  /** Whether it needs to know of a guard's rejection, and has no response that would tell. */
+  readonly watchesGuards: boolean;
   readonly holdsSlots: boolean;
   readonly hasOperationLimits: boolean;
   readonly hasUsage: boolean;
@@ -39,9 +42,7 @@ export function createRoute(
   );
   const watchesStatus = limits.some(({ counts }) => counts);
   const holdsSlots = limits.some(({ kind }) => kind === 'concurrency');
-  const isPlain = !limits.some(
-    (limit) => hasCallbacks(limit) || limit.afterGuards || (limit.counts && !transport.onStatus),
-  );
+  const isPlain = !limits.some((limit) => hasCallbacks(limit) || limit.afterGuards);
   return {
     ...site,
     transport,
@@ -50,6 +51,7 @@ export function createRoute(
     checksLate: !isPlain || holdsSlots || limits.some(({ kind }) => kind === 'leaky'),
     isPlain,
     watchesStatus,
+    watchesGuards: (watchesStatus || !isPlain) && !transport.onStatus && transport !== connection,
     holdsSlots,
     hasOperationLimits: transport === graphql && limits.some(({ perOperation }) => perOperation),
     hasUsage,

@@ -3,7 +3,6 @@ import type { RateLimitContext } from '../config/limit-options.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { ClientAddresses } from '../transport/client-address.js';
 import { Consumers } from './consumers.js';
-import { Rejections } from './rejections.js';
 import { Routes } from './routes.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */
@@ -17,7 +16,6 @@ export class Runtime {
   unfiltered = new Set<object>();
   readonly routes: Routes;
   readonly addresses: ClientAddresses;
-  readonly rejections: Rejections;
   readonly consumers: Consumers;
   readonly get: RateLimitContext['get'];
 
@@ -29,8 +27,20 @@ export class Runtime {
     this.isEnforcing = limiter.settings.enabled;
     this.routes = new Routes(modules, limiter);
     this.addresses = new ClientAddresses(limiter.settings);
-    this.rejections = new Rejections(limiter);
     this.consumers = new Consumers(limiter, modules);
-    this.get = (provider) => app.get(provider, { strict: false });
+    this.get = (provider) => getSingleton(app, provider);
+  }
+}
+
+function getSingleton<T>(app: ModuleRef, provider: Parameters<RateLimitContext['get']>[0]): T {
+  try {
+    return app.get(provider, { strict: false });
+  } catch (cause) {
+    const name = typeof provider === 'function' ? provider.name : String(provider);
+    throw new Error(
+      `A rate limit callback called ctx.get(${name}), but no singleton provider has that token. If it is ` +
+        `request-scoped, use: await ctx.get(ModuleRef).resolve(${name}, ContextIdFactory.getByRequest(req), { strict: false }).`,
+      { cause },
+    );
   }
 }

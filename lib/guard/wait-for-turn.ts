@@ -34,7 +34,7 @@ export async function waitForTurn(request: LimitedRequest, demands: readonly Lim
     const reservations = await room.wait(demands, { ...options, booked });
     reservations.forEach((reservation, i) => request.add(demands[i], reservation));
   } catch (error) {
-    if (!(error instanceof RateLimitException)) return left.signal.aborted ? request.abandon() : Promise.reject(error);
+    if (!(error instanceof RateLimitException)) return left.signal.aborted ? request.leave() : Promise.reject(error);
     const all = [...demands, ...held.map(({ demand }) => demand)];
     throw new Refusal(all.find(({ rule }) => rule.name === error.decision.name) ?? all[0], error.decision);
   } finally {

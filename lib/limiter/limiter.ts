@@ -72,7 +72,7 @@ export class Limiter {
     if (!this.events.observed) return this.apply(takes, read);
     // Through a promise, so that subscribers run in the async context of the request.
     return this.apply(takes).then((outcomes) => {
-      for (const outcome of outcomes) this.report(toReportedDecision(outcome), outcome.operation.rule.dryRun);
+      this.reportAll(outcomes);
       return read ? read(outcomes) : (outcomes as T);
     });
   }
@@ -83,6 +83,11 @@ export class Limiter {
       this.room.notify(outcomes[0]);
       return read ? read(outcomes) : (outcomes as T);
     });
+  }
+
+  reportAll(outcomes: readonly Outcome[]): void {
+    if (!this.events.observed) return;
+    for (const outcome of outcomes) this.report(toReportedDecision(outcome), outcome.operation.rule.dryRun);
   }
 
   report(decision: Decision, dryRun: boolean): void {

@@ -14,8 +14,13 @@ export async function logErrors(what: string, call: () => unknown): Promise<void
 const logged = new WeakMap<object, Set<string>>();
 
 /** For a problem that every request would repeat. It is logged once for each `subject` and `topic`. */
-export function logOnce(level: 'warn' | 'error', subject: object, topic: string, message: string): void {
+export function logOnce(
+  level: 'warn' | 'error',
+  subject: object,
+  topic: string,
+  message: string | (() => string),
+): void {
   const topics = logged.get(subject) ?? new Set();
-  if (!topics.has(topic)) logger[level](message);
+  if (!topics.has(topic)) logger[level](typeof message === 'string' ? message : message());
   logged.set(subject, topics.add(topic));
 }

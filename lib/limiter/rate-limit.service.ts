@@ -148,7 +148,7 @@ export class RateLimitService {
   async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
     const demand = this.targets.demand(limit, key, 0);
     const [rule, { id }] = [this.ruleFor(demand), demand];
-    const ids = [id, relatedId(id, 'rejections'), relatedId(id, 'departures')];
+    const ids = [id, relatedId(id, 'rejections'), relatedId(id, 'counted'), relatedId(id, 'departures')];
     const [own, rejections] = await this.correct(ids.map((each) => ({ type: 'reset', rule, id: each })));
     return own.changed || rejections.changed;
   }

@@ -55,6 +55,10 @@ export class Reservation {
     this.turnAt = delay > 0 ? limiter.clock.now() + delay : -Infinity;
   }
 
+  get standingCost(): number {
+    return this.outcome.taken ? this.tokens : 0;
+  }
+
   get decision(): Decision {
     const decision = toDecision(this.outcome);
     if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);

@@ -5,6 +5,8 @@ import type { Args, Transport } from './transport.js';
 /** A microservice's `@EventPattern`. An event has no sender to refuse. */
 export const events: Transport = {
   ...rpc,
+  // Its sender gets no answer.
+  mayCarryPassword: () => false,
   // To a broker, an error would mean that it should deliver the event again.
   send: (refusal, args) => (dismissed.has(refusal) ? EMPTY : rpc.send!(refusal, args)),
 };

@@ -1,13 +1,18 @@
 import type { AnyRequest } from '../config/limit-options.js';
 import { connectionOf, ifOpen } from './http.js';
 import { onClose } from './on-close.js';
+import { hasBasicAuthorization, realRequestOf } from './origin.js';
 import { GraphqlRefusal } from './refusal.js';
 import type { Args, Transport } from './transport.js';
 
 export const graphql: Transport = {
   hasAppLimits: true,
   request,
-  origin: request,
+  origin(args) {
+    const { req, reply, extra } = contextOf(args);
+    return realRequestOf(req) ?? realRequestOf(reply?.request) ?? realRequestOf(extra?.request) ?? { ip: req?.ip };
+  },
+  mayCarryPassword: (args) => args.at(-1).operation?.operation === 'mutation' || hasBasicAuthorization(request(args)),
   response(args) {
     const context = contextOf(args);
     return ifOpen(context.reply ?? context.res ?? context.req?.res);

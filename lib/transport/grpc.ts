@@ -3,7 +3,8 @@ import { HttpStatus } from '@nestjs/common';
 import { isObservable, throwError } from 'rxjs';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import { onClose } from './on-close.js';
-import type { Args, Origin, Transport } from './transport.js';
+import type { Origin } from './origin.js';
+import type { Args, Transport } from './transport.js';
 
 interface Metadata {
   getMap(): Record<string, string>;
@@ -30,6 +31,7 @@ export const grpc: Transport = {
   hasAppLimits: false,
   request: (args) => args[0],
   origin: (args) => originOfCall(callOf(args)),
+  mayCarryPassword: () => true,
   response: () => undefined,
   scope: callOf,
   // A deadline that passes cancels the call too.

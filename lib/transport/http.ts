@@ -2,12 +2,14 @@ import type { EventEmitter } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { onClose } from './on-close.js';
+import { hasBasicAuthorization } from './origin.js';
 import type { Args, HttpResponse, Transport } from './transport.js';
 
 export const http: Transport = {
   hasAppLimits: true,
   request: (args) => args[0],
   origin: (args) => args[0],
+  mayCarryPassword: ([req]) => (req.method !== 'GET' && req.method !== 'HEAD') || hasBasicAuthorization(req),
   response: (args) => ifOpen(args[1]),
   scope: (args) => args[0],
   hasLeft,
@@ -16,7 +18,10 @@ export const http: Transport = {
 
   onStatus(args, listener) {
     const response = rawOf(args[1]);
-    onHeaders(response, () => void (hasLeft(args) || listener(response.statusCode)));
+    const report = (): void => listener(response.statusCode);
+    onHeaders(response, report);
+    // Node writes no headers to a client that has left.
+    onAnswer(response, report);
   },
 
   onEnd(args, listener) {
@@ -28,6 +33,12 @@ export const http: Transport = {
     const stops = [onClose(rawOf(args[1]), 'close', end), http.onLeave(args, end)];
   },
 };
+
+/** Calls the listener when the app ends the response, whether or not the client is still there. */
+export function onAnswer(response: ServerResponse, listener: () => void): void {
+  const end = response.end.bind(response) as (...args: Args) => ServerResponse;
+  response.end = (...args: Args) => (listener(), end(...args));
+}
 
 /** The response, if it can still take headers. */
 export function ifOpen(response: HttpResponse | undefined): HttpResponse | undefined {

@@ -8,6 +8,7 @@ export const rpc: Transport = {
   request: (args) => args[0],
   // A message has no address, so without a `key` all of them are counted together.
   origin: () => undefined,
+  mayCarryPassword: () => true,
   response: () => undefined,
   scope: (args) => args[1],
   hasLeft: () => false,

@@ -1,17 +1,10 @@
-import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import type { ServerResponse } from 'node:http';
 import type { HttpException } from '@nestjs/common';
+import type { Origin } from './origin.js';
 
 /** A handler's arguments, as Nest hands them to guards. Each transport knows its own. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any
 export type Args = any[];
-
-/** The HTTP request that a call came by, or that opened its socket. */
-export interface Origin {
-  readonly ip?: string;
-  readonly ips?: readonly string[];
-  readonly headers?: IncomingHttpHeaders;
-  readonly socket?: { readonly remoteAddress?: string; readonly destroyed?: boolean };
-}
 
 /** What an Express response and a Fastify reply have in common. */
 export interface HttpResponse {
@@ -26,6 +19,8 @@ export interface Transport {
   /** What callbacks get as `req`. */
   request(args: Args): unknown;
   origin(args: Args): Origin | undefined;
+  /** Whether the call may be a guess of a password. Tokens and API keys are too long to guess. */
+  mayCarryPassword(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
   response(args: Args): HttpResponse | undefined;
   /** An object among the arguments that belongs to this call alone. */
@@ -35,7 +30,7 @@ export interface Transport {
   hasLeft(args: Args): boolean;
   /** Does what an exception filter does to send a refusal. Nest would report it as an internal error. */
   send?(refusal: HttpException, args: Args): unknown;
-  /** Reports the status as it is sent, unless the client has left. Without it, a handler that throws counts as 500. */
+  /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
   onStatus?(args: Args, listener: (status: number) => void): void;
   /** Calls the listener when the response has ended, however that happens. */
   onEnd?(args: Args, listener: () => void): void;

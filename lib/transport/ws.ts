@@ -2,7 +2,8 @@ import type { IncomingMessage } from 'node:http';
 import type { HttpException } from '@nestjs/common';
 import { onClose } from './on-close.js';
 import { payloadOf } from './refusal.js';
-import type { Args, Origin, Transport } from './transport.js';
+import { hasBasicAuthorization, type Origin } from './origin.js';
+import type { Args, Transport } from './transport.js';
 
 const WS_OPEN = 1;
 const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
@@ -19,6 +20,7 @@ export const ws: Transport = {
     if (origin) return origin;
     throw new Error("This WebSocket adapter does not tell a client's address. Give the rate limit a key.");
   },
+  mayCarryPassword: () => true,
   response: () => undefined,
   // A client has many messages under way, and the data may be a string. The pattern must stay last.
   scope(args) {
@@ -36,6 +38,8 @@ export const ws: Transport = {
 /** A gateway's `handleConnection`. The call lasts as long as the socket. */
 export const connection: Transport = {
   ...ws,
+  // A handshake is a GET.
+  mayCarryPassword: ([client]) => hasBasicAuthorization(originOfClient(client)),
   scope: (args) => args[0],
   onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
 };

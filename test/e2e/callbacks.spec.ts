@@ -2,11 +2,11 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
 import { beforeEach, describe, expect, test } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller, HttpCode, Post, UseGuards } from '@nestjs/common';
-import { GraphQLModule, Query, Resolver } from '@nestjs/graphql';
+import { Controller, HttpCode, Post, UnauthorizedException, UseGuards } from '@nestjs/common';
+import { GraphQLModule, Mutation, Query, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { IoAdapter } from '@nestjs/platform-socket.io';
-import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
+import { SubscribeMessage, WebSocketGateway, WsException } from '@nestjs/websockets';
 import { ManualClock, TokenBucket } from 'nestjs-buckets';
 import { io } from 'socket.io-client';
 import { daily, route } from '../support/app-parts.js';
@@ -31,12 +31,6 @@ const userOrAddress = (req) => req.user?.id ?? req.ip;
 const count = (results, wanted) => results.filter((result) => result === wanted).length;
 
 beforeEach(() => void Object.assign(checks, { count: 0, gate: undefined }));
-
-/** A callback that changes nothing, and counts the requests that have reached the limit. */
-function arrivals() {
-  const seen = { count: 0, skipIf: (req) => (req.user || seen.count++, false) };
-  return seen;
-}
 
 describe.each(['express', 'fastify'])('on %s', (platform) => {
   async function start(guard, limit, options = {}) {
@@ -134,10 +128,10 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     });
 
     test('20 users at once all pass a limit of 1, and nothing is stored for the address', async () => {
-      const [options, seen, open] = [redis.options(), arrivals(), closeGate()];
-      const { send } = await start(JwtGuard, daily(1, { key: userOrAddress, skipIf: seen.skipIf }), options);
+      const [options, open] = [redis.options(), closeGate()];
+      const { send } = await start(JwtGuard, daily(1, { key: userOrAddress }), options);
       const statuses = atOnce(20, (i) => send(bearer(i)));
-      await until(() => seen.count === 20);
+      await until(() => checks.count === 20);
       open();
       expect(await statuses).toEqual(Array(20).fill(200));
       expect(await redis.server.callerKeys(options.prefix)).toHaveLength(20);
@@ -149,26 +143,6 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       await limiter.override('api', daily(1), { key: 'ann' });
       expect(await sendAs(ANN, BOB)).toEqual([200, 429]);
     });
-
-    test('a request that waits for the guards is dropped if its client leaves, and refused after 10 s', async () => {
-      const [seen, open, leaving] = [arrivals(), closeGate(), new AbortController()];
-      const { send, request, clock } = await start(JwtGuard, daily(1, { key: userOrAddress, skipIf: seen.skipIf }));
-      const results: Promise<unknown>[] = [];
-      const arrive = (user, signal?) => {
-        results.push(send(bearer(user), undefined, '/', signal).catch(() => 'left'));
-        return until(() => seen.count === results.length);
-      };
-      await arrive('first');
-      await arrive('too early');
-      clock.advance(5000);
-      await arrive('leaving', leaving.signal);
-      leaving.abort();
-      await request('/nowhere');
-      clock.advance(5000);
-      await arrive('last');
-      open();
-      expect([await Promise.all(results), checks.count]).toEqual([[200, 503, 'left', 200], 2]);
-    });
   });
 
   describe('guessing passwords', () => {
@@ -179,10 +153,30 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       ['skipIf', { skipIf: (req) => req.internal, count: 'failures' }],
       ['a plan', { plan: (req) => PLANS[req.user.plan] }],
       ['a cost that is 0 until the user is known', { cost: (req) => (req.user ? 1 : 0) }],
-    ])('stays limited with %s, for 10 guesses at once and those after them', async (_, options) => {
+    ])('stays limited with %s', async (_, options) => {
       const { login } = await start(LocalGuard, daily(2, options));
-      expect(count(await atOnce(10, () => login('wrong')), 401)).toBe(2);
-      expect([await login('wrong'), await login('right'), checks.count]).toEqual([429, 429, 2]);
+      expect(count(await inTurn(10, () => login('wrong')), 401)).toBe(2);
+      expect([await login('right'), checks.count]).toEqual([429, 2]);
+    });
+
+    test('in one parallel burst gets through, and is charged as debt', async () => {
+      const [{ login, clock }, open] = [await start(LocalGuard, daily(2, { key: userOrAddress })), closeGate()];
+      const burst = atOnce(10, () => login('wrong'));
+      await until(() => checks.count === 10);
+      open();
+      await burst;
+      clock.advance(9 * 86_400_000 - 1);
+      expect(await login('right')).toBe(429);
+      clock.advance(1);
+      expect(await login('right')).toBe(200);
+    });
+
+    test.each([
+      [({ body, ip }) => ip + body.username.toLowerCase()],
+      [({ ip, body }) => ip + body.username.toLowerCase()],
+    ])('stays limited when a malformed name breaks the key (%#)', async (key) => {
+      const { login } = await start(LocalGuard, daily(2, { key }));
+      expect(await inTurn(3, () => login('wrong', ['ann'] as any))).toEqual([401, 401, 429]);
     });
 
     test.each([
@@ -200,7 +194,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     });
 
     test('is counted by the key if that needs no guard, and blockFor holds', async () => {
-      const options = { key: (req) => req.body.username, skipIf: (req) => req.internal, per: '1s', blockFor: '1m' };
+      const options = { key: (req) => req.body.username, plan: () => undefined, per: '1s', blockFor: '1m' };
       const { login, clock } = await start(LocalGuard, daily(2, options));
       expect([await inTurn(3, () => login('wrong')), await login('right', 'bob')]).toEqual([[401, 401, 429], 200]);
       clock.advance(59_999);
@@ -212,13 +206,11 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     test('is limited across two apps on one Redis, and a reset in one reaches the other', async () => {
       const options = { ...redis.options(), clock: new ManualClock() };
       const apps = await inTurn(2, () => start(LocalGuard, daily(2, { key: userOrAddress }), options));
-      // Each app learns of the other's rejections when Redis answers its own.
       const quiet = timeKeeper(options.clock, ...apps.map(({ app }) => app));
       expect(await inTurn(10, (i) => apps[i % 2].login('wrong').finally(quiet))).toEqual([
         401,
         401,
-        401,
-        ...Array(7).fill(429),
+        ...Array(8).fill(429),
       ]);
       const { limiter } = apps[0];
       expect(await limiter.reset('api', limiter.addressOf({ headers: {}, ip: '127.0.0.1' }))).toBe(true);
@@ -235,11 +227,14 @@ describe.each([
   async function start(limit) {
     @Resolver()
     class Root {
+      @Mutation('me') @UseGuards(JwtGuard) @TokenBucket(limit) change() {}
       @Query('me') @UseGuards(JwtGuard) @TokenBucket(limit) me() {
         return 'ok';
       }
     }
-    const imports = [GraphQLModule.forRoot<any>({ typeDefs: 'type Query { me: String }', ...driver })];
+    const imports = [
+      GraphQLModule.forRoot<any>({ typeDefs: 'type Query { me: String } type Mutation { me: String }', ...driver }),
+    ];
     const app = await startApp(redis.options(), { platform, imports, providers: [Root, ...strategies] });
     const ask = async (headers, query = '{ me }') => {
       const init = { method: 'POST', body: JSON.stringify({ query }) };
@@ -255,19 +250,18 @@ describe.each([
     expect(await atOnce(2, (i) => ask([ANN, PRO][i]))).toEqual(Array(2).fill('Too Many Requests'));
   });
 
-  test('guesses are counted as soon as they are answered', async () => {
-    const { ask, limiter } = await start(daily(2, { name: 'api', key: userOrAddress }));
-    await ask(FORGED);
-    expect(await limiter.reset('api', limiter.addressOf({ headers: {}, ip: '127.0.0.1' }))).toBe(true);
-    await ask(FORGED);
-    await atOnce(10, () => ask(FORGED));
-    expect([await ask(FORGED), checks.count]).toEqual(['Too Many Requests', 3]);
+  test('aliases of a mutation give no more guesses', async () => {
+    const { ask } = await start(daily(2, { key: userOrAddress }));
+    await ask(FORGED, 'mutation { a: me b: me c: me d: me e: me }');
+    expect(checks.count).toBe(2);
   });
 
-  test('aliases give no more guesses', async () => {
-    const { ask } = await start(daily(2, { key: userOrAddress }));
-    await ask(FORGED, '{ a: me b: me c: me d: me e: me }');
-    expect(checks.count).toBe(2);
+  test("a limit that counts only 401 counts the guard's rejections, and no others", async () => {
+    const { ask } = await start(daily(2, { count: (status) => status === 401 }));
+    expect(await inTurn(6, (i) => ask(i < 3 ? ANN : FORGED))).toEqual([
+      ...['ok', 'ok', 'ok'],
+      ...['Unauthorized', 'Unauthorized', 'Too Many Requests'],
+    ]);
   });
 });
 
@@ -307,8 +301,12 @@ describe('on a gateway', () => {
     expect((await say({}, 4)).sort()).toEqual([0, 1, 2, 'RATE_LIMITED']);
   });
 
-  test('of 10 guesses at once, 2 reach the guard', async () => {
-    const say = await start(daily(2, { key }));
-    expect([count(await say(FORGED, 10), 'RATE_LIMITED'), checks.count]).toEqual([8, 2]);
+  test.each([
+    [new UnauthorizedException(), 'RATE_LIMITED'],
+    [new WsException('Wrong password'), 'RATE_LIMITED'],
+    [new Error('The database is down'), 'error'],
+  ])('after a guard has thrown %p twice, the answer is %s', async (error, last) => {
+    const say = await start(daily(2, { key }), { canActivate: () => Promise.reject(error) });
+    expect((await inTurn(3, () => say({}, 1))).flat()).toEqual(['error', 'error', last]);
   });
 });

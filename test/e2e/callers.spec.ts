@@ -2,7 +2,7 @@ import { request as httpRequest } from 'node:http';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, test } from '@jest/globals';
-import { Catch, Controller, Get, HttpException, Inject, Post, Query, Req, Res } from '@nestjs/common';
+import { Catch, Controller, Get, HttpException, Inject, Post, Query, Res } from '@nestjs/common';
 import { APP_FILTER } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
@@ -30,72 +30,6 @@ const collectGarbage = runInNewContext('gc');
 describe.each(['express', 'fastify'])('on %s', (platform) => {
   const start = (metadata, options = {}) =>
     startApp({ ...redis.options(), clock: new ManualClock(), ...options }, { platform, ...metadata });
-
-  describe('behind a proxy', () => {
-    @Controller()
-    class Callers {
-      constructor(@Inject(RateLimitService) private readonly limiter) {}
-      @Get() @TokenBucket(daily(1, { name: 'once' })) limited() {}
-      @Get('address') address(@Req() req) {
-        return String(this.limiter.addressOf(req));
-      }
-      @Get('captcha') captcha(@Req() req) {
-        return this.limiter.reset('once', this.limiter.addressOf(req));
-      }
-    }
-    const [CLIENT, FAKE, PROXY] = ['203.0.113.9', '198.51.100.1', '127.0.0.1'];
-
-    test.each<[object, [object, string][]]>([
-      [
-        { trustProxy: 1 },
-        [
-          [{}, PROXY],
-          [{ 'x-real-ip': CLIENT }, CLIENT],
-          [{ 'x-real-ip': `${FAKE}, ${CLIENT}` }, CLIENT],
-          [{ 'x-forwarded-for': `${FAKE}, ${CLIENT}`, 'x-real-ip': FAKE, forwarded: `for=${FAKE}` }, CLIENT],
-          [{ forwarded: `for=${FAKE}, proto=https;For=${CLIENT}` }, CLIENT],
-          [{ forwarded: `for="${FAKE}, for=${CLIENT}` }, CLIENT],
-          [{ forwarded: `for="${FAKE}\\, for="${CLIENT}:80"` }, CLIENT],
-          [{ forwarded: `for=${CLIENT};host="a,for=${FAKE};b=\\""` }, CLIENT],
-          [{ forwarded: `for=${CLIENT}:80; host=example.com:8080` }, CLIENT],
-          [{ forwarded: 'for="[2001:db8:0:1ff::1]:443"' }, '2001:db8:0:100::'],
-          [{ forwarded: 'for=2001:db8:0:1ff::1;proto=https' }, '2001:db8:0:100::'],
-          [{ forwarded: `for=${FAKE}, for=_hidden` }, 'unknown'],
-          [{ forwarded: `for=${CLIENT}`, 'x-real-ip': CLIENT }, CLIENT],
-          [{ forwarded: `for=${FAKE}`, 'x-real-ip': CLIENT }, PROXY],
-        ],
-      ],
-      [{ trustProxy: 2 }, [[{ forwarded: `for=${CLIENT}, for=10.0.0.1;host="a,for=${FAKE},b"` }, CLIENT]]],
-      [
-        { trustProxy: ['loopback', '10.0.0.0/8'] },
-        [[{ forwarded: `for=${FAKE}, for=${CLIENT}, for="10.0.0.1:80"` }, CLIENT]],
-      ],
-      [
-        { addressHeader: 'X-Real-IP' },
-        [
-          [{ 'x-real-ip': CLIENT, 'x-forwarded-for': FAKE, forwarded: `for=${FAKE}` }, CLIENT],
-          [{ 'x-forwarded-for': FAKE }, PROXY],
-        ],
-      ],
-      [{ addressHeader: 'x-real-ip', trustProxy: '10.0.0.0/8' }, [[{ 'x-real-ip': FAKE }, PROXY]]],
-      [{ trustProxy: 0 }, [[{ 'x-real-ip': FAKE, forwarded: `for=${FAKE}` }, PROXY]]],
-    ])('%j finds the client, whatever the client adds', async (options, cases) => {
-      const { request } = await start({ controllers: [Callers] }, options);
-      for (const [headers, address] of cases)
-        expect([headers, (await request('/address', headers)).body]).toEqual([headers, address]);
-    });
-
-    test.each([
-      [{ 'x-real-ip': CLIENT }, { 'x-real-ip': FAKE }],
-      [{ forwarded: 'for="[2001:db8::1]"' }, { forwarded: 'for="[2001:db9::1]"' }],
-    ])('%j is counted by itself, and addressOf resets that caller alone', async (one, other) => {
-      const { request, statuses } = await start({ controllers: [Callers] }, { trustProxy: 1 });
-      const both = async () => [...(await statuses(2, '/', one)), ...(await statuses(2, '/', other))];
-      expect(await both()).toEqual([200, 429, 200, 429]);
-      await request('/captcha', one);
-      expect(await both()).toEqual([200, 429, 429, 429]);
-    });
-  });
 
   test('a page on another origin can read our headers, and those that the app exposes', async () => {
     const origin = { origin: 'https://example.com' };

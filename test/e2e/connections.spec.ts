@@ -42,13 +42,13 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
     const app = await startApp({ ...redis.options(), clock }, { providers: [Chat], configure });
     app.app.getHttpServer().on('connection', (socket) => socket.on('close', () => seen.closed++));
     /** Connects, and sends a message at once. */
-    const join = async (user = 'ann') => {
-      const client = await connectSocket(kind, app.url, { user });
+    const join = async (user = 'ann', headers = {}) => {
+      const client = await connectSocket(kind, app.url, { user, ...headers });
       client.send('say');
       return client;
     };
-    const answer = async (user?) => {
-      const client = await join(user);
+    const answer = async (user?, headers?) => {
+      const client = await join(user, headers);
       const { data } = await until(() => client.inbox[0] ?? (client.closed && { data: 'closed' }));
       return data.retryAfter ?? data.code ?? data;
     };
@@ -105,7 +105,7 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
 
   test('a client that leaves while it is checked is never seen, and keeps no slot', async () => {
     const lookUp = gate();
-    const app = await start(ConcurrencyLimit({ ...sockets, plan: () => lookUp.pass() as any }));
+    const app = await start(ConcurrencyLimit({ ...sockets, cost: () => lookUp.pass().then(() => 1) }));
     const slots = watchSlots(app, sockets);
     const client = await app.join();
     await lookUp.reached();
@@ -130,10 +130,13 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
     expect(ourLogs()).toEqual([]);
   });
 
-  test('clients that handleConnection turns away are limited before it', async () => {
-    const { answer, seen } = await start(Quota({ capacity: 2, per: 'day', key: (client) => client.user?.id ?? 'all' }));
-    expect(await inTurn(4, () => answer('stranger'))).toEqual(['closed', 'closed', 43_200, 43_200]);
-    expect(seen.connected).toBe(2);
+  test.each([
+    ['Basic YTpi', [86_400, 86_400], 2],
+    ['Bearer expired', ['closed', 'closed'], 4],
+  ])('clients with %s that handleConnection turns away then get %j', async (authorization, last, connected) => {
+    const { answer, seen } = await start(TokenBucket(daily(2, { key: (client) => client.user?.id ?? 'all' })));
+    expect(await inTurn(4, () => answer('stranger', { authorization }))).toEqual(['closed', 'closed', ...last]);
+    expect(seen.connected).toBe(connected);
   });
 
   test("count: 'failures' counts only the clients that handleConnection turns away", async () => {

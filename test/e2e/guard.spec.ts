@@ -345,7 +345,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
 
     test('forwarded headers are ignored by default, with one log line', async () => {
       expect(await from(await start(route(TokenBucket(daily(1)))), '203.0.113.1', '203.0.113.2')).toEqual([200, 429]);
-      expect(ourLogs()).toMatchObject([{ level: 'warn', text: expect.stringContaining('"trustProxy"') }]);
+      expect(ourLogs()).toMatchObject([{ level: 'error', text: expect.stringContaining('"trustProxy"') }]);
     });
 
     test.each([[2], ['2'], [['loopback', '10.0.0.0/8']], ['127.0.0.1, 10.0.0.0/8']])(

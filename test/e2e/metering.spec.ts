@@ -91,10 +91,11 @@ describe.each(setups)('on %s and %s', (_, platform, store) => {
     });
 
     test.each([
-      ['failures', 'wrong'],
-      ['failures', 'right'],
-      ['successes', 'wrong'],
-    ])("'%s': a client that leaves early, with the %s password, earns no refund", async (count, password) => {
+      ['failures', 'wrong', 4],
+      ['failures', 'right', 5],
+      ['successes', 'wrong', 5],
+      ['successes', 'right', 4],
+    ])("'%s': a client that leaves early, with the %s password, leaves %d", async (count, password, expected) => {
       const { request, login, left } = await startLogin({ count });
       let open;
       login.gate = new Promise((resolve) => (open = resolve));
@@ -106,7 +107,7 @@ describe.each(setups)('on %s and %s', (_, platform, store) => {
       await request('/nowhere');
       open();
       await request('/nowhere');
-      expect(await left()).toBe(4);
+      expect(await left()).toBe(expected);
     });
 
     test('blockFor keeps even the right password out, for that long', async () => {

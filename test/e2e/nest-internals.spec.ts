@@ -3,6 +3,7 @@ import { describe, expect, jest, test } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Controller, Get, UseGuards } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { GraphQLModule, Query, ResolveField, ResolveReference, Resolver } from '@nestjs/graphql';
 import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
@@ -15,6 +16,7 @@ import { cleanUp, compile, logs, startApp } from '../support/harness.js';
 import { freePort } from '../support/net.mjs';
 
 const UNSUPPORTED = 'This version of Nest may not be supported';
+const { tryActivate } = GuardsConsumer.prototype;
 const Limited = () => TokenBucket(daily(1));
 
 function replace(object, method, implementation) {
@@ -124,6 +126,18 @@ describe('GraphQL', () => {
     await expect(startApp({}, { imports: imports(), providers: [Root, Fields], configure })).rejects.toThrow(
       'finds no GraphQLModule',
     );
+  });
+
+  test('guards that are run in another way fail the call, instead of hiding wrong passwords', async () => {
+    @Resolver()
+    class Counted {
+      @Query('book') @TokenBucket(daily(1, { count: 'failures' })) book() {}
+    }
+    const { request } = await startApp({}, { imports: imports(), providers: [Counted] });
+    replace(GuardsConsumer.prototype, 'tryActivate', tryActivate);
+    const init = { method: 'POST', body: '{"query":"{ book { title } }"}' };
+    const { body } = await request('/graphql', { 'content-type': 'application/json' }, init);
+    expect(body.errors[0].message).toContain(UNSUPPORTED);
   });
 
   test('a resolver that we do not recognise fails, instead of escaping app-wide limits', async () => {

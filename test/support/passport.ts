@@ -12,6 +12,9 @@ export const FORGED = { authorization: `Bearer ${jwt.sign({ id: 'ann' }, 'a gues
 /** How many requests have reached a guard. They stay in it until `gate` resolves. */
 export const checks = { count: 0, gate: undefined as Promise<void> | undefined };
 
+/** Called by each check of a password. */
+export const lookUps = { next: (): unknown => undefined };
+
 /** Keeps requests in the guards until the function that it returns is called. */
 export function closeGate() {
   let open;
@@ -32,7 +35,8 @@ class JwtStrategy extends PassportStrategy(passportJwt.Strategy) {
 
 @Injectable()
 class LocalStrategy extends PassportStrategy(passportLocal.Strategy) {
-  validate(username, password) {
+  async validate(username, password) {
+    await lookUps.next();
     return password === 'right' && { id: username };
   }
 }

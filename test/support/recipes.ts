@@ -1,0 +1,21 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+
+/**
+ * Imports the `ts` blocks of a page in docs/ as one module, so that a test runs the very code that users copy. It gives
+ * the top-level declarations, and as `options` what each top-level `forRoot` was given. `globals` are what it declares.
+ */
+export async function importRecipes(page: string, globals = {}) {
+  const blocks = [...readFileSync(join('docs', page), 'utf8').matchAll(/^```ts\n(.*?)^```$/gms)];
+  const code = blocks
+    .map(([, block]) => block)
+    .join('\n')
+    .replace(/^(?=(async )?(class|const|function) )/gm, 'export ')
+    .replace(/^RateLimitModule\.forRoot\(/gm, 'options.push(');
+  const folder = resolve('.cache/recipes', String(process.pid));
+  const file = join(folder, page.replace(/\W/g, '-') + '.ts');
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(file, `export const options = [];\n${code}`);
+  Object.assign(globalThis, globals);
+  return import(file);
+}
