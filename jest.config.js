@@ -1,13 +1,37 @@
+import { availableParallelism } from 'node:os';
+
+function project(displayName, folders, more = {}) {
+  return {
+    displayName,
+    roots: folders.map((folder) => `<rootDir>/test/${folder}`),
+    testRegex: '\\.spec\\.ts$',
+    extensionsToTreatAsEsm: ['.ts'],
+    transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: { module: 'esnext', moduleResolution: 'bundler' } }] },
+    moduleNameMapper: {
+      '^nestjs-buckets$': '<rootDir>/lib/index.ts',
+      '^(\\.{1,2}/.*)\\.js$': '$1',
+    },
+    globalSetup: '<rootDir>/test/support/global-setup.mjs',
+    ...more,
+  };
+}
+
 export default {
-  roots: ['<rootDir>/test'],
-  testRegex: '\\.spec\\.ts$',
-  testPathIgnorePatterns: ['<rootDir>/test/(brokers|faults|processes)/'],
-  extensionsToTreatAsEsm: ['.ts'],
-  transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: { module: 'esnext', moduleResolution: 'bundler' } }] },
-  moduleNameMapper: {
-    '^nestjs-buckets$': '<rootDir>/lib/index.ts',
-    '^(\\.{1,2}/.*)\\.js$': '$1',
-  },
-  globalSetup: '<rootDir>/test/support/global-setup.mjs',
+  // The tests mostly wait for servers, so even two cores can run two files at once.
+  maxWorkers: Math.max(2, availableParallelism() - 1),
+  maxConcurrency: 20,
   testTimeout: 30_000,
+  projects: [
+    project('main', ['unit', 'property', 'integration', 'e2e']),
+    project('faults', ['faults']),
+    project('processes', ['processes']),
+    project('brokers', ['brokers'], { globalSetup: '<rootDir>/test/brokers/global-setup.mjs' }),
+    project('nest11', ['e2e'], {
+      // The sample and the packages that users migrate from are installed for Nest 12 alone.
+      testPathIgnorePatterns: ['/(sample|migration)\\.spec\\.ts$'],
+      globalSetup: '<rootDir>/test/nest11/global-setup.js',
+      resolver: '<rootDir>/test/nest11/resolver.js',
+      setupFilesAfterEnv: ['<rootDir>/test/nest11/check-versions.ts'],
+    }),
+  ],
 };

@@ -42,8 +42,8 @@ test('when replies trickle, decisions are made in the process in time, and statu
   show('trickle', result);
   expect(result.outages).toBeGreaterThan(0);
   expect(result.degraded).toBeGreaterThan(7500);
-  // The promise is 400 ms. Time in which a busy machine does not run the process comes on top.
-  expect(result.longestMs).toBeLessThan(1000);
+  // Time in which a busy machine does not run the process is not part of the promise.
+  expect(result.longestAwakeMs).toBeLessThan(400);
   proxy.bytesPerSecond = Infinity;
   await until(async () => (await status()) === 'up');
 });

@@ -3,9 +3,10 @@ import fc from 'fast-check';
 import { ManualClock, tokenBucket } from 'nestjs-buckets';
 import { charge } from '../support/charging.js';
 import { atOnce, sharedRedis, startService } from '../support/harness.js';
+import { seeded } from '../support/seed.js';
 
 const redis = sharedRedis();
-const SEEDED = { seed: 20270101, numRuns: 60 };
+const SEEDED = seeded(60);
 const [STEPS, STEP_MS] = [200, 10];
 const ROUNDING = 1e-3;
 
@@ -113,10 +114,24 @@ describe.each([
     expect(left).toBeCloseTo(Math.max(0, failures - (STEPS * STEP_MS * rate) / 1000), 2);
   });
 
-  test('more successes at a time than the log of refunds holds are all admitted too', async () => {
-    const picks = fc.sample(fc.noBias(fc.nat(39)), { ...SEEDED, numRuns: STEPS });
-    const left = await succeed(await start(), { overlap: 40, failures: 5, rate: 5, next: (i) => picks[i] });
-    expect(left).toBeLessThanOrEqual(5);
+  describe('more successes at a time than the log of refunds holds are all admitted too', () => {
+    // In each of these, 10 tokens drain.
+    const crowd = { overlap: 40, rate: 5 };
+    const picks = fc.sample(fc.noBias(fc.nat(39)), { seed: 20270101, numRuns: STEPS });
+
+    test('and failures drain at the full rate if the requests end in order', async () => {
+      expect(await succeed(await start(), { ...crowd, failures: 30, next: () => 0 })).toBeCloseTo(20, 2);
+    });
+
+    test('and failures drain more slowly if they end in any order', async () => {
+      const left = await succeed(await start(), { ...crowd, failures: 30, next: (i) => picks[i] });
+      expect(left).toBeGreaterThanOrEqual(20);
+      expect(left).toBeLessThanOrEqual(28);
+    });
+
+    test('and they add nothing to failures that are too few to tell from the error of the estimate', async () => {
+      expect(await succeed(await start(), { ...crowd, failures: 5, next: (i) => picks[i] })).toBeCloseTo(5, 2);
+    });
   });
 });
 

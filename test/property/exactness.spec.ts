@@ -2,10 +2,11 @@ import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
 import { bothStores, sharedRedis, startService } from '../support/harness.js';
+import { seeded } from '../support/seed.js';
 import { ExactBucket } from './exact-model.js';
 
 const redis = sharedRedis();
-const SEEDED = { seed: 20261231, numRuns: 200 };
+const SEEDED = seeded(200);
 
 const size = fc.oneof(fc.integer({ min: 1, max: 12 }), fc.integer({ min: 1, max: 1_000_000 }));
 const terms = fc

@@ -12,6 +12,7 @@ import { decodeRefunds } from '../../lib/store/redis/lua/bucket.js';
 import { ALGORITHMS, LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
 import { EncodedCommand } from '../../lib/store/redis/script-call.js';
 import { sharedRedis } from '../support/harness.js';
+import { seeded } from '../support/seed.js';
 
 const redis = sharedRedis();
 beforeAll(() => redis.server.admin.script('LOAD', LIMITS_SCRIPT.source));
@@ -179,7 +180,7 @@ test('the script and core/ give the same verdicts and store the same states, for
   const batches = fc.array(batch, { minLength: 1, maxLength: 25, size: 'max' });
   await fc.assert(
     fc.asyncProperty(batches, async (drawn) => void (await compare(drawn, seen))),
-    { seed: 20261231, numRuns: 40 },
+    seeded(40),
   );
   for (const algorithm of Object.keys(ALGORITHMS)) {
     const own = algorithm === 'concurrency' ? 'renew' : 'adjust';

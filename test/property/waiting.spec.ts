@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { concurrencyLimit, leakyBucket, ManualClock, RateLimitException, tokenBucket } from 'nestjs-buckets';
 import { Limiter } from '../../lib/limiter/limiter.js';
 import { atOnce, sharedRedis, startService } from '../support/harness.js';
+import { seeded } from '../support/seed.js';
 import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
@@ -151,9 +152,6 @@ test.each([
     }
   }
 
-  await fc.assert(fc.asyncProperty(scenario, play), {
-    seed: 12,
-    numRuns: runs,
-  });
+  await fc.assert(fc.asyncProperty(scenario, play), seeded(runs));
   expect(callsLeft).toBeGreaterThan(runs * 5);
 });

@@ -10,17 +10,27 @@ if (clusterPort) options.redis = new Cluster([{ host: '127.0.0.1', port: cluster
 const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(options), { logger: false });
 const limiter = app.get(RateLimitService);
 
+const LONGEST_TURN_MS = 5;
+
 async function runLoad({ limit, perSecond, seconds, keys = 1 }) {
   const total = perSecond * seconds;
-  const sum = { answered: 0, admitted: 0, degraded: 0, mostWaiting: 0, outages: 0 };
+  const sum = { answered: 0, admitted: 0, degraded: 0, mostWaiting: 0, outages: 0, longestAwakeMs: 0 };
+  // The time in which the loop below should have run, but the machine was busy with something else.
+  let [stalledMs, lastTurnAt] = [0, performance.now()];
+  const awakeTime = () => {
+    const now = performance.now();
+    return now - stalledMs - Math.max(0, now - lastTurnAt - LONGEST_TURN_MS);
+  };
   const waits = new Float64Array(total);
   const events = limiter.events.subscribe(({ type }) => (sum.outages += Number(type === 'outage')));
   const start = performance.now();
   for (let asked = 0; sum.answered < total; await sleep(1)) {
-    const now = performance.now();
+    const [now, askedAt] = [performance.now(), awakeTime()];
+    [stalledMs, lastTurnAt] = [now - askedAt, now];
     for (; asked < Math.min(total, ((now - start) * perSecond) / 1000); asked++) {
       limiter.consume(limit, asked % keys).then(({ allowed, degraded }) => {
         waits[sum.answered++] = performance.now() - now;
+        sum.longestAwakeMs = Math.max(sum.longestAwakeMs, awakeTime() - askedAt);
         sum.admitted += Number(allowed);
         sum.degraded += Number(degraded);
       });

@@ -2,9 +2,8 @@
 import 'reflect-metadata';
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
-import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Controller, Get, Module, UseGuards } from '@nestjs/common';
-import { APP_GUARD, NestFactory } from '@nestjs/core';
+import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Cluster, Redis } from 'ioredis';
 import {
@@ -17,7 +16,6 @@ import {
   tokenBucket,
 } from 'nestjs-buckets';
 import { RateLimiterMemory, RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
-import { bareGuard } from './bare-guard.mjs';
 
 // These two are CommonJS that requires Nest, which must have finished loading first.
 const { ThrottlerGuard, ThrottlerModule } = await import('@nestjs/throttler');
@@ -118,22 +116,6 @@ const APPS = {
     imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
     decorators: decoratorsFor(work),
   }),
-  async bare(work) {
-    const limits = namesOf(work).map((name) => tokenBucket({ name, ...numbers(work.capacity) }));
-    return { decorators: [UseGuards(await bareGuard(await connect(work), limits))] };
-  },
-  /** The least that a limiter on Redis could do: one PING for all the requests of a turn, and two fixed headers. */
-  async ping(work) {
-    const client = await connect(work);
-    let reply;
-    async function canActivate(context) {
-      await (reply ??= nextTurnOfTheLoop().then(() => ((reply = undefined), client.ping())));
-      const response = context.switchToHttp().getResponse();
-      response.header('ratelimit-policy', '"default";q=100;w=60').header('ratelimit', '"default";r=99;t=1');
-      return true;
-    }
-    return { providers: [{ provide: APP_GUARD, useValue: { canActivate } }] };
-  },
   async throttler(work) {
     const storage = new ThrottlerStorageRedisService(await connect(work));
     const throttlers = namesOf(work).map((name) => ({ name, limit: work.capacity, ttl: HOUR_MS }));

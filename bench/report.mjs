@@ -41,9 +41,9 @@ export function summary(works, results) {
       `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
-      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It keeps ${share(http, 'bare', 'none')} with the bare guard, and ${share(http, 'ping', 'none')} with the guard that only pings. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits. With a concurrency limit, it keeps ${share(http, 'slots', 'none')}.`,
+      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits. With a concurrency limit, it keeps ${share(http, 'slots', 'none')}.`,
     stacked &&
-      `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}, and ${share(stacked, 'bare', 'none')} with the bare guard. If their keys fall back to the address, it keeps ${share(stacked, 'orAddress', 'none')}.`,
+      `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}. If their keys fall back to the address, it keeps ${share(stacked, 'orAddress', 'none')}.`,
     pause &&
       `While 2,000,000 new keys pass through the memory store, the longest pause is: ${Object.entries(pause).map(millis).join(', ')}.`,
     size && `Redis memory per bucket, over 200,000 keys: ${Object.entries(size).map(bytes).join(', ')}.`,

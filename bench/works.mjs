@@ -12,8 +12,6 @@ export const CONTENDERS = {
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
   throttler: { title: '@nestjs/throttler', library: 'throttler', peer: true },
   throttlerPiped: { title: 'the same, auto-pipelining', library: 'throttler', peer: true, pipelined: true },
-  bare: { title: 'our script and headers in a bare guard', library: 'bare' },
-  ping: { title: 'a guard that only pings Redis', library: 'ping' },
   none: { title: 'no limiter', library: 'none' },
 };
 
@@ -50,13 +48,13 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'bare', 'ping', 'none'],
+    contenders: ['buckets', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'none'],
   },
   stacked: {
     ...http,
     title: 'Fastify, three limits by user behind a guard',
     stacked: true,
-    contenders: ['buckets', 'orAddress', 'throttler', 'throttlerPiped', 'bare', 'none'],
+    contenders: ['buckets', 'orAddress', 'throttler', 'throttlerPiped', 'none'],
   },
   pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
   size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },

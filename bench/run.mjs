@@ -1,7 +1,7 @@
 // npm run bench [-- name ...]. A full run also rewrites the figures and the chart in docs/.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { RedisServer, startCluster } from '../support/redis-server.mjs';
+import { RedisServer, startCluster } from '../test/support/redis-server.mjs';
 import { whenCalm } from './calm.mjs';
 import { startDelay } from './delay.mjs';
 import { drive, httpCaller } from './load.mjs';
