@@ -18,7 +18,7 @@ import { GlobalGuard, GuardHolder } from './guard/global-guard.js';
 import { handlerInterceptor } from './guard/interceptor.js';
 import { createMiddleware } from './guard/middleware.js';
 import { RateLimitGuard } from './guard/rate-limit.guard.js';
-import { RUNTIME, Runtime } from './guard/runtime.js';
+import { Runtime, RUNTIME } from './guard/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
 import { watchContexts } from './transport/graphql-context.js';

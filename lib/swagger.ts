@@ -1,9 +1,8 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { KINDS } from './config/kinds.js';
 import type { HeaderStyle } from './config/module-options.js';
 import { findHosts, methodsOf, unknownNest } from './guard/discovery.js';
-import { RUNTIME, type Runtime } from './guard/runtime.js';
+import { type Runtime, RUNTIME } from './guard/runtime.js';
 import type { LabelledLimit } from './transport/headers.js';
 import { http } from './transport/http.js';
 
@@ -77,18 +76,11 @@ export function withRateLimitResponses<Document extends { paths: object }>(
 
 /** One item of a Markdown list. */
 function describeLimit({ kind, rule, label, cost, key, plan }: LabelledLimit): string {
-  const { rate, per, timeZone, anchor } = KINDS[kind].describe(rule);
-  const numbers = {
-    token: `bursts of ${rule.capacity}, then ${rate} every ${per}`,
-    leaky: `${rate} every ${per}, evenly spaced, with up to ${rule.capacity} queued`,
-    quota: `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})`,
-    concurrency: `${rule.capacity} running at once`,
-  }[kind];
   const costs =
     typeof cost !== 'number' ? ' The cost depends on the request.' : cost === 1 ? '' : ` A request costs ${cost}.`;
   // The name is the user's text, so it must not become Markdown or HTML.
   const name = (JSON.parse(label) as string).replace(/[^\w -]|_/g, (symbol) => `&#${symbol.charCodeAt(0)};`);
-  return `- ${name}: ${numbers}${key ? '' : ', for each address'}.${costs}${plan ? ' Your plan may have other numbers.' : ''}`;
+  return `- ${name}: ${kind.explain(rule)}${key ? '' : ', for each address'}.${costs}${plan ? ' Your plan may have other numbers.' : ''}`;
 }
 
 function mark(key: string, target: object, value: unknown): () => void {

@@ -2,11 +2,12 @@ import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { type Clock, type ManualClock, systemClock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
-import type { AnyLimit, AnyRequest, RateLimitContext } from './limit-options.js';
+import { type Duration, type Numeric, Settings } from '../core/settings.js';
+import type { AnyLimit } from '../kinds/index.js';
+import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
 import { parseDefinition, type ParsedLimit } from './parse-limit.js';
 import { type ProxySettings, readProxies } from './proxies.js';
 import { readRedisTarget, type RedisClient } from './redis.js';
-import { type Duration, type Numeric, Settings } from './settings.js';
 
 export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
 export type OutagePolicy = 'local' | 'allow' | 'deny';

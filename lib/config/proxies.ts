@@ -1,6 +1,6 @@
 import proxyAddr from 'proxy-addr';
 import { bareAddress } from '../core/address.js';
-import type { Settings } from './settings.js';
+import type { Settings } from '../core/settings.js';
 
 /** Whether the address so many hops from us is a proxy of ours. */
 export type Trust = (address: string, hop: number) => boolean;

@@ -1,6 +1,5 @@
-import { requestOf } from './operation.js';
+import { type Outcome, type RefusalReason, requestOf } from './operation.js';
 import type { Rule } from './rule.js';
-import type { Outcome, RefusalReason } from './state.js';
 
 /** The answer of one limit. `remaining` is rounded down. `used` and the times are rounded up. */
 export interface Decision {
@@ -90,8 +89,8 @@ export function longestRefusal(refusals: readonly Outcome[]): Outcome {
   return refusals.reduce((a, b) => (retryAfterMs(b) > retryAfterMs(a) ? b : a));
 }
 
-export function remaining({ operation: { rule }, used, blockedMs, reason }: Outcome): number {
-  if (blockedMs > 0 || reason === 'unavailable') return 0;
+export function remaining({ operation: { rule }, used, state, reason }: Outcome): number {
+  if (state.blockedMs > 0 || reason === 'unavailable') return 0;
   return Math.max(0, Math.floor((rule.capacityUnits - used) / rule.unitsPerToken));
 }
 
@@ -106,7 +105,7 @@ export function retryAfterMs(outcome: Outcome): number {
   if (outcome.reason === 'too-costly') return Infinity;
   if (outcome.reason === 'unavailable') return UNAVAILABLE_RETRY_MS;
   const { ceiling } = requestOf(outcome.operation);
-  return outcome.used > ceiling ? msUntil(outcome, ceiling) : Math.ceil(outcome.blockedMs);
+  return outcome.used > ceiling ? msUntil(outcome, ceiling) : Math.ceil(outcome.state.blockedMs);
 }
 
 /** When `remaining` next grows, or nothing is in use any more. */
@@ -117,5 +116,5 @@ export function msUntilMore(outcome: Outcome): number {
 
 /** When any block is over and at most `units` are in use. */
 function msUntil(outcome: Outcome, units: number): number {
-  return Math.ceil(Math.max(outcome.blockedMs, outcome.operation.rule.msUntil(outcome, units)));
+  return Math.ceil(Math.max(outcome.state.blockedMs, outcome.operation.rule.msUntil(outcome.state, units)));
 }

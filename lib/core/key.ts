@@ -1,7 +1,5 @@
 import { hash } from 'node:crypto';
 import { clientOf } from './address.js';
-import { IdIndex } from './id-index.js';
-import { LONGEST_ID, packed } from './packed-id.js';
 
 /** A client's address as a key. Made by `ipKey`. */
 export class IpKey {
@@ -25,31 +23,14 @@ export const KEY_KINDS =
 
 /** With this length a key under the default prefix is 30 bytes, the most that Redis allocates 32 for. */
 const TAG_LENGTH = 9;
-/** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
-const SUFFIXES = { counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
 /** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
-const LONGEST_PLAIN_KEY = LONGEST_ID - TAG_LENGTH - SUFFIXES.refunds.length;
+const LONGEST_PLAIN_KEY = 44;
+const MAX_DIGESTS = 20_000;
 
-/** Callers come back, and finding their id is faster than making it. */
-const MAX_RECENT = 20_000;
-/** A full cache takes no newcomers, or a flood of new keys would pay for it twice. It starts anew after this many. */
-const MISSES_BEFORE_RENEWAL = 10 * MAX_RECENT;
-
-/** For an address, and for any other key. */
-type KeyKind = 'a' | 's';
-
-/**
- * Makes ids of the form `{caller}tag`. The braces are a Cluster hash tag, so one caller's ids share a slot.
- * In memory, most ids are only the key and the tag.
- */
-export class Ids {
-  /** From a key and a tag to a place in `recentIds`. */
-  private readonly recent = new IdIndex();
-  private readonly recentIds: string[] = [];
-  /** Since the cache was last emptied. */
-  private misses = 0;
-  /** Stacked limits ask for one caller several times in a row. */
-  private last = { kind: '', text: '', name: '' };
+/** Turns a key into the text that stands for the caller in ids. */
+export class Callers {
+  private readonly addresses = new Digests('a');
+  private readonly keys = new Digests('s');
 
   /** @param hashed Whether ids leave the process, and so must not show the key. */
   constructor(
@@ -58,63 +39,41 @@ export class Ids {
   ) {}
 
   /** Undefined if `key` is not a valid key. */
-  of(tag: string, key: unknown): string | undefined {
+  of(key: unknown): string | undefined {
     if (key instanceof IpKey) {
-      const address = (typeof key.address === 'string' && key.address) || 'unknown';
-      return this.recall(tag, 'a', address);
+      const client = clientOf(key.address, this.ipv6Subnet);
+      return this.hashed ? this.addresses.of(client) : `{${client}`;
     }
     const text = textOf(key);
     if (!text) return undefined;
-    // A key that starts with a brace could imitate an id of the other form.
-    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY && text[0] !== '{') return packed.join(text, tag);
-    return this.recall(tag, 's', text);
+    if (this.hashed) return this.keys.of(text);
+    // In memory, all else starts with a brace, so a plain key cannot imitate it.
+    return text.length <= LONGEST_PLAIN_KEY && text[0] !== '{' ? text : `{#${this.keys.of(text)}`;
   }
+}
 
-  private recall(tag: string, kind: KeyKind, text: string): string {
-    if (text.length > LONGEST_PLAIN_KEY) return this.make(tag, kind, text);
-    // No tag has a colon, so no other key can imitate an address.
-    const asked = packed.join(text, kind === 'a' ? `${tag}:a` : tag);
-    const row = this.recent.find(asked);
-    if (row !== undefined) return this.recentIds[row];
-    if (this.misses === 0) {
-      this.recent.resize(MAX_RECENT, 0);
-      this.recentIds.length = 0;
-    }
-    this.misses = (this.misses + 1) % MISSES_BEFORE_RENEWAL;
-    const id = this.make(tag, kind, text);
-    if (this.recentIds.length < MAX_RECENT) this.recent.add(this.recentIds.push(id) - 1, asked);
-    return id;
-  }
+/** A fast path: callers come back, and finding a digest is faster than making it. */
+class Digests {
+  private readonly recent = new Map<string, string>();
+  private misses = 0;
 
-  private make(tag: string, kind: KeyKind, text: string): string {
-    // Unlike `+`, `join` makes a string of its own, which is faster to read.
-    return ['{', this.nameOf(kind, text), '}', tag].join('');
-  }
+  constructor(private readonly letter: string) {}
 
-  private nameOf(kind: KeyKind, text: string): string {
-    if (text !== this.last.text || kind !== this.last.kind) {
-      const name = this.makeName(kind, kind === 'a' ? clientOf(text, this.ipv6Subnet) : text);
-      this.last = { kind, text, name };
-    }
-    return this.last.name;
-  }
-
-  private makeName(kind: KeyKind, text: string): string {
-    // A digest has no space, so it never equals a plain key.
-    if (!this.hashed && text.length <= LONGEST_PLAIN_KEY) return `${kind} ${text}`;
+  of(text: string): string {
+    let digest = this.recent.get(text);
+    if (digest !== undefined) return digest;
     // UTF-8 would turn every lone surrogate into the same character.
-    return sha256(text.isWellFormed() ? kind + text : JSON.stringify(text), 16);
+    digest = sha256(text.isWellFormed() ? this.letter + text : JSON.stringify(text), 16);
+    // A full cache takes no newcomers for a while, or a flood of new keys would pay for it twice.
+    if (++this.misses % (10 * MAX_DIGESTS) === 0) this.recent.clear();
+    if (this.recent.size < MAX_DIGESTS && text.length <= LONGEST_PLAIN_KEY) this.recent.set(detached(text), digest);
+    return digest;
   }
 }
 
 /** A copy for keeping. A string that was cut from a request's body keeps the whole body alive. */
 export function detached(text: string): string {
   return [text.slice(0, 1), text.slice(1)].join('');
-}
-
-export function relatedId(id: string, purpose: keyof typeof SUFFIXES): string {
-  // Packed from its parts, because a table may look it up next.
-  return packed.join(id, SUFFIXES[purpose]);
 }
 
 /** Stands for a limit in ids. */

@@ -1,5 +1,6 @@
-import type { Settle } from './operation.js';
-import type { Outcome, State } from './state.js';
+import type { Action, PastCharge, SettleAction } from './action.js';
+import type { Format } from './format.js';
+import type { State } from './state.js';
 
 /** What every kind of limit has. */
 export interface RuleOptions {
@@ -13,17 +14,25 @@ export interface RuleOptions {
   readonly dryRun: boolean;
 }
 
+/** The units that a settle really adds, or removes if negative. If it has a log, also that log afterwards. */
+export interface Correction {
+  readonly units: number;
+  readonly log?: unknown;
+}
+
+/** Where we can only estimate a refund, a doubt of less than this many tokens goes in the caller's favour. */
+export const NEGLIGIBLE_TOKENS = 1e-4;
 /** Finer units serve fractional costs. Up to this many, levels far past capacity are still exact. */
 const REFINED_UNITS = 1e12;
 
 /**
- * A limit's numbers and its algorithm. Stores, the outage fallback and the headers know a limit only by this class.
+ * A limit's numbers and its algorithm. Everything outside kinds/ knows a limit only by this class.
  *
  * Levels are compared in whole *units*, which are a fraction of a token. That keeps the arithmetic exact.
- * `read`, `write` and `correction` have twins in store/redis/lua/. Change both.
+ * `read`, `write` and `correct` have twins in the Lua of `format`. Change both.
  */
-export abstract class Rule implements RuleOptions {
-  abstract readonly algorithm: 'bucket' | 'quota' | 'concurrency';
+export abstract class Rule<S extends State = State> implements RuleOptions {
+  abstract readonly format: Format<S>;
   readonly name: string;
   readonly tag: string;
   readonly capacity: number;
@@ -51,50 +60,77 @@ export abstract class Rule implements RuleOptions {
     this.capacityUnits = capacity === Infinity ? Infinity : this.toUnits(capacity);
   }
 
-  /** Whether it holds requests that it has admitted. */
-  get holds(): boolean {
+  /** Whether it makes requests wait that it has admitted. */
+  get delays(): boolean {
     return false;
   }
 
-  /** Sets the outcome's level, and this algorithm's own fields, to what `state` has become by `outcome.at`. */
-  abstract read(outcome: Outcome, state: State, elapsedMs: number): void;
+  /** Whether it does so under some plan or override. */
+  get mayDelay(): boolean {
+    return false;
+  }
 
-  /** Updates this algorithm's own fields after an operation has changed the outcome. */
-  abstract write(outcome: Outcome): void;
+  /** Whether a charge is a lease, which lasts until it is released. */
+  get holdsSlots(): boolean {
+    return false;
+  }
 
-  /** The units that a `settle` really adds, or removes if negative. */
-  abstract correction(outcome: Outcome, settle: Settle): number;
+  /** A new state: what the stored one has become by `now`. */
+  abstract read(stored: S | undefined, now: number, action: Action): S;
+
+  /** Updates the fields of this kind, after an action has changed a state that `read` gave. */
+  abstract write(state: S, action: Action, taken: boolean): void;
+
+  abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
+
+  /** The numbers that this kind's Lua reads. `redisTime` is our estimate of Redis's clock. */
+  abstract scriptNumbers(action: Action, redisTime: number): number[];
 
   /** How long until at most `units` are in use. */
-  abstract msUntil(state: State, units: number): number;
+  abstract msUntil(state: S, units: number): number;
 
   /** How long until the level is 0 and the state can be forgotten, if it is not blocked. */
-  abstract lifetimeMs(state: State): number;
+  abstract lifetimeMs(state: S): number;
 
   /** How much of a charge made at `since` still counts at `now`, at the least. */
   abstract remainderOf(tokens: number, since: number, now: number): number;
 
   /** The time in which `capacity` is admitted, for headers. Undefined if the limit is not about time. */
-  abstract windowMs(state: State): number | undefined;
+  abstract windowMs(state: S): number | undefined;
 
   /** The rule that each of so many processes follows in an outage. */
-  abstract dividedBy(processes: number, capacity: number): Rule;
+  abstract dividedBy(processes: number, capacity: number): Rule<S>;
 
-  /** The most units in use at which a cost of `units` is admitted. A reservation may wait `withinMs` for its turn. */
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars
-  ceiling(units: number, withinMs?: number): number {
+  /** The state that each of so many processes starts from in an outage. */
+  abstract shareOf(state: S, processes: number): S;
+
+  /** Whether the settle reads and writes a log, which is stored beside the state. */
+  needsLog(_settle: SettleAction<S>): boolean {
+    return false;
+  }
+
+  /** The log to go by, if a store may have dropped some of what it held about this charge. */
+  distrustLog(log: unknown, _charge: PastCharge<S>): unknown {
+    return log;
+  }
+
+  /** The units that a take adds. Without a limit, there is usually nothing to count. */
+  unitsToCharge(cost: number): number {
+    return this.capacity === Infinity ? 0 : this.toUnits(cost);
+  }
+
+  /** The most units in use at which a cost of `units` is admitted. A booking may wait `withinMs` for its turn. */
+  ceiling(units: number, _withinMs?: number): number {
     return this.capacityUnits - units;
   }
 
   /** How long a cost of `units` must wait for its turn behind `usedUnits`. */
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars
-  delayMs(usedUnits: number, units: number): number {
+  delayMs(_usedUnits: number, _units: number): number {
     return 0;
   }
 
   /** How long `units` take to drain. It is 0 if the limit has no rate. */
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars
-  drainMs(units: number): number {
+  drainMs(_units: number): number {
     return 0;
   }
 

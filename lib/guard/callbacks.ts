@@ -1,7 +1,9 @@
-import type { AnyRequest, RateLimitContext } from '../config/limit-options.js';
 import { withPlan } from '../config/parse-limit.js';
-import type { Ids, IpKey, RateLimitKey } from '../core/key.js';
+import { isSameId } from '../core/id.js';
+import type { IpKey, RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
+import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
+import type { Limiter } from '../limiter/limiter.js';
 import { logOnce } from '../limiter/logger.js';
 import type { LabelledLimit } from '../transport/headers.js';
 import { InvalidInputException } from '../transport/refusal.js';
@@ -12,7 +14,7 @@ import { withoutStack } from './without-stack.js';
 export interface Caller {
   readonly req: AnyRequest;
   readonly ctx: RateLimitContext;
-  readonly ids: Ids;
+  readonly limiter: Limiter;
   /** Who is counted when no `key` says otherwise. */
   address(): IpKey;
 }
@@ -119,7 +121,7 @@ export async function askFinally(
   if (before && before.key === key && before.cost === cost) return before;
 
   const demand = demandFor(limit, caller, key, cost);
-  if (before?.id === demand.id && before.cost === cost) return before;
+  if (before && isSameId(before.id, demand.id) && before.cost === cost) return before;
   return limit.plan ? { ...demand, rule: withPlan(limit, await limit.plan(req, ctx)) } : demand;
 }
 
@@ -137,13 +139,8 @@ export function unlessDryRun<T>(limit: LabelledLimit, answer: Promise<T>, instea
   });
 }
 
-export function demandFor(
-  limit: LabelledLimit,
-  { ids }: Pick<Caller, 'ids'>,
-  key: unknown,
-  cost: unknown,
-): LimitDemand {
-  const id = ids.of(limit.rule.tag, key);
+export function demandFor(limit: LabelledLimit, { limiter }: Caller, key: unknown, cost: unknown): LimitDemand {
+  const id = limiter.idOf(limit.rule, key);
   if (id === undefined) throw new InvalidInputException('The rate limit key must be one string or number.');
   if (!isCost(cost)) throw new InvalidInputException('The rate limit cost must be a finite number, 0 or more.');
   return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost };

@@ -1,4 +1,4 @@
-import type { Outcome } from '../core/state.js';
+import type { Outcome } from '../core/operation.js';
 import { logErrors } from '../limiter/logger.js';
 import type { Reservation } from '../limiter/reservation.js';
 import type { LabelledLimit, LimitStatus } from '../transport/headers.js';
@@ -22,7 +22,7 @@ export class Charge implements LimitStatus {
   /** Whether it is a place in a leaky bucket's queue. */
   get isHeld(): boolean {
     const { outcome, take } = this.reservation;
-    return outcome.taken && take.rule.holds;
+    return outcome.taken && take.rule.delays;
   }
 }
 

@@ -1,9 +1,9 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import type { ModulesContainer } from '@nestjs/core';
+import { within } from '../core/within.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { logger } from '../limiter/logger.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { within } from '../core/within.js';
 import { deliveryOf, dismiss, type RpcServer } from '../transport/events.js';
 import type { Args } from '../transport/transport.js';
 

@@ -1,8 +1,7 @@
 // Under `count`, a request is charged first and may be refunded later. So a limit can be full of requests that will not
 // count, and that must not start a `blockFor`. We keep a second count, of only the requests that did count.
-import { relatedId } from '../core/key.js';
-import { adjust, peek, type Take } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import { relatedId } from '../core/id.js';
+import { adjust, type Outcome, peek, type Take } from '../core/operation.js';
 import type { Limiter } from '../limiter/limiter.js';
 import type { Reservation } from '../limiter/reservation.js';
 

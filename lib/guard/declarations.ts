@@ -1,11 +1,11 @@
-import type { LimitKind } from '../config/limit-options.js';
+import type { KnownKind } from '../kinds/index.js';
 
 const DECLARATIONS = 'nestjs-buckets:declarations';
 const FIRST = 'nestjs-buckets:first-declaration';
 
 /** What one decorator was given. It is read only at boot, so that an error can name its place. */
 export type Declaration =
-  | { readonly type: 'limit'; readonly kind: LimitKind; readonly options: unknown }
+  | { readonly type: 'limit'; readonly kind: KnownKind; readonly options: unknown }
   | { readonly type: 'reference'; readonly name: unknown; readonly options: unknown }
   | { readonly type: 'skip'; readonly names: readonly unknown[] }
   | { readonly type: 'usage'; readonly name: string | undefined };

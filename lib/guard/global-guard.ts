@@ -1,6 +1,6 @@
 import { type CanActivate, type ExecutionContext, Injectable, UseGuards } from '@nestjs/common';
-import { noteGlobalFilters } from './filters.js';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { noteGlobalFilters } from './filters.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { Runtime } from './runtime.js';
 

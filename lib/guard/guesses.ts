@@ -1,7 +1,8 @@
 // A limit that waits for the app's guards never sees the requests that they reject. So that passwords cannot be guessed
 // for free, those requests are counted in a second bucket, which is checked before the guards.
 import { toReportedDecision } from '../core/decision.js';
-import { IpKey, relatedId } from '../core/key.js';
+import { relatedId } from '../core/id.js';
+import { IpKey } from '../core/key.js';
 import { adjust, take } from '../core/operation.js';
 import type { Limiter } from '../limiter/limiter.js';
 import type { EarlyAnswer, LimitDemand } from './callbacks.js';
@@ -17,12 +18,12 @@ export function possibleGuesses(request: LimitedRequest, answers: readonly Early
   return answers.flatMap((answer) => {
     if (answer.type !== 'later' || !answer.guess) return [];
     const { limit, guess } = answer;
-    if (limit.rule.algorithm !== 'bucket' || limit.rule.dryRun) return [];
-    const isValid = limiter.ids.of(limit.rule.tag, guess.key) !== undefined;
+    if (!limit.kind.limitsGuessing || limit.rule.dryRun) return [];
+    const isValid = limiter.idOf(limit.rule, guess.key) !== undefined;
     const key = isValid ? guess.key! : request.address();
     // Messages have no address, so one sender's mistakes would lock out all the others.
     if (key instanceof IpKey && !transport.origin(request.args)) return [];
-    const id = limiter.ids.of(limit.rule.tag, key)!;
+    const id = limiter.idOf(limit.rule, key)!;
     // An override of 0 is about the caller, who may turn out to have an override of their own.
     const overridden = limiter.overrides.apply(limit.rule, id);
     const rule = overridden.capacity > 0 ? overridden : limit.rule;

@@ -2,6 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import { refuses } from '../core/apply.js';
 import { longestRefusal, toDecision } from '../core/decision.js';
 import { IpKey } from '../core/key.js';
+import type { Limiter } from '../limiter/limiter.js';
 import { logOnce } from '../limiter/logger.js';
 import { releaseSlots, Reservation } from '../limiter/reservation.js';
 import { type LabelledLimit, type LimitStatus, writeLimitHeaders } from '../transport/headers.js';
@@ -17,11 +18,11 @@ import {
   unlessDryRun,
 } from './callbacks.js';
 import { Charge, counts } from './charge.js';
-import { Holds } from './holds.js';
-import { orFail, Refusal, type Verdict } from './refuse.js';
 import { blockIfCounted, noteCounted } from './counted-blocks.js';
 import { onRejection } from './guard-results.js';
 import { checkGuesses, countGuesses, possibleGuesses } from './guesses.js';
+import { Holds } from './holds.js';
+import { orFail, Refusal, type Verdict } from './refuse.js';
 import { type Route, waitsFor } from './route.js';
 import type { Runtime } from './runtime.js';
 import { waitForTurn } from './wait-for-turn.js';
@@ -61,8 +62,8 @@ export class LimitedRequest implements Caller {
     return (this.callbackContext ??= { execution: this.context, get: this.runtime.get });
   }
 
-  get ids(): Caller['ids'] {
-    return this.runtime.limiter.ids;
+  get limiter(): Limiter {
+    return this.runtime.limiter;
   }
 
   /** Its parents' charges, and its own. */

@@ -9,7 +9,7 @@ import { notYetCharged, passedMiddleware } from './middleware.js';
 import { fieldOfOperation } from './operation-limits.js';
 import { attach, isAttached } from './request-state.js';
 import type { Route } from './route.js';
-import { RUNTIME, type Runtime } from './runtime.js';
+import { type Runtime, RUNTIME } from './runtime.js';
 
 /** Enforces the limits of a route. However often it is bound, a request pays once. */
 @Injectable()

@@ -41,14 +41,14 @@ export function createRoute(
     stacked.map((limit) => (mustComeLast(limit, transport) ? { ...limit, afterGuards: true } : limit)),
   );
   const watchesStatus = limits.some(({ counts }) => counts);
-  const holdsSlots = limits.some(({ kind }) => kind === 'concurrency');
+  const holdsSlots = limits.some(({ rule }) => rule.holdsSlots);
   const isPlain = !limits.some((limit) => hasCallbacks(limit) || limit.afterGuards);
   return {
     ...site,
     transport,
     limits,
     // Holding comes last, so that a request that a guard rejects never waits.
-    checksLate: !isPlain || holdsSlots || limits.some(({ kind }) => kind === 'leaky'),
+    checksLate: !isPlain || holdsSlots || limits.some(({ rule }) => rule.mayDelay),
     isPlain,
     watchesStatus,
     watchesGuards: (watchesStatus || !isPlain) && !transport.onStatus && transport !== connection,
@@ -69,5 +69,5 @@ export function waitsFor(limit: ParsedLimit, transport: Transport): boolean {
 
 /** Without an end to listen for, nothing would release a slot if a guard rejected the call. */
 function mustComeLast(limit: ParsedLimit, transport: Transport): boolean {
-  return waitsFor(limit, transport) || (limit.kind === 'concurrency' && !transport.onEnd);
+  return waitsFor(limit, transport) || (limit.rule.holdsSlots && !transport.onEnd);
 }

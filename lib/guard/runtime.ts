@@ -1,5 +1,5 @@
 import type { ModuleRef, ModulesContainer } from '@nestjs/core';
-import type { RateLimitContext } from '../config/limit-options.js';
+import type { RateLimitContext } from '../kinds/options.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { ClientAddresses } from '../transport/client-address.js';
 import { Consumers } from './consumers.js';

@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { types } from 'node:util';
 import type { CallHandler } from '@nestjs/common';
 import { defer, finalize, map, Observable, Subscription } from 'rxjs';
-import { LEASE_MS } from '../core/concurrency.js';
+import { LEASE_MS } from '../core/action.js';
 import { graphql } from '../transport/graphql.js';
 import { ws } from '../transport/ws.js';
 import { releasingAtEnd } from './holds.js';

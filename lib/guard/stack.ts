@@ -1,6 +1,5 @@
-import { KINDS } from '../config/kinds.js';
 import { type ParsedLimit, parseLimit } from '../config/parse-limit.js';
-import { Settings } from '../config/settings.js';
+import { Settings } from '../core/settings.js';
 import type { LimitRegistry } from '../limiter/limit-registry.js';
 import { declarationsOf } from './declarations.js';
 
@@ -22,7 +21,7 @@ export function readLayer(target: object, place: string, identity: string, defin
       const count = limits.filter(({ named }) => !named).length;
       const unnamed = { name: count ? `${place}#${count + 1}` : place, identity: `${identity} ${count}` };
       limits.push(
-        parseLimit(`${KINDS[declaration.kind].decorator} on ${place}`, declaration.kind, declaration.options, {
+        parseLimit(`${declaration.kind.decorator} on ${place}`, declaration.kind, declaration.options, {
           unnamed,
         }),
       );

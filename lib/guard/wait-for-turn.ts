@@ -27,7 +27,7 @@ export async function waitForTurn(request: LimitedRequest, demands: readonly Lim
   };
   try {
     // One wait takes either buckets that are booked or buckets that are not. Only events can have both.
-    if (booked.length > 0 && demands.some(({ rule }) => rule.algorithm === 'bucket')) {
+    if (booked.length > 0 && demands.some(({ rule }) => rule.drainMs(1) > 0)) {
       await room.wait([], { ...options, booked });
       booked = [];
     }

@@ -1,7 +1,5 @@
-import { KINDS } from '../config/kinds.js';
-import type { LimitKind } from '../config/limit-options.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
-import type { BucketRule } from '../core/bucket.js';
+import type { LimitKind } from '../kinds/index.js';
 
 /** One entry of `RateLimitService.limits()`. */
 export interface DeclaredLimit {
@@ -61,9 +59,9 @@ export class LimitRegistry {
   list(): DeclaredLimit[] {
     return [...this.byName.values()].flat().map(({ limit: { kind, rule }, places }) => ({
       name: rule.name,
-      kind,
+      kind: kind.name,
       capacity: rule.capacity,
-      ...KINDS[kind].describe(rule),
+      ...kind.describe(rule),
       dryRun: rule.dryRun,
       places: [...places],
     }));
@@ -86,11 +84,7 @@ function checkSameNumbers(limit: ParsedLimit, other: ParsedLimit): void {
 
 /** Equal for equal numbers, however they are written. */
 function summaryOf({ kind, rule }: ParsedLimit): string {
-  const numbers =
-    rule.algorithm === 'bucket'
-      ? [`${Number(((rule as BucketRule).tokensPerMs * 1000).toPrecision(12))} a second`]
-      : Object.entries(KINDS[kind].describe(rule)).map((entry) => entry.join(' '));
-  return [`a ${KINDS[kind].title} of capacity ${rule.capacity}`, ...numbers].join(' and ');
+  return [`a ${kind.title} of capacity ${rule.capacity}`, ...kind.summarize(rule)].join(' and ');
 }
 
 /** The share of pairs of letters that two names have in common. */

@@ -2,9 +2,10 @@ import { Subject } from 'rxjs';
 import type { ModuleSettings } from '../config/module-options.js';
 import type { Clock } from '../core/clock.js';
 import { type Decision, toReportedDecision } from '../core/decision.js';
-import { Ids } from '../core/key.js';
-import { type Demand, type Operation, take, type Take } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import type { Id } from '../core/id.js';
+import { Callers } from '../core/key.js';
+import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { applyAsync, Misconfigured, type Read, type Unreachable } from '../store/store.js';
 import type { RateLimitEvent } from './events.js';
@@ -28,7 +29,7 @@ export class Limiter {
   readonly events = new Subject<RateLimitEvent>();
   readonly registry = new LimitRegistry();
   readonly clock: Clock;
-  readonly ids: Ids;
+  private readonly callers: Callers;
   readonly overrides: Overrides;
   readonly room: WaitingRoom;
   private readonly backend: Backend;
@@ -36,7 +37,7 @@ export class Limiter {
 
   constructor(readonly settings: ModuleSettings) {
     this.clock = settings.clock;
-    this.ids = new Ids(settings.ipv6Subnet, settings.redis !== undefined);
+    this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
     this.backend = createBackend(settings, {
       onHealth: (cause) => this.reportHealth(cause),
       onOverrides: (version, dataWasLost) => this.overrides.follow(version, dataWasLost),
@@ -60,6 +61,12 @@ export class Limiter {
     const outcomes = this.backend.applyNow?.(operations);
     if (outcomes) return Promise.resolve(read ? read(outcomes) : (outcomes as T));
     return applyAsync(this.backend.store, operations, read);
+  }
+
+  /** Undefined if `key` is not a valid key. */
+  idOf({ tag }: Rule, key: unknown): Id | undefined {
+    const caller = this.callers.of(key);
+    return caller === undefined ? undefined : { limit: tag, caller };
   }
 
   /** The take for a demand, under the overrides in force. */

@@ -1,8 +1,8 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
-import { KINDS } from '../config/kinds.js';
-import type { LimitKind, LimitNumbers } from '../config/limit-options.js';
 import { type ParsedLimit, withOverride } from '../config/parse-limit.js';
+import { type Id, idText } from '../core/id.js';
 import type { Rule } from '../core/rule.js';
+import { kindNamed, type LimitKind, type LimitNumbers } from '../kinds/index.js';
 import type { Backend } from '../store/backend.js';
 import type { StoredOverride } from '../store/redis/override-storage.js';
 import { Unreachable } from '../store/store.js';
@@ -54,9 +54,9 @@ export class Overrides {
   ) {}
 
   /** The rule with the limit's override applied, and then the key's. */
-  apply(rule: Rule, id: string): Rule {
+  apply(rule: Rule, id: Id): Rule {
     if (this.entries.size === 0 || !this.enabled) return rule;
-    return this.applyEntry(this.applyEntry(rule, this.entries.get(rule.tag)), this.entries.get(id));
+    return this.applyEntry(this.applyEntry(rule, this.entries.get(rule.tag)), this.entries.get(idText(id)));
   }
 
   async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
@@ -168,13 +168,13 @@ export function toRecord(
   keyDigest: string | undefined,
 ): OverrideRecord {
   const varied = withOverride(kind, rule, given);
-  const clean = Object.entries({ capacity: varied.capacity, ...KINDS[kind].describe(varied) });
+  const clean = Object.entries({ capacity: varied.capacity, ...kind.describe(varied) });
   const numbers = clean.filter(([option]) => given[option as keyof LimitNumbers] != null);
   if (numbers.length === 0)
     throw new TypeError(`The override of rate limit "${rule.name}" has no numbers. Give a "capacity".`);
   return {
     name: rule.name,
-    kind,
+    kind: kind.name,
     keyDigest,
     numbers: Object.fromEntries(numbers.map(([option, value]) => [option, String(value)])),
   };
@@ -182,7 +182,7 @@ export function toRecord(
 
 function vary(rule: Rule, entry: Entry): Rule {
   try {
-    return withOverride(entry.record.kind, rule, entry.record.numbers);
+    return withOverride(kindNamed(entry.record.kind)!, rule, entry.record.numbers);
   } catch (error) {
     logOnce('error', entry, 'invalid', `An override in Redis is ignored: ${(error as Error).message}`);
     return rule;

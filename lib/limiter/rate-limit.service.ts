@@ -1,15 +1,16 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import type { AnyRequest, LimitNumbers } from '../config/limit-options.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
-import { type Duration, type Numeric, Settings } from '../config/settings.js';
 import { clientOf } from '../core/address.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
-import { IpKey, type RateLimitKey, relatedId, sha256 } from '../core/key.js';
-import { adjust, type Demand, type Operation, peek } from '../core/operation.js';
+import { idText, relatedId } from '../core/id.js';
+import { IpKey, type RateLimitKey, sha256 } from '../core/key.js';
+import { adjust, type Demand, type Operation, type Outcome, peek } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
-import type { Outcome } from '../core/state.js';
+import { type Duration, type Numeric, Settings } from '../core/settings.js';
+import type { LimitNumbers } from '../kinds/index.js';
+import type { AnyRequest } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
 import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
 import type { DeclaredLimit } from './limit-registry.js';
@@ -133,7 +134,7 @@ export class RateLimitService {
     const demand = withoutSlots('adjust', this.targets.demand(limit, key, 0));
     const [rule, { id }] = [this.ruleFor(demand), demand];
     // Calls that wait can use tokens that come back.
-    const ids = amount < 0 && rule.algorithm === 'bucket' ? [id, relatedId(id, 'departures')] : [id];
+    const ids = amount < 0 && rule.drainMs(1) > 0 ? [id, relatedId(id, 'departures')] : [id];
     return onlyDecision(await this.correct(ids.map((each) => adjust(rule, each, amount, true))));
   }
 
@@ -222,12 +223,12 @@ export class RateLimitService {
   private overrideTarget(given: LimitOrName, options: { key?: unknown }): [ParsedLimit, string, string | undefined] {
     const limit = this.targets.limit(given);
     if (!('key' in options)) return [limit, limit.rule.tag, undefined];
-    const id = this.targets.id(limit, options.key);
+    const id = idText(this.targets.id(limit, options.key));
     return [limit, id, sha256(id, 16)];
   }
 }
 
 function withoutSlots(method: string, demand: Demand): Demand {
-  if (demand.rule.algorithm !== 'concurrency') return demand;
+  if (!demand.rule.holdsSlots) return demand;
   throw new TypeError(`Rate limit "${demand.rule.name}": ${method} has nothing to release a slot with. Use run.`);
 }

@@ -1,8 +1,7 @@
 import { inspect } from 'node:util';
 import { type Decision, delayMs, toDecision, uncounted } from '../core/decision.js';
-import { isCost, type Operation, settle, type Take } from '../core/operation.js';
+import { isCost, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
-import type { Outcome } from '../core/state.js';
 import type { Limiter } from './limiter.js';
 import { logger } from './logger.js';
 

@@ -1,7 +1,8 @@
-import type { AnyLimit } from '../config/limit-options.js';
 import { parseDefinition, type ParsedLimit, withOverride } from '../config/parse-limit.js';
+import { type Id, isSameId } from '../core/id.js';
 import { KEY_KINDS, type RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
+import type { AnyLimit } from '../kinds/index.js';
 import type { Limiter } from './limiter.js';
 
 export const PLACE = 'RateLimitService';
@@ -35,8 +36,8 @@ export class Targets {
     return limit;
   }
 
-  id({ rule }: ParsedLimit, key: unknown): string {
-    const id = this.limiter.ids.of(rule.tag, key);
+  id({ rule }: ParsedLimit, key: unknown): Id {
+    const id = this.limiter.idOf(rule, key);
     if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
     return id;
   }
@@ -58,10 +59,9 @@ export class Targets {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
     const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost));
-    if (all.length === 1) return { demands: all, indexes: [0] };
     const demands: Demand[] = [];
     const indexes = all.map((demand) => {
-      const index = demands.findIndex(({ id }) => id === demand.id);
+      const index = demands.findIndex(({ id }) => isSameId(id, demand.id));
       if (index < 0) return demands.push(demand) - 1;
       demands[index] = { ...demands[index], cost: demands[index].cost + demand.cost };
       return index;

@@ -1,10 +1,10 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { ModuleSettings } from '../config/module-options.js';
-import { leaseOf, type Operation } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
-import { FallbackStore } from './fallback/fallback.store.js';
+import { leaseOf } from '../core/action.js';
+import type { Operation, Outcome } from '../core/operation.js';
 import { LeaseKeeperStore } from './lease-keeper.store.js';
 import { MemoryStore } from './memory/memory.store.js';
+import { FallbackStore } from './outage/fallback.store.js';
 import { ClusterStore } from './redis/cluster.store.js';
 import { RedisContext } from './redis/context.js';
 import { OverrideStorage } from './redis/override-storage.js';

@@ -1,9 +1,7 @@
+import { LEASE_MS, leaseOf } from '../core/action.js';
 import { apply } from '../core/apply.js';
-import { BusyMap } from '../core/busy-map.js';
 import type { Clock } from '../core/clock.js';
-import { LEASE_MS } from '../core/concurrency.js';
-import { leaseOf, type Operation, type Settle, type Take, undo } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import { type Operation, type Outcome, type Settle, type Take, undo } from '../core/operation.js';
 import { applyAsync, type Done, type Store } from './store.js';
 
 /** Two renewals can fail before a lease ends. */
@@ -20,7 +18,7 @@ interface OwnLease {
 
 /** Renews the leases that pass through it until they are released, and repeats releases that Redis may have missed. */
 export class LeaseKeeperStore implements Store {
-  private readonly own = new BusyMap<number, OwnLease>();
+  private readonly own = new Map<number, OwnLease>();
   private readonly unreleased = new Map<number, { release: Settle; until: number }>();
   private cancelTimer: (() => void) | undefined;
 
@@ -54,7 +52,7 @@ export class LeaseKeeperStore implements Store {
       if (until <= this.clock.now()) this.unreleased.delete(lease);
       else this.inner.apply([release], (result) => isFromRedis(result) && this.unreleased.delete(lease));
     }
-    for (const { take, isHeld } of this.own.values()) {
+    for (const { take, isHeld } of [...this.own.values()]) {
       const { rule, id, cost, units, lease } = take;
       if (isHeld) this.inner.apply([{ type: 'renew', rule, id, cost, units, lease }], () => {});
     }
@@ -64,7 +62,7 @@ export class LeaseKeeperStore implements Store {
   async releaseAll(): Promise<void> {
     this.cancelTimer?.();
     const releases = [
-      ...this.own.values().map(({ take }) => releaseOf(take)),
+      ...[...this.own.values()].map(({ take }) => releaseOf(take)),
       ...[...this.unreleased.values()].map(({ release }) => release),
     ];
     await Promise.all(releases.map((release) => applyAsync(this, [release])));

@@ -1,8 +1,9 @@
 import { applyAll, refuses } from '../core/apply.js';
 import type { Clock } from '../core/clock.js';
 import { retryAfterMs } from '../core/decision.js';
-import type { Operation } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import { IdMap } from '../core/id.js';
+import type { Operation, Outcome } from '../core/operation.js';
+import type { State } from '../core/state.js';
 import type { Done, Store } from './store.js';
 
 /** How long a refund or reset in another process can go unnoticed here. */
@@ -18,7 +19,7 @@ interface Entry {
 
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
-  private readonly entries = new Map<string, Entry>();
+  private readonly entries = new IdMap<Entry>();
   private readonly answers: (() => void)[] = [];
   private expiry: NodeJS.Timeout | undefined;
 
@@ -51,7 +52,7 @@ export class RefusalCacheStore implements Store {
   }
 
   private recall(operations: readonly Operation[], now: number): Outcome[] | undefined {
-    const states: Outcome[] = [];
+    const states: State[] = [];
     // Redis's clock is now somewhere between these two times.
     let [earliest, latest] = [Infinity, -Infinity];
     for (const operation of operations) {
@@ -60,9 +61,9 @@ export class RefusalCacheStore implements Store {
       if (!entry || operation.type !== 'take' || operation.lease > 0) return undefined;
       const { outcome, askedAt, answeredAt } = entry;
       if (now < answeredAt || now - askedAt >= FRESH_MS) return undefined;
-      states.push(outcome);
-      earliest = Math.min(earliest, outcome.at + (now - answeredAt));
-      latest = Math.max(latest, outcome.at + (now - askedAt));
+      states.push(outcome.state);
+      earliest = Math.min(earliest, outcome.state.at + (now - answeredAt));
+      latest = Math.max(latest, outcome.state.at + (now - askedAt));
     }
     const outcomes = applyAll(operations, states, earliest);
     // A block has to start in Redis, where every process sees it.

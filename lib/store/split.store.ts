@@ -1,7 +1,7 @@
 import { refuses } from '../core/apply.js';
 import { groupBy } from '../core/group-by.js';
-import { type Operation, undo } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import { type Id, idText } from '../core/id.js';
+import { type Operation, type Outcome, undo } from '../core/operation.js';
 import { applyAsync, type Done, type Store } from './store.js';
 
 /**
@@ -11,7 +11,7 @@ import { applyAsync, type Done, type Store } from './store.js';
 export class SplitStore implements Store {
   constructor(
     private readonly inner: Store,
-    private readonly groupOf: (id: string) => unknown,
+    private readonly groupOf: (id: Id) => unknown,
   ) {}
 
   apply(operations: readonly Operation[], done: Done): void {
@@ -27,8 +27,8 @@ export class SplitStore implements Store {
   private async applyInGroups(operations: readonly Operation[]): Promise<Outcome[]> {
     const groups = groupBy(operations, ({ id }) => this.groupOf(id));
     const answers = (await Promise.all(groups.map((group) => applyAsync(this.inner, group)))).flat();
-    const byId = new Map(answers.map((outcome) => [outcome.operation.id, outcome]));
-    const outcomes = operations.map(({ id }) => byId.get(id)!);
+    const byId = new Map(answers.map((outcome) => [idText(outcome.operation.id), outcome]));
+    const outcomes = operations.map(({ id }) => byId.get(idText(id))!);
     return outcomes.some(refuses) ? outcomes.map((outcome, i) => this.refund(operations[i], outcome)) : outcomes;
   }
 
@@ -37,6 +37,7 @@ export class SplitStore implements Store {
     if (operation.type !== 'take' || !outcome.taken) return outcome;
     if (outcome.added > 0) this.inner.apply([undo(operation, outcome)], () => {});
     const used = outcome.used - outcome.added;
-    return { ...outcome, used, level: used / outcome.operation.rule.unitsPerToken, added: 0, taken: false };
+    const state = { ...outcome.state, level: used / outcome.operation.rule.unitsPerToken };
+    return { ...outcome, state, used, added: 0, taken: false };
   }
 }

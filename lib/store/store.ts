@@ -1,5 +1,4 @@
-import type { Operation } from '../core/operation.js';
-import type { Outcome } from '../core/state.js';
+import type { Operation, Outcome } from '../core/operation.js';
 
 /** Gets one outcome for each operation. It may be called at once, and must not throw. */
 export type Done = (result: Outcome[] | Unreachable) => void;

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { AnyRequest } from '../config/limit-options.js';
 import type { ProxySettings, Trust } from '../config/proxies.js';
 import { bareAddress } from '../core/address.js';
+import type { AnyRequest } from '../kinds/options.js';
 import { logOnce } from '../limiter/logger.js';
 import { forwardedAddresses } from './forwarded.js';
 import { isGrpcCall, originOfCall } from './grpc.js';

@@ -1,4 +1,4 @@
-import type { AnyRequest } from '../config/limit-options.js';
+import type { AnyRequest } from '../kinds/options.js';
 import { linkToRealRequest, realRequestOf } from './origin.js';
 import type { Args } from './transport.js';
 

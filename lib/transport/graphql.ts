@@ -1,4 +1,4 @@
-import type { AnyRequest } from '../config/limit-options.js';
+import type { AnyRequest } from '../kinds/options.js';
 import { connectionOf, ifOpen } from './http.js';
 import { onClose } from './on-close.js';
 import { hasBasicAuthorization, realRequestOf } from './origin.js';

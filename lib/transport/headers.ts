@@ -3,7 +3,7 @@ import onHeaders from 'on-headers';
 import type { HeaderStyle } from '../config/module-options.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { msUntilMore, remaining, retryAfterMs, toDecision } from '../core/decision.js';
-import type { Outcome } from '../core/state.js';
+import type { Outcome } from '../core/operation.js';
 import { HEADER_MAX, RateLimitException, toSeconds } from '../limiter/rate-limit.exception.js';
 import type { HttpResponse } from './transport.js';
 
@@ -78,7 +78,7 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     const comma = policies && ', ';
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies = addPolicy(policies, limit, rule.capacity, rule.windowMs(latest));
+    policies = addPolicy(policies, limit, rule.capacity, rule.windowMs(latest.state));
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;

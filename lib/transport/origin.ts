@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { Readable } from 'node:stream';
-import type { AnyRequest } from '../config/limit-options.js';
+import type { AnyRequest } from '../kinds/options.js';
 
 /** The HTTP request that a call came by, or that opened its socket. */
 export interface Origin {

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import type { HttpException } from '@nestjs/common';
 import { onClose } from './on-close.js';
-import { payloadOf } from './refusal.js';
 import { hasBasicAuthorization, type Origin } from './origin.js';
+import { payloadOf } from './refusal.js';
 import type { Args, Transport } from './transport.js';
 
 const WS_OPEN = 1;

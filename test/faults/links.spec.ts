@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { tokenBucket } from 'nestjs-buckets';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { systemClock } from '../../lib/core/clock.js';
 import { take } from '../../lib/core/operation.js';
-import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { RedisContext } from '../../lib/store/redis/context.js';
 import { SingleStore } from '../../lib/store/redis/single.store.js';
 import { addressOf, certificate } from '../support/deployments.js';
@@ -61,7 +61,7 @@ test('about a thousand charges go out at once, and 200,000 waiting behind them i
   const store = new SingleStore(addressOf(await ownRedis()), new RedisContext(settings, listener));
   cleanUp(() => store.close());
   await store.open();
-  const charges = [take(parseDefinition('test', limit).rule, 'id', 1)];
+  const charges = [take(parseDefinition('test', limit).rule, { caller: 'id', limit: 'large' }, 1)];
   const answers = { sent: 0, unsent: 0 };
   const done = (result) => (result.late ? answers.sent++ : answers.unsent++);
 

@@ -2,14 +2,15 @@ import { randomUUID } from 'node:crypto';
 import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
-import { apply, applyAll } from '../../lib/core/apply.js';
-import { relatedId } from '../../lib/core/key.js';
+import { apply, applyAll, lifetimeMs } from '../../lib/core/apply.js';
+import { ByteReader } from '../../lib/core/bytes.js';
+import { IdMap, idText, relatedId } from '../../lib/core/id.js';
 import { adjust, peek, settle, take } from '../../lib/core/operation.js';
-import { emptyState } from '../../lib/core/state.js';
+import { decodeRefunds } from '../../lib/kinds/bucket/refunds.lua.js';
+import { kindNamed } from '../../lib/kinds/index.js';
 import { Batch } from '../../lib/store/redis/batch.js';
-import { ByteReader } from '../../lib/store/redis/bytes.js';
-import { decodeRefunds } from '../../lib/store/redis/lua/bucket.js';
-import { ALGORITHMS, LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
+import { LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
+import { FORMATS } from '../../lib/store/redis/lua/operations.js';
 import { EncodedCommand } from '../../lib/store/redis/script-call.js';
 import { sharedRedis } from '../support/harness.js';
 import { seeded } from '../support/seed.js';
@@ -30,9 +31,11 @@ const RULES = (
     ['concurrency', { capacity: 3, dryRun: true }, { capacity: Infinity }],
   ] as const
 ).map(([kind, options, plan]) => {
-  const limit = parseLimit('test', kind, { name: 'n', ...options });
+  const limit = parseLimit('test', kindNamed(kind)!, { name: 'n', ...options });
   return [limit.rule, withPlan(limit, plan)];
 });
+
+const idOf = (key) => ({ caller: `k${key}`, limit: '' });
 
 const TYPES = ['take', 'booking', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay', 'restore'];
 const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
@@ -53,15 +56,15 @@ const batch = fc.record({
 
 /** Applies operations with core/ alone, and keeps what Redis should have. */
 class Model {
-  readonly states = new Map<string, any>();
-  readonly refunds = new Map<string, any>();
+  readonly states = new IdMap<any>();
+  readonly refunds = new IdMap<any>();
   readonly takes: any[] = [];
 
   operationFor({ key, type, onPlan, amounts: [a, b, c], ms, flag, pick }) {
-    const [rule, id] = [RULES[key][onPlan], `k${key}`];
-    const recent = this.takes.filter(({ operation }) => operation.id === id).slice(-4);
+    const [rule, id] = [RULES[key][onPlan], idOf(key)];
+    const recent = this.takes.filter(({ operation }) => operation.id.caller === id.caller).slice(-4);
     const earlier = recent[pick % recent.length];
-    const hasSlots = rule.algorithm === 'concurrency';
+    const hasSlots = rule.holdsSlots;
     const units = rule.toUnits(a);
     if (type === 'peek') return peek(rule, id, a);
     if (type === 'block') return { type, rule, id, blockMs: ms };
@@ -88,50 +91,48 @@ class Model {
   }
 
   apply(operations, now) {
-    const found = operations.map(({ id, type }) => ({
-      ...(this.states.get(id) ?? emptyState()),
-      ...(type === 'settle' && { refunds: this.refunds.get(id) }),
-      ...(type === 'restore' && { restored: this.states.get(relatedId(id, 'restored')) }),
-    }));
-    const outcomes = applyAll(operations, found, now);
+    const found = operations.map(({ id }) => this.states.get(id));
+    const related = operations.map(({ id, type }) =>
+      type === 'restore' ? this.states.get(relatedId(id, 'restored')) : this.refunds.get(id),
+    );
+    const outcomes = applyAll(operations, found, now, related);
     outcomes.forEach((outcome, i) => {
       const { type, rule, id, units } = outcome.operation as any;
       if (type === 'take') this.takes.push(outcome);
-      if (type === 'restore' && outcome.added > 0 && (found[i].restored || !this.states.has(id))) {
+      if (type === 'restore' && outcome.added > 0 && (related[i] || !this.states.has(id))) {
         const mark = apply({ type: 'adjust', rule, id, units } as any, undefined, now);
-        this.save(relatedId(id, 'restored'), { ...mark, rate: outcome.rate, resetAt: outcome.resetAt });
+        this.save(relatedId(id, 'restored'), {
+          ...mark,
+          state: { ...outcome.state, level: mark.state.level, blockedMs: 0 },
+        });
       }
-      if (outcome.refunds) this.refunds.set(id, outcome.refunds);
+      if (outcome.log) this.refunds.set(id, outcome.log);
       if (outcome.changed) this.save(id, outcome);
     });
     return outcomes;
   }
 
   private save(id, outcome) {
-    if (outcome.operation.rule.lifetimeMs(outcome) > 0 || outcome.blockedMs > 0) this.states.set(id, outcome);
+    if (lifetimeMs(outcome) > 0) this.states.set(id, outcome.state);
     else this.states.delete(id);
   }
 }
 
-const STORED = {
-  bucket: ['level', 'at', 'blockedMs', 'rate'],
-  quota: ['level', 'at', 'blockedMs', 'resetAt'],
-  concurrency: ['at', 'blockedMs', 'leases'],
-};
-const only = (names, state) => state && Object.fromEntries(names.map((name) => [name, state[name]]));
-const verdictOf = ({ reason, taken, used, added, blockedMs }) => ({ reason, taken, used, added, blockedMs });
+const verdictOf = ({ reason, taken, used, added, state }) => ({ reason, taken, used, added, blocked: state.blockedMs });
+/** The level of slots is not stored. */
+const stored = (rule, state) => state && { ...state, ...(rule.holdsSlots && { level: 0 }) };
 
-function decode(algorithm, value) {
+function decode({ format }, value) {
   if (!value) return undefined;
   const bytes = new ByteReader(value);
-  return ALGORITHMS[algorithm].decode(bytes.byte(), bytes);
+  return format.decode(bytes, bytes.byte());
 }
 
 /** Runs the batches in Redis and in the model. After each, the verdicts and all that is stored must be the same. */
 async function compare(batches, seen = new Set<string>()) {
   const { admin } = redis.server;
   const [model, prefix] = [new Model(), randomUUID()];
-  const ids = RULES.flatMap((_, key) => [`k${key}`, relatedId(`k${key}`, 'restored'), relatedId(`k${key}`, 'refunds')]);
+  const ids = RULES.flatMap((_, key) => [idOf(key), relatedId(idOf(key), 'restored'), relatedId(idOf(key), 'refunds')]);
   let now = START;
   for (const { advanceMs, lists } of batches) {
     now += advanceMs;
@@ -146,17 +147,17 @@ async function compare(batches, seen = new Set<string>()) {
     );
     const [reply, values] = await Promise.all([
       admin.sendCommand(new EncodedCommand('evalsha', call, call.encode('evalsha', prefix))),
-      admin.mgetBuffer(ids.map((id) => prefix + id)),
+      admin.mgetBuffer(ids.map((id) => prefix + idText(id))),
     ]);
     const { outcomes, disputed } = call.decode(reply);
     const stateOf = (states, refunds) =>
-      RULES.map(([{ algorithm }], key) => ({
-        own: only(STORED[algorithm], states(3 * key, algorithm)),
-        restored: only(STORED[algorithm], states(3 * key + 1, algorithm)),
+      RULES.map(([rule], key) => ({
+        own: stored(rule, states(3 * key, rule)),
+        restored: stored(rule, states(3 * key + 1, rule)),
         refunds: refunds(3 * key),
       }));
     const inRedis = stateOf(
-      (i, algorithm) => decode(algorithm, values[i]),
+      (i, rule) => decode(rule, values[i]),
       (i) => (values[i + 2] ? decodeRefunds(new ByteReader(values[i + 2])) : undefined),
     );
     const inModel = stateOf(
@@ -169,7 +170,7 @@ async function compare(batches, seen = new Set<string>()) {
     ].map((each) => JSON.stringify(each));
     if (got !== wanted) expect(JSON.parse(got)).toEqual(JSON.parse(wanted));
     for (const { operation, changed } of expected.flat()) {
-      if (changed) seen.add(`${operation.rule.algorithm} ${operation.type}`);
+      if (changed) seen.add(`${FORMATS.indexOf(operation.rule.format)} ${operation.type}`);
     }
   }
   return model;
@@ -182,8 +183,8 @@ test('the script and core/ give the same verdicts and store the same states, for
     fc.asyncProperty(batches, async (drawn) => void (await compare(drawn, seen))),
     seeded(40),
   );
-  for (const algorithm of Object.keys(ALGORITHMS)) {
-    const own = algorithm === 'concurrency' ? 'renew' : 'adjust';
+  for (const [algorithm, format] of FORMATS.entries()) {
+    const own = RULES.find(([rule]) => rule.format === format)![0].holdsSlots ? 'renew' : 'adjust';
     for (const type of ['take', 'settle', 'block', 'reset', 'repay', 'restore', own]) {
       expect(seen).toContain(`${algorithm} ${type}`);
     }
@@ -196,7 +197,7 @@ test('they agree on a reset that has nothing to forget, after the clock has step
     { advanceMs: 0, lists: [...one('take'), ...one('renew')] },
     { advanceMs: -1, lists: one('reset') },
   ]);
-  expect(model.states.has('k5')).toBe(true);
+  expect(model.states.has(idOf(5))).toBe(true);
 });
 
 test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms between refunds', async (advanceMs) => {
@@ -210,5 +211,5 @@ test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms betw
     ...Array(90).fill(again),
     { advanceMs, lists: [refund(0)] },
   ]);
-  expect(model.refunds.get('k0').entries.length).toBeGreaterThanOrEqual(16);
+  expect(model.refunds.get(idOf(0)).entries.length).toBeGreaterThanOrEqual(16);
 });

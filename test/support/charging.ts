@@ -6,7 +6,7 @@ import { Reservation } from '../../lib/limiter/reservation.js';
 export async function charge(app, limit, key, cost = 1) {
   const limiter: Limiter = app.get(Limiter);
   const { rule } = parseDefinition('test', limit);
-  const take = limiter.takeFor({ rule, id: limiter.ids.of(rule.tag, key)!, cost });
+  const take = limiter.takeFor({ rule, id: limiter.idOf(rule, key)!, cost });
   const [outcome] = await limiter.decide([take]);
   return outcome.taken ? new Reservation(limiter, take, outcome) : undefined;
 }

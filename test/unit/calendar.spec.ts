@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, jest, test } from '@jest/globals';
 import { IANAZone } from 'luxon';
 import { quota } from 'nestjs-buckets';
-import { Calendar, type Period } from '../../lib/core/calendar.js';
+import { Calendar, type Period } from '../../lib/kinds/quota/calendar.js';
 
 const at = Date.parse;
 const HOUR = 3_600_000;

@@ -1,11 +1,12 @@
 import { expect, test } from '@jest/globals';
-import { parseLimit } from '../../lib/config/parse-limit.js';
+import { concurrencyLimit } from 'nestjs-buckets';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { ManualClock } from '../../lib/core/clock.js';
 import { take } from '../../lib/core/operation.js';
 import { LeaseKeeperStore } from '../../lib/store/lease-keeper.store.js';
 import { MemoryStore } from '../../lib/store/memory/memory.store.js';
 
-const { rule } = parseLimit('test', 'concurrency', { name: 'slots', capacity: 1 });
+const { rule } = parseDefinition('test', concurrencyLimit({ name: 'slots', capacity: 1 }));
 
 /** A keeper whose answers come only when the test says so. It has refused one take in an outage. */
 function afterRefusalInOutage() {
@@ -16,7 +17,7 @@ function afterRefusalInOutage() {
     sent.push(operations[0].type);
     replies.push((changes) => done(outcomes.map((outcome) => ({ ...outcome, ...changes }))));
   };
-  const [keeper, asked] = [new LeaseKeeperStore({ apply }, clock), take(rule, 'k', 1)];
+  const [keeper, asked] = [new LeaseKeeperStore({ apply }, clock), take(rule, { caller: 'k', limit: rule.tag }, 1)];
   keeper.apply([asked], () => {});
   replies.shift()({ degraded: true, taken: false });
   return { keeper, asked, sent, replies };

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
-import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { readModuleOptions } from '../../lib/config/module-options.js';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
 
 const base = { name: 'api', capacity: 100, rate: 10 };
 const ruleOf = (options) => parseDefinition('test', leakyBucket({ ...base, ...options })).rule;

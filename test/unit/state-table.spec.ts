@@ -1,7 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { concurrencyLimit, ManualClock, tokenBucket } from 'nestjs-buckets';
 import { parseDefinition } from '../../lib/config/parse-limit.js';
-import { Ids } from '../../lib/core/key.js';
 import { peek, take } from '../../lib/core/operation.js';
 import { MemoryStore } from '../../lib/store/memory/memory.store.js';
 import { StateTable } from '../../lib/store/memory/state-table.js';
@@ -9,18 +8,22 @@ import { StateTable } from '../../lib/store/memory/state-table.js';
 const bucket = (options) => parseDefinition('test', tokenBucket({ name: 'ten', capacity: 10, ...options })).rule;
 const [quick, monthly] = [bucket({ rate: 1 }), bucket({ rate: 10, per: '30d' })];
 const ROWS = 100;
+const idOf = (caller, limit = 'ten') => ({ caller, limit });
 
 function start() {
   const clock = new ManualClock();
   const dropped: string[] = [];
-  const table = new StateTable(clock, (id) => dropped.push(id), ROWS);
+  const table = new StateTable(clock, (id) => dropped.push(id.caller), ROWS);
   const store = new MemoryStore(clock, table);
-  const use = (id, cost, rule = quick) => store.applyNow([take(rule, id, cost)])[0];
-  const look = (id, rule = quick) => store.applyNow([peek(rule, id)])[0];
+  const use = (id, cost, rule = quick) => store.applyNow([take(rule, idOf(id), cost)])[0];
+  const look = (id, rule = quick) => {
+    const [{ state, reason }] = store.applyNow([peek(rule, idOf(id))]);
+    return { ...state, reason };
+  };
   const flood = (costs, rule = quick) => {
     for (let i = 0; i < 10 * ROWS; i++) for (const cost of costs) use(`flood ${costs} ${i}`, cost, rule);
   };
-  const block = (id, blockMs) => store.applyNow([{ type: 'block', rule: quick, id, blockMs }]);
+  const block = (id, blockMs) => store.applyNow([{ type: 'block', rule: quick, id: idOf(id), blockMs }]);
   return { clock, table, dropped, use, look, flood, block };
 }
 
@@ -49,9 +52,9 @@ test("a ban, a month's use and a slot outlast callers who are refused and blocke
 test('at full size, a one-day ban outlasts 260,000 callers who have used up a one-minute limit', () => {
   const store = new MemoryStore(new ManualClock());
   const rule = bucket({ rate: 10, per: '1m' });
-  const spend = take(rule, 'banned', 10);
-  store.applyNow([{ type: 'block', rule, id: 'banned', blockMs: 86_400_000 }]);
-  for (let i = 0; i < 260_000; i++) store.applyNow([{ ...spend, id: `{${i}}${rule.tag}` }]);
+  const spend = take(rule, idOf('banned'), 10);
+  store.applyNow([{ type: 'block', rule, id: idOf('banned'), blockMs: 86_400_000 }]);
+  for (let i = 0; i < 260_000; i++) store.applyNow([{ ...spend, id: idOf(String(i)) }]);
   expect(store.applyNow([spend])[0].reason).toBe('blocked');
 });
 
@@ -69,41 +72,31 @@ test('drained buckets are dropped with no further call, and no others', () => {
   use('slow', 10);
   clock.advance(5000);
   expect([table.size, look('slow').level]).toEqual([1, 5]);
-  expect([use('new', 2).level, look('slow').level]).toEqual([2, 5]);
+  expect([use('new', 2).state.level, look('slow').level]).toEqual([2, 5]);
   clock.advance(5000);
   expect(table.size).toBe(0);
 });
 
-test('every id is found, and no other, while the table grows, evicts, sweeps and shrinks', () => {
+test('every id is found, and no other, while the table grows, evicts and sweeps', () => {
   const clock = new ManualClock();
   const kept = new Set<string>();
-  const table = new StateTable(clock, (id) => kept.delete(id), 20_000);
+  const table = new StateTable(clock, (id) => kept.delete(id.caller), 20_000);
   const store = new MemoryStore(clock, table);
   const ids = Array.from({ length: 25_000 }, (_, i) => `{ü${i}${'x'.repeat(i % 40)}}`);
   const wrong = () =>
-    ids.filter((id, i) => table.get(id, 0)?.level !== (kept.has(id) ? 1 + (i % 7) : undefined)).length;
-  ids.forEach((id, i) => (kept.add(id), store.applyNow([take(i % 100 ? quick : monthly, id, 1 + (i % 7))])));
+    ids.filter((id, i) => table.get(idOf(id))?.state.level !== (kept.has(id) ? 1 + (i % 7) : undefined)).length;
+  ids.forEach((id, i) => (kept.add(id), store.applyNow([take(i % 100 ? quick : monthly, idOf(id), 1 + (i % 7))])));
   expect([table.size, kept.size, wrong()]).toEqual([20_000, 20_000, 0]);
-  ids.forEach((id, i) => i % 3 === 0 && table.delete(id));
+  ids.forEach((id, i) => i % 3 === 0 && table.delete(idOf(id)));
   expect([table.size, wrong()]).toEqual([kept.size, 0]);
   clock.advance(10_000);
   expect([table.size, kept.size, wrong()]).toEqual([166, 166, 0]);
 });
 
-test('ids that nearly match stay apart, also those that are too long or too wide for a row', () => {
-  const { use, look } = start();
-  const long = (length) => ['a', 'b'].map((last) => 'x'.repeat(length - 1) + last);
-  // U+0161 and 'a' have the same low byte. The surrogates would be one character in UTF-8.
-  const wide = ['\u0161', '\u0261', '\ud800', '\ud801', '\ufffd', '\u00ff'];
-  const ids = ['a', 'a\0', 'a\0\0\0\0', ...wide, ...[54, 55, 56, 300].flatMap(long)];
-  ids.forEach((id, i) => use(id, (i + 1) / 2));
-  expect(ids.map((id) => look(id).level)).toEqual(ids.map((_, i) => (i + 1) / 2));
-});
-
-test('an id is found whether or not it was the last one made', () => {
-  const { use, look } = start();
-  const ids = new Ids(56, false);
-  const keys = ['anna', '日本', 'x'.repeat(44), 'x'.repeat(48)];
-  for (const key of keys) use(ids.of(quick.tag, key), 3);
-  expect(keys.map((key) => ids.of(quick.tag, key)).map((id) => look(id).level)).toEqual([3, 3, 3, 3]);
+test('a flood on one limit evicts no caller of a smaller one, however little they have used', () => {
+  const store = new MemoryStore(new ManualClock(), new StateTable(new ManualClock(), undefined, ROWS));
+  const few = Array.from({ length: ROWS / 4 }, (_, i) => idOf(String(i), 'few'));
+  for (const id of few) store.applyNow([take(quick, id, 1)]);
+  for (let i = 0; i < 10 * ROWS; i++) store.applyNow([take(monthly, idOf(String(i)), 10)]);
+  expect(few.map((id) => store.applyNow([peek(quick, id)])[0].state.level)).toEqual(few.map(() => 1));
 });

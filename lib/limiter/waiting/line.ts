@@ -1,6 +1,7 @@
 import { refuses } from '../../core/apply.js';
 import { type Decision, longestRefusal, toDecision } from '../../core/decision.js';
-import type { Outcome } from '../../core/state.js';
+import { isSameId } from '../../core/id.js';
+import type { Outcome } from '../../core/operation.js';
 import type { Limiter } from '../limiter.js';
 import { Deadlines } from './deadlines.js';
 import type { Paces } from './pace.js';
@@ -77,7 +78,7 @@ export class Line {
   /** This process has corrected one of the line's limits. */
   onCorrection(outcome: Outcome, freedMs: number): void {
     for (const { bookings } of freedMs > 0 ? this.booked : []) {
-      for (const booking of bookings) if (booking.take.id === outcome.operation.id) booking.turnAt -= freedMs;
+      for (const booking of bookings) if (isSameId(booking.take.id, outcome.operation.id)) booking.turnAt -= freedMs;
     }
     if (outcome.reason === 'blocked' && outcome.operation.rule.enforced) this.stop(outcome);
     else if (this.pause?.mayEndWith(outcome)) this.pause = undefined;

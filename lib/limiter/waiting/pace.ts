@@ -1,6 +1,4 @@
-import type { BucketRule } from '../../core/bucket.js';
-import type { Take } from '../../core/operation.js';
-import type { Outcome } from '../../core/state.js';
+import type { Outcome, Take } from '../../core/operation.js';
 import type { Reservation } from '../reservation.js';
 
 /** The time that a take's cost stands for. */
@@ -14,7 +12,7 @@ class Schedule {
 
   /** When the take would go without being held. */
   turnOf({ rule, units }: Take, now: number): number {
-    return Math.max(this.emptyAt, now) - rule.drainMs((rule as BucketRule).unheldLevel(units));
+    return Math.max(this.emptyAt, now) - rule.drainMs(rule.ceiling(units, 0));
   }
 
   add(take: Take, now: number): void {

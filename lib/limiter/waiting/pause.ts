@@ -1,5 +1,5 @@
 import { type Decision, retryAfterMs, toDecision } from '../../core/decision.js';
-import type { Outcome } from '../../core/state.js';
+import type { Outcome } from '../../core/operation.js';
 
 /** A call whose turn was in time is not rejected because others that left late have delayed it by this much. */
 export const GRACE_MS = 100;
@@ -9,7 +9,7 @@ const LONGEST_PAUSE_MS = 5000;
 const SLOT_POLL_MS = { least: 10, most: 250, shareOfWait: 1 / 8 };
 
 export function lacksSlot({ reason, operation }: Outcome): boolean {
-  return reason === 'exhausted' && operation.rule.algorithm === 'concurrency';
+  return reason === 'exhausted' && operation.rule.holdsSlots;
 }
 
 /** Why a whole line stands still, and until when. */
@@ -30,7 +30,7 @@ export class Pause {
   ) {
     const { reason, operation } = refusal;
     this.endsAt = now + retryAfterMs(refusal);
-    this.isSpacing = reason === 'exhausted' && operation.rule.algorithm === 'bucket';
+    this.isSpacing = reason === 'exhausted' && operation.rule.drainMs(1) > 0;
     if (lacksSlot(refusal)) {
       const { least, most, shareOfWait } = SLOT_POLL_MS;
       [this.until, this.earliestEnd] = [now + Math.min(most, Math.max(least, waitedMs * shareOfWait)), now];

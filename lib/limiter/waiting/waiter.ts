@@ -1,7 +1,6 @@
 import type { Decision } from '../../core/decision.js';
-import { relatedId } from '../../core/key.js';
-import { type Demand, requireUnblocked, take, type Take, undo } from '../../core/operation.js';
-import type { Outcome } from '../../core/state.js';
+import { type Id, isSameId, relatedId } from '../../core/id.js';
+import { type Demand, type Outcome, requireUnblocked, take, type Take, undo } from '../../core/operation.js';
 import type { Limiter } from '../limiter.js';
 import { Reservation } from '../reservation.js';
 import { durationOf } from './pace.js';
@@ -37,7 +36,7 @@ export class Waiter {
     readonly deadline: number,
   ) {
     const takes = demands.map(({ id }) => this.takeFor(id));
-    const isBooked = ({ rule }: Take): boolean => rule.algorithm === 'bucket' && rule.enforced;
+    const isBooked = ({ rule }: Take): boolean => rule.drainMs(1) > 0 && rule.enforced;
     this.isHeld = bookings.length > 0;
     this.stage = this.isHeld ? 'booked' : 'queued';
     this.buckets = this.isHeld ? bookings.map((booking) => booking.take) : takes.filter(isBooked);
@@ -89,7 +88,9 @@ export class Waiter {
   canLeaveWith(takes: readonly Take[]): boolean {
     if (this.stage === 'gone' || this.places.length > 0) return false;
     const own = this.departure(false);
-    return own.length === takes.length && own.every(({ id, cost }, i) => id === takes[i].id && cost === takes[i].cost);
+    return (
+      own.length === takes.length && own.every(({ id, cost }, i) => isSameId(id, takes[i].id) && cost === takes[i].cost)
+    );
   }
 
   onDeparture(takes: Take[], outcomes: Outcome[]): void {
@@ -129,10 +130,10 @@ export class Waiter {
     return this.bookings.filter(({ outcome }) => outcome.taken);
   }
 
-  private takeFor(id: string, withinMs?: number): Take {
+  private takeFor(id: Id, withinMs?: number): Take {
     // Made anew each time, because an override can change during the wait.
     return this.limiter.takeFor(
-      this.demands.find((demand) => demand.id === id)!,
+      this.demands.find((demand) => isSameId(demand.id, id))!,
       withinMs,
     );
   }

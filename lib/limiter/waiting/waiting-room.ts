@@ -1,9 +1,8 @@
-import { type Decision, toReportedDecision, unavailable } from '../../core/decision.js';
 import { refuses } from '../../core/apply.js';
-import { BusyMap } from '../../core/busy-map.js';
-import type { Demand } from '../../core/operation.js';
+import { type Decision, toReportedDecision, unavailable } from '../../core/decision.js';
+import { type Id, IdMap, idText, isSameId } from '../../core/id.js';
+import type { Demand, Outcome } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
-import type { Outcome } from '../../core/state.js';
 import type { Limiter } from '../limiter.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import { Reservation } from '../reservation.js';
@@ -29,10 +28,10 @@ export class WaitingRoom {
   closed = false;
   private readonly lines = new Map<string, Line>();
   /** By id: the lines that wait for it, and if it is a bucket, its pace. */
-  private readonly watched = new Map<string, { lines: Set<Line>; pace: Pace }>();
+  private readonly watched = new IdMap<{ lines: Set<Line>; pace: Pace }>();
   private readonly waiters = new Map<Waiter, Line>();
   /** By id: the call that is trying to get it with no line. */
-  private readonly trying = new BusyMap<string, Promise<unknown>>();
+  private readonly trying = new IdMap<Promise<unknown>>();
 
   constructor(
     private readonly limiter: Limiter,
@@ -86,7 +85,7 @@ export class WaitingRoom {
 
   /** Slots and quotas have no turns to book. If nobody waits for them, there is usually no need for a line. */
   private needsNoLine({ rule, id }: Demand): boolean {
-    return rule.algorithm !== 'bucket' && !this.watched.has(id) && !this.trying.get(id);
+    return rule.drainMs(1) === 0 && !this.watched.has(id) && !this.trying.get(id);
   }
 
   private tryAtOnce(demands: readonly Demand[]): Promise<Reservation[] | undefined> {
@@ -131,7 +130,7 @@ export class WaitingRoom {
     const bookings = booked.toSorted((a, b) => byId(a.take, b.take));
     const waiter = new Waiter(this.limiter, demands.toSorted(byId), bookings, priority, deadline);
     const result = await this.stay(waiter, Math.max(0, deadline - this.limiter.clock.now()), signal);
-    if (Array.isArray(result)) return demands.map(({ id }) => result.find(({ take }) => take.id === id)!);
+    if (Array.isArray(result)) return demands.map(({ id }) => result.find(({ take }) => isSameId(take.id, id))!);
     const decision = hasRoom || result.reason === 'too-costly' ? result : this.refusal(waiter.takes[0].rule);
     this.limiter.report(decision, false);
     throw new RateLimitException(decision);
@@ -165,7 +164,7 @@ export class WaitingRoom {
 
   private lineFor(waiter: Waiter): Line {
     const ids = waiter.takes.map(({ id }) => id);
-    const name = JSON.stringify([waiter.isHeld, waiter.buckets.length, ids]);
+    const name = JSON.stringify([waiter.isHeld, waiter.buckets.length, ids.map(idText)]);
     const existing = this.lines.get(name);
     if (existing) return existing;
 
@@ -192,6 +191,6 @@ export class WaitingRoom {
   }
 }
 
-function byId(a: { id: string }, b: { id: string }): number {
-  return a.id < b.id ? -1 : 1;
+function byId(a: { id: Id }, b: { id: Id }): number {
+  return idText(a.id) < idText(b.id) ? -1 : 1;
 }

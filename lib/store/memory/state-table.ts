@@ -1,186 +1,155 @@
+import { lifetimeMs } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import { IdIndex } from '../../core/id-index.js';
+import type { Id } from '../../core/id.js';
+import { detached } from '../../core/key.js';
+import type { Outcome } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
-import type { Lease, Outcome, State } from '../../core/state.js';
+import type { State } from '../../core/state.js';
 
-const MAX_ROWS = 250_000;
-const SMALL_ROWS = 1024;
+const MAX_ENTRIES = 250_000;
 const SWEEP_EVERY_MS = 5000;
-const ROWS_PER_SWEEP = 2000;
+const ENTRIES_PER_SWEEP = 2000;
 const EVICTION_SAMPLES = 12;
 /** To forget a block or a lease gives away much more than to forget use. */
 const BLOCK_WEIGHT = 100;
 
-/** The cells of a row. `SAVED_AT` and `EXPIRES_AT` are on the process's clock, and `AT` is on the store's. */
-const [LEVEL, AT, BLOCKED_MS, RATE, RESET_AT, SAVED_AT, EXPIRES_AT, WEIGHT, MARK, WIDTH] = [
-  0, 1, 2, 3, 4, 5, 6, 7, 8, 9,
-];
+export interface Entry extends Id {
+  rule: Rule;
+  state: State;
+  /** On the process's clock, like `expiresAt`. The state's own time is on the store's. */
+  savedAt: number;
+  expiresAt: number;
+  /** A number for the table's owner. */
+  mark: number;
+  /** Its place in `Limit.entries`. */
+  index: number;
+}
 
-/**
- * States in the process, never more than `maxRows`. They are rows of one array, because so many objects would slow
- * the garbage collector. A row's number is valid until the next `save` or `delete`.
- */
+/** The states of one limit. The array is for picking some at random. */
+interface Limit {
+  readonly byCaller: Map<string, Entry>;
+  readonly entries: Entry[];
+}
+
+/** States in the process, never more than `maxEntries`. */
 export class StateTable {
-  private readonly index = new IdIndex();
-  private readonly rules: Rule[] = [];
-  private readonly leases: (readonly Lease[] | undefined)[] = [];
-  private cells = new Float64Array(0);
+  size = 0;
+  private readonly limits = new Map<string, Limit>();
+  /** It gives up a state when the table is full, so that a flood on one limit spares the callers of the others. */
+  private largest: Entry[] = [];
   private cancelSweep: (() => void) | undefined;
   private seed = 1;
 
   constructor(
     private readonly clock: Clock,
-    private readonly onDrop?: (id: string) => void,
-    private readonly maxRows: number = MAX_ROWS,
+    private readonly onDrop?: (id: Id) => void,
+    private readonly maxEntries: number = MAX_ENTRIES,
   ) {}
 
-  get size(): number {
-    return this.rules.length;
+  get({ limit, caller }: Id): Entry | undefined {
+    return this.limits.get(limit)?.byCaller.get(caller);
   }
 
-  find(id: string): number | undefined {
-    return this.index.find(id);
+  /** A copy of the state, dated on a clock that is `clockOffset` ahead of the process's. */
+  stateOf(id: Id, clockOffset: number): State | undefined {
+    const entry = this.get(id);
+    return entry && { ...entry.state, at: entry.savedAt + clockOffset };
   }
 
-  /** A copy, dated on a clock that is `clockOffset` ahead of the process's. */
-  stateAt(row: number, clockOffset: number): State {
-    const [cells, start] = [this.cells, row * WIDTH];
-    return {
-      level: cells[start + LEVEL],
-      at: cells[start + SAVED_AT] + clockOffset,
-      blockedMs: cells[start + BLOCKED_MS],
-      rate: cells[start + RATE],
-      resetAt: cells[start + RESET_AT],
-      leases: this.leases[row],
-    };
+  all(): Entry[] {
+    return [...this.limits.values()].flatMap(({ entries }) => entries);
   }
 
-  get(id: string, clockOffset: number): State | undefined {
-    const row = this.find(id);
-    return row === undefined ? undefined : this.stateAt(row, clockOffset);
+  /** `entry` is what `get` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
+  save(entry: Entry | undefined, outcome: Outcome, now: number, mark: number = 0, keepMs: number = 0): void {
+    const { operation, state } = outcome;
+    const keptMs = Math.max(lifetimeMs(outcome), keepMs);
+    const expiresAt = now + keptMs;
+    if (entry) {
+      entry.rule = operation.rule;
+      entry.state = state;
+      entry.savedAt = now;
+      entry.expiresAt = expiresAt;
+      entry.mark = mark;
+    } else if (keptMs > 0) {
+      const [{ limit, caller }, { rule }] = [operation.id, operation];
+      this.add({ limit, caller: detached(caller), rule, state, savedAt: now, expiresAt, mark, index: 0 });
+    }
   }
 
-  ruleAt(row: number): Rule {
-    return this.rules[row];
-  }
-
-  levelAt(row: number): number {
-    return this.cells[row * WIDTH + LEVEL];
-  }
-
-  /** The time that the store itself gave the state. */
-  storeTimeAt(row: number): number {
-    return this.cells[row * WIDTH + AT];
-  }
-
-  /** The number that the table's owner saved with the state. */
-  markAt(row: number): number {
-    return this.cells[row * WIDTH + MARK];
-  }
-
-  idsSavedSince(time: number): string[] {
-    const rows = [...this.rules.keys()].filter((row) => this.cells[row * WIDTH + SAVED_AT] >= time);
-    return rows.map((row) => this.index.idAt(row));
-  }
-
-  /** `row` is what `find` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
-  save(row: number | undefined, outcome: Outcome, now: number, mark: number = 0, keepMs: number = 0): void {
-    const { id, rule } = outcome.operation;
-    const lifetimeMs = Math.max(rule.lifetimeMs(outcome), outcome.blockedMs, keepMs);
-    if (row === undefined && lifetimeMs === 0) return;
-    row ??= this.add(id, now);
-    const [cells, start] = [this.cells, row * WIDTH];
-    const share = outcome.used < rule.capacityUnits ? outcome.used / rule.capacityUnits : 1;
-    const blockedShare = outcome.leases ? 1 : outcome.blockedMs && outcome.blockedMs / lifetimeMs;
-    cells[start + LEVEL] = outcome.level;
-    cells[start + AT] = outcome.at;
-    cells[start + BLOCKED_MS] = outcome.blockedMs;
-    cells[start + RATE] = outcome.rate;
-    cells[start + RESET_AT] = outcome.resetAt;
-    cells[start + SAVED_AT] = now;
-    cells[start + EXPIRES_AT] = now + lifetimeMs;
-    cells[start + WEIGHT] = share * share + BLOCK_WEIGHT * blockedShare;
-    cells[start + MARK] = mark;
-    this.rules[row] = rule;
-    this.leases[row] = outcome.leases?.length ? outcome.leases : undefined;
-  }
-
-  delete(id: string): void {
-    const row = this.find(id);
-    if (row !== undefined) this.remove(row);
+  delete(id: Id): void {
+    const entry = this.get(id);
+    if (!entry) return;
+    const { byCaller, entries } = this.limits.get(id.limit)!;
+    // The last entry fills the gap.
+    const last = entries.pop()!;
+    if (last !== entry) entries[(last.index = entry.index)] = last;
+    byCaller.delete(id.caller);
+    if (entries.length === 0) this.limits.delete(id.limit);
+    this.size--;
+    this.onDrop?.(entry);
   }
 
   clear(): void {
-    while (this.size > 0) this.remove(this.size - 1);
-    this.cells = new Float64Array(0);
+    for (const entry of this.all()) this.delete(entry);
     this.cancelSweep?.();
     this.cancelSweep = undefined;
   }
 
-  private add(id: string, now: number): number {
-    let row = this.size;
-    if (row === this.maxRows) {
-      row = this.leastValuable(now);
-      this.unlink(row);
-    } else if (row * WIDTH === this.cells.length) {
-      // Large steps, because copying a large array would pause the process. Unused pages take no memory.
-      this.resize(Math.min(this.maxRows, Math.max(SMALL_ROWS, 16 * row)));
-    }
-    this.index.add(row, id);
-    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true);
-    return row;
+  private add(entry: Entry): void {
+    if (this.size === this.maxEntries) this.delete(this.leastValuable(entry.savedAt));
+    let limit = this.limits.get(entry.limit);
+    if (!limit) this.limits.set(entry.limit, (limit = { byCaller: new Map(), entries: [] }));
+    limit.byCaller.set(entry.caller, entry);
+    entry.index = limit.entries.push(entry) - 1;
+    if (limit.entries.length > this.largest.length) this.largest = limit.entries;
+    this.size++;
+    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true);
   }
 
-  /** Among a few rows at random, the one that gives least away: it is nearly empty, or it ends soon. */
-  private leastValuable(now: number): number {
-    let [chosen, least] = [0, Infinity];
+  /** Among a few entries at random, the one that gives least away. */
+  private leastValuable(now: number): Entry {
+    if (this.largest.length === 0) this.findLargest();
+    let [chosen, least] = [this.largest[0], Infinity];
     for (let i = 0; i < EVICTION_SAMPLES; i++) {
       this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
-      const row = Math.floor(((this.seed >>> 0) / 2 ** 32) * this.size);
-      const value = (this.cells[row * WIDTH + EXPIRES_AT] - now) * this.cells[row * WIDTH + WEIGHT];
-      if (value < least) [chosen, least] = [row, value];
+      const entry = this.largest[Math.floor(((this.seed >>> 0) / 2 ** 32) * this.largest.length)];
+      const value = valueOf(entry, now);
+      if (value < least) [chosen, least] = [entry, value];
     }
     return chosen;
   }
 
-  /** Drops the expired rows below `end`, a few at a time. */
-  private sweep(end: number): void {
+  private findLargest(): void {
+    for (const { entries } of this.limits.values()) if (entries.length > this.largest.length) this.largest = entries;
+  }
+
+  /** Drops the entries that have expired, a few at a time. */
+  private sweep(left: Iterator<Entry> = this.fromLastToFirst()): void {
     const now = this.clock.now();
-    const stop = Math.max(0, Math.min(end, this.size) - ROWS_PER_SWEEP);
-    for (let row = Math.min(end, this.size) - 1; row >= stop; row--) {
-      if (this.cells[row * WIDTH + EXPIRES_AT] <= now) this.remove(row);
+    for (let i = 0; i < ENTRIES_PER_SWEEP; i++) {
+      const { done, value: entry } = left.next();
+      if (done) {
+        this.findLargest();
+        this.cancelSweep = this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true) : undefined;
+        return;
+      }
+      if (entry.expiresAt <= now) this.delete(entry);
     }
-    if (stop > 0) {
-      this.cancelSweep = this.clock.schedule(0, () => this.sweep(stop), true);
-      return;
-    }
-    if (this.size < SMALL_ROWS / 2 && this.cells.length > SMALL_ROWS * WIDTH) this.resize(SMALL_ROWS);
-    this.cancelSweep =
-      this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.size), true) : undefined;
+    this.cancelSweep = this.clock.schedule(0, () => this.sweep(left), true);
   }
 
-  /** The last row fills the gap. */
-  private remove(row: number): void {
-    this.unlink(row);
-    const last = this.size - 1;
-    if (row < last) {
-      this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
-      this.index.move(last, row);
-      this.rules[row] = this.rules[last];
-      this.leases[row] = this.leases[last];
+  /** In this order, entries can be deleted on the way. */
+  private *fromLastToFirst(): Iterator<Entry> {
+    for (const { entries } of this.limits.values()) {
+      for (let i = entries.length - 1; i >= 0; i = Math.min(i, entries.length) - 1) yield entries[i];
     }
-    this.rules.length = this.leases.length = last;
   }
+}
 
-  private unlink(row: number): void {
-    this.index.unlink(row);
-    this.onDrop?.(this.index.idAt(row));
-  }
-
-  private resize(rows: number): void {
-    const before = this.cells;
-    this.index.resize(rows, this.size);
-    this.cells = new Float64Array(rows * WIDTH);
-    this.cells.set(before.subarray(0, this.size * WIDTH));
-  }
+/** Little is given away with a state that is nearly empty, or that ends soon. */
+function valueOf({ rule, state, savedAt, expiresAt }: Entry, now: number): number {
+  const share = state.level < rule.capacity ? state.level / rule.capacity : 1;
+  const blockedShare = rule.holdsSlots ? 1 : state.blockedMs && state.blockedMs / (expiresAt - savedAt);
+  return (expiresAt - now) * (share * share + BLOCK_WEIGHT * blockedShare);
 }

@@ -1,19 +1,16 @@
-import { applyAll, refuses } from '../../core/apply.js';
-import { relatedId } from '../../core/key.js';
-import { leaseOf, type Operation } from '../../core/operation.js';
-import { emptyState, type Outcome, type State } from '../../core/state.js';
-import { ByteReader } from './bytes.js';
-import { decodeRefunds } from './lua/bucket.js';
-import { ALGORITHM_NAMES, ALGORITHMS, LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
-import { PARAMETERS, TYPE } from './lua/operations.js';
+import { leaseOf } from '../../core/action.js';
+import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
+import { ByteReader } from '../../core/bytes.js';
+import { type Id, IdMap, relatedId } from '../../core/id.js';
+import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
+import type { State } from '../../core/state.js';
+import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
+import { FORMATS, numbersOf } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
 const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
-/** Up to this many steps, searching the keys is faster than a Map. */
-const FEW_STEPS = 8;
-const GETTERS = Object.values(PARAMETERS).map((each) => Object.values(each) as ((operation: Operation) => number)[]);
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
 
@@ -44,7 +41,7 @@ export interface BatchReply {
  */
 export class Batch implements ScriptCall {
   readonly script = LIMITS_SCRIPT;
-  readonly keys: string[] = [];
+  readonly keys: Id[] = [];
   readonly size: number;
   /** Whether a later call must not overtake this one. */
   mustKeepOrder = false;
@@ -54,7 +51,7 @@ export class Batch implements ScriptCall {
   /** For each operation, its related key, or 0. */
   private readonly relatedKeys: number[];
   private readonly steps: Step[] = [];
-  private readonly keyNumbers: Map<string, number> | undefined;
+  private readonly keyNumbers = new IdMap<number>();
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
   constructor(
@@ -63,7 +60,6 @@ export class Batch implements ScriptCall {
     private readonly isManualTime: boolean,
   ) {
     this.size = lists.reduce((sum, { length }) => sum + length, 0);
-    if (this.size > FEW_STEPS) this.keyNumbers = new Map();
     for (const list of lists) {
       for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
@@ -75,11 +71,13 @@ export class Batch implements ScriptCall {
 
   encode(verb: Verb, prefix: string): Buffer {
     const { operations, steps } = this;
-    const numbers = operations.map((operation) => this.numbersOf(operation));
+    const numbers = operations.map((operation) =>
+      numbersOf(operation).concat(operation.rule.scriptNumbers(operation, this.redisTime)),
+    );
     let inputBytes = HEADER_BYTES + steps.length * STEP_BYTES;
-    const places = numbers.map(({ length }) => {
+    const places = numbers.map(({ length }, i) => {
       const place = inputBytes;
-      inputBytes += 4 + 8 * length;
+      inputBytes += operations[i].type.length + 4 + 8 * length;
       return place;
     });
     return encodeScriptCall(verb, this, prefix, inputBytes, (input) => {
@@ -95,7 +93,11 @@ export class Batch implements ScriptCall {
           .double(lease);
       }
       operations.forEach(({ type, rule }, i) => {
-        input.byte(TYPE[type]).byte(ALGORITHM_NAMES.indexOf(rule.algorithm)).uint16(this.relatedKeys[i]);
+        input
+          .text(type)
+          .byte(0)
+          .byte(FORMATS.indexOf(rule.format) + 1)
+          .uint16(this.relatedKeys[i]);
         for (const number of numbers[i]) input.double(number);
       });
     });
@@ -111,10 +113,11 @@ export class Batch implements ScriptCall {
 
     let disputed: Operation | undefined;
     let [step, nextRefused] = [0, 0];
-    const stateOf = (operation: Operation, i: number): State | undefined =>
-      withRelated(operation, states[this.keyIndexAt(step + i)], bytes);
+    const stateOf = (_: Operation, i: number): State | undefined => states[this.keyIndexAt(step + i)];
+    const hasRelated = this.keys.length > this.firstUses.length;
     const outcomes = this.lists.map((list) => {
-      const computed = applyAll(list, list.map(stateOf), now);
+      const related = hasRelated ? list.map((operation) => decodeRelated(operation, bytes)) : undefined;
+      const computed = applyAll(list, list.map(stateOf), now, related);
       for (const outcome of computed) {
         const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
         if (refused) [outcome.sentAt, nextRefused] = [sentAt, nextRefused + 1];
@@ -140,11 +143,11 @@ export class Batch implements ScriptCall {
     return this.steps[step].key - 1;
   }
 
-  private keyNumber(id: string): number {
-    let number = this.keyNumbers ? this.keyNumbers.get(id) : this.keys.indexOf(id) + 1;
+  private keyNumber(id: Id): number {
+    let number = this.keyNumbers.get(id);
     if (!number) {
       number = this.keys.push(id);
-      this.keyNumbers?.set(id, number);
+      this.keyNumbers.set(id, number);
     }
     return number;
   }
@@ -157,14 +160,6 @@ export class Batch implements ScriptCall {
     this.mustKeepOrder ||= MUST_KEEP_ORDER.has(operation.type);
     return operations.push(operation) - 1;
   }
-
-  private numbersOf(operation: Operation): number[] {
-    const { type, rule } = operation;
-    const numbers = [rule.unitsPerToken];
-    for (const get of GETTERS[TYPE[type]]) numbers.push(get(operation));
-    for (const number of ALGORITHMS[rule.algorithm].argumentsOf(rule, this.redisTime)) numbers.push(number);
-    return numbers;
-  }
 }
 
 /** Only takes, and releases of leases, come in crowds. */
@@ -175,28 +170,24 @@ function hasSameNumbers(a: Operation, b: Operation): boolean {
   return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.queues === b.queues;
 }
 
-function isRefund(operation: Operation): boolean {
-  return operation.type === 'settle' && operation.units < 0 && operation.rule.algorithm === 'bucket';
-}
-
-function relatedIdOf(operation: Operation): string | undefined {
+function relatedIdOf(operation: Operation): Id | undefined {
   if (operation.type === 'restore') return relatedId(operation.id, 'restored');
-  return isRefund(operation) ? relatedId(operation.id, 'refunds') : undefined;
+  return needsLog(operation) ? relatedId(operation.id, 'refunds') : undefined;
 }
 
-function withRelated(operation: Operation, state: State | undefined, bytes: ByteReader): State | undefined {
-  if (operation.type === 'restore') return { ...(state ?? emptyState()), restored: decodeState(operation, bytes) };
-  return isRefund(operation) ? { ...(state ?? emptyState()), refunds: decodeRefunds(bytes) } : state;
+function decodeRelated(operation: Operation, bytes: ByteReader): unknown {
+  if (operation.type === 'restore') return decodeState(operation, bytes);
+  return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
 }
 
 function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {
-  const format = bytes.byte();
-  return format === 0 ? undefined : ALGORITHMS[rule.algorithm].decode(format, bytes);
+  const firstByte = bytes.byte();
+  return firstByte === 0 ? undefined : rule.format.decode(bytes, firstByte);
 }
 
 /** The script deletes a state that no longer matters. */
 function asStored(outcome: Outcome): State | undefined {
-  return outcome.blockedMs > 0 || outcome.operation.rule.lifetimeMs(outcome) > 0 ? outcome : undefined;
+  return lifetimeMs(outcome) > 0 ? outcome.state : undefined;
 }
 
 /** Redis has acted on its own verdict, so that one stands. */

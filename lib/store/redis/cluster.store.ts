@@ -1,6 +1,7 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
-import { adjust, type Operation } from '../../core/operation.js';
+import { type Id, idText } from '../../core/id.js';
+import { adjust, needsLog, type Operation } from '../../core/operation.js';
 import { SplitStore } from '../split.store.js';
 import { type Done, Misconfigured, Unreachable } from '../store.js';
 import { ASKING } from './batcher.js';
@@ -30,11 +31,11 @@ export class ClusterStore extends RedisStore {
     this.topology = new Topology(template, context.settings, () => this.followTopology(), isMasterDown);
   }
 
-  groupOf(id: string): number {
-    return calculateSlot(this.context.settings.prefix + id);
+  groupOf(id: Id): number {
+    return calculateSlot(this.context.settings.prefix + idText(id));
   }
 
-  reaches(id: string): boolean {
+  reaches(id: Id): boolean {
     const owner = this.ownerOf(id);
     return this.running && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
   }
@@ -62,7 +63,7 @@ export class ClusterStore extends RedisStore {
     await Promise.all([...this.nodes.values()].map((node) => node.close()));
   }
 
-  private ownerOf(id: string): string | undefined {
+  private ownerOf(id: Id): string | undefined {
     return this.topology.ownerOf(this.groupOf(id));
   }
 
@@ -98,7 +99,7 @@ export class ClusterStore extends RedisStore {
         hops,
         partDone,
       );
-    new SplitStore({ apply }, (id) => id).apply(operations, (result) =>
+    new SplitStore({ apply }, idText).apply(operations, (result) =>
       done(
         Array.isArray(result) || operations.length === 1
           ? result
@@ -139,7 +140,8 @@ export class ClusterStore extends RedisStore {
 
   /** Every process finds the same one. */
   private tagOf(address: string): string | undefined {
-    for (let tag = 0; tag < TAGS_TO_TRY; tag++) if (this.ownerOf(`{${tag}}`) === address) return String(tag);
+    for (let tag = 0; tag < TAGS_TO_TRY; tag++)
+      if (this.ownerOf({ caller: String(tag), limit: '' }) === address) return String(tag);
     return undefined;
   }
 
@@ -169,7 +171,7 @@ export class ClusterStore extends RedisStore {
 
 /** A refund also needs its log. Without that, it gives back only what cannot have drained at all. */
 function withOneKey(operation: Operation, now: number): Operation {
-  if (operation.type !== 'settle' || operation.units >= 0 || operation.rule.algorithm !== 'bucket') return operation;
+  if (!needsLog(operation)) return operation;
   const { rule, id, tokens, charge } = operation;
-  return adjust(rule, id, Math.max(tokens, -rule.remainderOf(charge.tokens, charge.at, now)));
+  return adjust(rule, id, Math.max(tokens, -rule.remainderOf(charge.tokens, charge.state.at, now)));
 }

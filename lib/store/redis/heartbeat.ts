@@ -1,3 +1,4 @@
+import type { Id } from '../../core/id.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
 import { toError } from './errors.js';
@@ -13,7 +14,7 @@ export const AUTH_EVERY_MS = 4 * 60_000;
 export interface HeartbeatOwner {
   /** A hash tag that this server serves, if it serves any. */
   tag(): string | undefined;
-  serves(id: string): boolean;
+  serves(id: Id): boolean;
   onError(error: Error): void;
 }
 

@@ -1,5 +1,7 @@
 import type { RedisOptions } from 'ioredis';
+import type { Id } from '../../core/id.js';
 import type { Operation } from '../../core/operation.js';
+import { within } from '../../core/within.js';
 import { type Done, Misconfigured, Unreachable } from '../store.js';
 import { Batcher } from './batcher.js';
 import { Connection, isHangUp } from './connection.js';
@@ -7,7 +9,6 @@ import type { RedisContext } from './context.js';
 import { bootError, describe, isMistake, isReply, toError, UnreadableReply } from './errors.js';
 import { Heartbeat } from './heartbeat.js';
 import type { ScriptCall } from './script-call.js';
-import { within } from '../../core/within.js';
 
 /** What a node needs from the store that it belongs to. */
 export interface NodeOwner {
@@ -17,7 +18,7 @@ export interface NodeOwner {
   probe(connection: Connection): Promise<void>;
   /** A hash tag that this server serves, if it serves any. */
   tag(): string | undefined;
-  serves(id: string): boolean;
+  serves(id: Id): boolean;
   /** Whether the owner deals with this error reply, so that it is no outage. */
   handles(error: Error): boolean;
   /** The node went up or down, or failed again. */

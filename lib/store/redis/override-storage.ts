@@ -6,7 +6,7 @@ import type { RedisStore } from './redis.store.js';
 import { MAIN_TAG, registryKeys } from './registry.js';
 import { scriptCall } from './script-call.js';
 
-const KEYS = [...registryKeys(MAIN_TAG), `{${MAIN_TAG}}overrides`];
+const KEYS = [...registryKeys(MAIN_TAG), { caller: MAIN_TAG, limit: 'overrides' }];
 
 export interface StoredOverride {
   /** On Redis's clock. Infinity if it has no end. */

@@ -1,17 +1,17 @@
 import { randomBytes } from 'node:crypto';
-import { BucketRule } from '../../core/bucket.js';
+import type { Id } from '../../core/id.js';
 import { adjust } from '../../core/operation.js';
+import { Settings } from '../../core/settings.js';
+import { KINDS } from '../../kinds/index.js';
 import { Batch } from './batch.js';
 import type { Connection } from './connection.js';
 import { SettingsError } from './errors.js';
 
-const RULE = new BucketRule({
+/** Any rule will do that keeps a charge for a few seconds. */
+const RULE = KINDS[0].create(new Settings('probe', { rate: 1, per: '10s' }), {
   name: 'probe',
   tag: '',
   capacity: 1,
-  rate: 1,
-  periodMs: 10_000,
-  immediate: Infinity,
   maxWaitMs: 0,
   blockMs: 0,
   dryRun: false,
@@ -23,7 +23,7 @@ const KEYS = 20;
 export type Sharing = 'any' | 'tag' | 'key';
 
 const randomText = (): string => randomBytes(9).toString('base64url');
-const times = (make: () => string): string[] => Array.from({ length: KEYS }, make);
+const times = (make: () => Id): Id[] => Array.from({ length: KEYS }, make);
 
 /** A sharded database rejects keys of several shards. A proxy is worse: it sends them all to the first key's shard. */
 export async function findSharing(connection: Connection): Promise<Sharing> {
@@ -32,13 +32,13 @@ export async function findSharing(connection: Connection): Promise<Sharing> {
     if (
       await canShareCall(
         connection,
-        times(() => `{${randomText()}}`),
+        times(() => ({ caller: randomText(), limit: '' })),
       )
     )
       return 'any';
     return (await canShareCall(
       connection,
-      times(() => `{${tag}}${randomText()}`),
+      times(() => ({ caller: tag, limit: randomText() })),
     ))
       ? 'tag'
       : 'key';
@@ -50,11 +50,11 @@ export async function findSharing(connection: Connection): Promise<Sharing> {
 
 /** Tests the connection with a write, because a replica or a server out of memory still answers reads. */
 export async function testWrite(connection: Connection, tag: string): Promise<void> {
-  await canShareCall(connection, [`{${tag}}${randomText()}`]);
+  await canShareCall(connection, [{ caller: tag, limit: randomText() }]);
 }
 
 /** Writes the keys in one call, then deletes each in a call of its own. That uses every command in the ACL. */
-async function canShareCall(connection: Connection, ids: string[]): Promise<boolean> {
+async function canShareCall(connection: Connection, ids: Id[]): Promise<boolean> {
   const write = new Batch([ids.map((id) => adjust(RULE, id, 1))], 0, false);
   write.mustKeepOrder = true;
   const written = connection

@@ -1,3 +1,4 @@
+import type { Id } from '../../core/id.js';
 import type { Operation } from '../../core/operation.js';
 import type { RemoteStore } from '../remote-store.js';
 import type { Done } from '../store.js';
@@ -16,8 +17,8 @@ export abstract class RedisStore implements RemoteStore {
     return this.context.clockOffset;
   }
 
-  abstract reaches(id: string): boolean;
-  abstract groupOf(id: string): unknown;
+  abstract reaches(id: Id): boolean;
+  abstract groupOf(id: Id): unknown;
   abstract apply(operations: readonly Operation[], done: Done): void;
   /** Sends a call that is no decision to the server of its first key. */
   abstract request(call: ScriptCall): Promise<Buffer>;

@@ -1,12 +1,13 @@
+import type { Id } from '../../core/id.js';
 import type { RemoteListener } from '../remote-store.js';
 import { PROCESS_TTL_MS, REGISTRY_SCRIPT } from './lua/registry.js';
-import { type ScriptCall, scriptCall } from './script-call.js';
+import { scriptCall, type ScriptCall } from './script-call.js';
 
 /** The hash tag of the keys that are not about one caller. Each further Cluster master has a registry under another. */
 export const MAIN_TAG = '0';
 
-export function registryKeys(tag: string): string[] {
-  return [`{${tag}}processes`, `{${tag}}overrides:version`];
+export function registryKeys(tag: string): Id[] {
+  return ['processes', 'overrides:version'].map((limit) => ({ caller: tag, limit }));
 }
 
 /** Counts the processes that share a Redis, and notices when a server has lost its data. */
@@ -27,7 +28,7 @@ export class Registry {
   }
 
   /** Takes in the reply to a report, and returns Redis's time. */
-  read(tag: string, reply: Buffer, isNewConnection: boolean, serves: (id: string) => boolean): number {
+  read(tag: string, reply: Buffer, isNewConnection: boolean, serves: (id: Id) => boolean): number {
     const [now, createdAt, processes] = [0, 8, 16].map((offset) => reply.readDoubleLE(offset));
     const known = this.createdAt.get(tag);
     const wasEmptied = known !== undefined && known !== createdAt;

@@ -1,8 +1,9 @@
 import { Command } from 'ioredis';
-import { ByteWriter } from './bytes.js';
+import { ByteWriter } from '../../core/bytes.js';
+import type { Id } from '../../core/id.js';
 import type { Script } from './lua/script.js';
 
-const [CR, LF, DOLLAR] = Buffer.from('\r\n$');
+const [CR, LF, DOLLAR, OPEN, CLOSE] = Buffer.from('\r\n${}');
 /** The most that Redis's protocol adds to one string. */
 const FRAME_BYTES = 16;
 
@@ -11,8 +12,8 @@ export type Verb = 'evalsha' | 'eval';
 /** A call of a script that has one binary argument. */
 export interface ScriptCall {
   readonly script: Script;
-  /** Without the prefix. They are ASCII. */
-  readonly keys: readonly string[];
+  /** They are ASCII. */
+  readonly keys: readonly Id[];
   /** If so, it is sent with EVAL. After NOSCRIPT an EVALSHA is sent again, and later calls may pass it. */
   readonly mustKeepOrder: boolean;
   /** @param prefix One character for each of its bytes. */
@@ -20,7 +21,7 @@ export interface ScriptCall {
 }
 
 /** A call that is too rare to need an encoder of its own. */
-export function scriptCall(script: Script, keys: readonly string[], argument: Buffer): ScriptCall {
+export function scriptCall(script: Script, keys: readonly Id[], argument: Buffer): ScriptCall {
   const call: ScriptCall = {
     script,
     keys,
@@ -41,16 +42,24 @@ export function encodeScriptCall(
   const words = [verb, verb === 'eval' ? script.source : script.sha, String(keys.length)];
   let room = 2 * FRAME_BYTES + argumentBytes;
   for (const word of words) room += FRAME_BYTES + word.length;
-  for (const key of keys) room += FRAME_BYTES + prefix.length + key.length;
+  for (const key of keys) room += FRAME_BYTES + prefix.length + lengthOf(key);
 
   const writer = new ByteWriter(room).text('*').text(String(words.length + keys.length + 1));
   for (const word of words) announce(writer, word.length).text(word);
   for (const key of keys)
-    announce(writer, prefix.length + key.length)
+    announce(writer, prefix.length + lengthOf(key))
       .text(prefix)
-      .text(key);
+      .byte(OPEN)
+      .text(key.caller)
+      .byte(CLOSE)
+      .text(key.limit);
   writeArgument(announce(writer, argumentBytes));
   return writer.text('\r\n').toBuffer();
+}
+
+/** That of its `idText`, which we need not build. */
+function lengthOf({ caller, limit }: Id): number {
+  return caller.length + limit.length + 2;
 }
 
 /** Ends the line before a string, and says how many bytes the string has. */

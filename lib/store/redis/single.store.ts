@@ -1,4 +1,5 @@
 import type { RedisOptions } from 'ioredis';
+import { type Id, idText } from '../../core/id.js';
 import type { Operation } from '../../core/operation.js';
 import type { Done } from '../store.js';
 import type { Connection } from './connection.js';
@@ -38,9 +39,9 @@ export class SingleStore extends RedisStore {
     return this.node.outage === undefined;
   }
 
-  groupOf(id: string): unknown {
+  groupOf(id: Id): unknown {
     if (this.sharing === 'any') return 0;
-    return this.sharing === 'tag' ? id.slice(0, id.indexOf('}')) : id;
+    return this.sharing === 'tag' ? id.caller : idText(id);
   }
 
   apply(operations: readonly Operation[], done: Done): void {

@@ -1,10 +1,10 @@
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
+import { within } from '../../core/within.js';
 import { Connection } from './connection.js';
 import type { RedisSettings } from './context.js';
 import { bootError, describe, isCertificateError, isMistake, toError } from './errors.js';
 import { BOOT_WAIT_MS, LONGEST_RETRY_MS } from './node.js';
 import { translate } from './sentinels.js';
-import { within } from '../../core/within.js';
 
 const LONGEST_DISCOVERY_MS = 10_000;
 

@@ -1,32 +1,8 @@
-import type { Rule } from '../../../core/rule.js';
-import type { LuaAlgorithm } from './algorithm.js';
-import { bucket } from './bucket.js';
-import { concurrency } from './concurrency.js';
-import { apply, PARAMETERS, TYPE } from './operations.js';
-import { quota } from './quota.js';
+import { APPLY_LUA } from './apply.js';
+import { READ_OPERATION_LUA } from './operations.js';
 import { Script } from './script.js';
 
-export const ALGORITHMS: Record<Rule['algorithm'], LuaAlgorithm> = { bucket, quota, concurrency };
-
-/** The script knows an algorithm by its place in this list. */
-export const ALGORITHM_NAMES = Object.keys(ALGORITHMS) as Rule['algorithm'][];
-
 export const STEP_BYTES = 15;
-
-const TYPE_NUMBERS = Object.values(PARAMETERS).map(Object.keys);
-const ALGORITHM_NUMBERS = Object.values(ALGORITHMS).map(({ parameters }) => parameters);
-
-/** Lua that runs the block whose place in `blocks` is the value of `variable`. */
-function choose(variable: string, blocks: readonly string[]): string {
-  return `${blocks.map((block, i) => `if ${variable} == ${i} then\n${block}\n`).join('else')}end`;
-}
-
-/** Lua that reads doubles from the input into the named locals. */
-function readInto(names: readonly string[]): string {
-  return names.length === 0
-    ? ''
-    : `${names.join(', ')}, offset = decode('<${'d'.repeat(names.length)}', input, offset)`;
-}
 
 /**
  * Applies lists of operations in order. It reads the clock once, and reads and writes each key once.
@@ -35,6 +11,8 @@ function readInto(names: readonly string[]): string {
 export const LIMITS_SCRIPT = new Script(`
 local call, encode, decode, keys, input = redis.call, struct.pack, struct.unpack, KEYS, ARGV[1]
 local NOTHING = '\\0'
+${READ_OPERATION_LUA}
+${APPLY_LUA}
 
 -- Step 1: read the clock. Keys expire by Redis's clock, so under a manual clock they get a day to spare.
 local now, keyCount, stepCount, firstStep = decode('<dHH', input)
@@ -47,33 +25,32 @@ end
 -- Step 2: read the keys. "lifetimes" starts as a copy only so that it need not grow.
 local found = call('MGET', unpack(keys))
 local values, lifetimes = { unpack(found) }, { unpack(found) }
-local refused, related = '', nil
+local refused, related = '', ''
 
 -- Step 3: apply the lists. A take that fits is kept back until the end of its list.
-local current, type, algorithm, relatedKey, unitsPerToken, isTake, isRequest
-local ${[...new Set([...TYPE_NUMBERS, ...ALGORITHM_NUMBERS].flat())].join(', ')}
-local keptBack, admitted = nil, true
+local operations, keptBack, admitted = {}, nil, true
 for step = 0, stepCount - 1 do
   local key, offset, endsList, lease = decode('<HI4Bd', input, firstStep + step * ${STEP_BYTES})
-  if offset ~= current then
-    current, blockMs, queues = offset, 0, 0
-    type, algorithm, relatedKey, unitsPerToken, offset = decode('<BBHd', input, offset)
-    isTake, isRequest = type == ${TYPE.take}, type == ${TYPE.take} or type == ${TYPE.peek}
-    ${choose('type', TYPE_NUMBERS.map(readInto))}
-    ${choose('algorithm', ALGORITHM_NUMBERS.map(readInto))}
+  local op, value = operations[offset], values[key]
+  if not op then
+    op = readOperation(input, offset, now)
+    operations[offset] = op
   end
 
-  local fits, newValue, lifetimeMs, relatedValue = true
-  ${choose('algorithm', Object.values(ALGORITHMS).map(apply))}
-  if relatedValue then
-    related = related or {}
-    related[#related + 1] = relatedValue
-  end
+  local relatedKey = op.relatedKey
+  local isStored, fits, newValue, lifetimeMs, foundRelated, newRelated, relatedMs =
+    apply(op, value, lease, relatedKey > 0 and values[relatedKey], now)
+  if not isStored and value == found[key] then found[key], values[key] = NOTHING, NOTHING end
+  -- A key that is going to be deleted must be missing for the rest of the batch too.
+  if lifetimeMs == 0 then newValue = NOTHING end
+  if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
+  if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
+
   if not fits then
     refused = refused .. encode('<H', step)
-    if isTake and enforced == 1 then admitted = false end
+    if op.enforced then admitted = false end
   end
-  if newValue and (endsList == 0 or not admitted) and fits and isTake then
+  if newValue and (endsList == 0 or not admitted) and fits and op.type == 'take' then
     keptBack = { key, newValue, lifetimeMs, keptBack }
   elseif newValue then
     values[key], lifetimes[key] = newValue, lifetimeMs
@@ -102,5 +79,5 @@ for key = 1, #keys do
 end
 
 return encode('<dH', now, #refused / 2) .. refused
-  .. (keyCount == 1 and found[1] or table.concat(found, '', 1, keyCount)) .. (related and table.concat(related) or '')
+  .. (keyCount == 1 and found[1] or table.concat(found, '', 1, keyCount)) .. related
 `);

@@ -1,5 +1,4 @@
 import { adjust, type Operation, peek, take } from '../../core/operation.js';
-import type { State } from '../../core/state.js';
 
 /** The same operation, under one process's share of the limit. */
 export function operationShare(operation: Operation, processes: number): Operation {
@@ -24,10 +23,4 @@ export function operationShare(operation: Operation, processes: number): Operati
     default:
       return operation;
   }
-}
-
-/** With its use divided too, a share has its part of what was left. */
-export function stateShare(state: State, processes: number): State {
-  const leases = state.leases?.map((lease) => ({ ...lease, slots: lease.slots / processes }));
-  return { ...state, level: state.level / processes, rate: state.rate / processes, leases };
 }

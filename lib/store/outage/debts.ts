@@ -1,6 +1,7 @@
-import type { Repay } from '../../core/operation.js';
-import { NEGLIGIBLE_TOKENS } from '../../core/refunds.js';
-import type { Rule } from '../../core/rule.js';
+import type { RepayAction } from '../../core/action.js';
+import { type Id, IdMap } from '../../core/id.js';
+import type { Operation } from '../../core/operation.js';
+import { NEGLIGIBLE_TOKENS, type Rule } from '../../core/rule.js';
 
 /** A change that Redis has not got, or may not have got. Amounts are in tokens. */
 export interface Debt {
@@ -20,25 +21,25 @@ export interface Debt {
 
 /** What this process owes Redis for each caller. */
 export class Debts {
-  private readonly byId = new Map<string, Debt>();
+  private readonly byId = new IdMap<Debt>();
 
   get size(): number {
     return this.byId.size;
   }
 
-  ids(): string[] {
-    return [...this.byId.keys()];
+  ids(): Id[] {
+    return this.byId.ids();
   }
 
-  has(id: string): boolean {
+  has(id: Id): boolean {
     return this.byId.has(id);
   }
 
-  isRefund(id: string): boolean {
+  isRefund(id: Id): boolean {
     return (this.byId.get(id)?.owed ?? 0) < 0;
   }
 
-  add(id: string, debt: Debt, now: number): void {
+  add(id: Id, debt: Debt, now: number): void {
     const before = this.byId.get(id);
     let sum = aged(debt, now);
     if (before) {
@@ -55,19 +56,22 @@ export class Debts {
   }
 
   /** Removes the debt, and returns what is left of it. */
-  withdraw(id: string, now: number): Debt | undefined {
+  withdraw(id: Id, now: number): Debt | undefined {
     const debt = this.byId.get(id);
     this.byId.delete(id);
     return debt && aged(debt, now);
   }
 
-  delete(id: string): void {
+  delete(id: Id): void {
     this.byId.delete(id);
   }
 }
 
 /** Undefined if there is nothing to pay. */
-export function repayment(id: string, { rule, owed, doubtful, expected, blockedMs }: Debt): Repay | undefined {
+export function repayment(
+  id: Id,
+  { rule, owed, doubtful, expected, blockedMs }: Debt,
+): Operation<RepayAction> | undefined {
   const isWholeRefund = owed < 0 && owed - Math.floor(owed) < NEGLIGIBLE_TOKENS;
   const [units, doubtfulUnits] = [rule.round(isWholeRefund ? Math.floor(owed) : owed), rule.round(doubtful)];
   if (units === 0 && doubtfulUnits === 0 && blockedMs === 0) return undefined;

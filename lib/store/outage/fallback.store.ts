@@ -2,8 +2,8 @@ import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import type { OutagePolicy } from '../../config/module-options.js';
 import { applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import type { Operation } from '../../core/operation.js';
-import type { Outcome } from '../../core/state.js';
+import { type Id, IdMap } from '../../core/id.js';
+import type { Operation, Outcome } from '../../core/operation.js';
 import type { RemoteStore } from '../remote-store.js';
 import { applyAsync, type Done, type Store, Unreachable } from '../store.js';
 import { repayment } from './debts.js';
@@ -21,7 +21,7 @@ export class FallbackStore implements Store {
   readonly lastSeen: LastSeen;
   private readonly local: LocalLimiter;
   /** How many payments are on their way for each id. */
-  private readonly payments = new Map<string, number>();
+  private readonly payments = new IdMap<number>();
   private answered = 0;
   private nextTurn: Promise<void> | undefined;
 
@@ -44,7 +44,7 @@ export class FallbackStore implements Store {
   }
 
   async catchUpAll(): Promise<void> {
-    const ids = [...this.lastSeen.lost, ...this.local.debts.ids()];
+    const ids = [...this.lastSeen.lost.ids(), ...this.local.debts.ids()];
     for (let i = 0; i < ids.length; i += CALLERS_AT_ONCE) {
       await Promise.all(ids.slice(i, i + CALLERS_AT_ONCE).map((id) => this.catchUp(id)));
     }
@@ -57,7 +57,7 @@ export class FallbackStore implements Store {
 
   private record(outcomes: Outcome[]): Outcome[] {
     // The offset is from this very reply, so this is when it came. It saves reading the clock.
-    const now = outcomes[0].at - this.remote.clockOffset;
+    const now = outcomes[0].state.at - this.remote.clockOffset;
     for (const outcome of outcomes) {
       // This call was asked for before the loss was known, and its answer would replace what we have to restore.
       if (this.lastSeen.lost.size > 0 && outcome.operation.type !== 'reset') void this.restore(outcome.operation.id);
@@ -95,20 +95,20 @@ export class FallbackStore implements Store {
     }));
   }
 
-  private catchUp(id: string): Promise<unknown> | undefined {
+  private catchUp(id: Id): Promise<unknown> | undefined {
     return this.remote.reaches(id) ? Promise.all([this.restore(id), this.repay(id)]) : undefined;
   }
 
-  private async restore(id: string): Promise<void> {
+  private async restore(id: Id): Promise<void> {
     const restore = this.lastSeen.takeRestore(id);
     if (!restore) return;
     // To restore twice changes nothing, so after a failure we simply try again.
     await applyAsync(this.remote, [restore], (outcomes) => this.record(outcomes)).catch(() =>
-      this.lastSeen.lost.add(id),
+      this.lastSeen.lost.set(id, true),
     );
   }
 
-  private async repay(id: string): Promise<void> {
+  private async repay(id: Id): Promise<void> {
     const debt = this.local.debts.withdraw(id, this.local.now());
     if (!debt) return;
     const payment = repayment(id, debt);
@@ -125,7 +125,7 @@ export class FallbackStore implements Store {
   }
 
   /** While another payment may still fail, we keep the caller's state. Without it, they would get a new share. */
-  private endPayment(id: string): void {
+  private endPayment(id: Id): void {
     const left = this.payments.get(id)! - 1;
     if (left > 0) return void this.payments.set(id, left);
     this.payments.delete(id);
@@ -133,7 +133,7 @@ export class FallbackStore implements Store {
   }
 
   /** After a pause, because a server can reject a call and still count as up. */
-  private retryLater(id: string): void {
+  private retryLater(id: Id): void {
     if (this.remote.reaches(id)) setTimeout(() => void this.catchUp(id), 100).unref();
   }
 }

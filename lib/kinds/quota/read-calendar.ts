@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import { DateTime, Info } from 'luxon';
-import { Calendar, type Period } from '../core/calendar.js';
-import type { Settings } from './settings.js';
+import type { Settings } from '../../core/settings.js';
+import { Calendar, type Period } from './calendar.js';
 
 const SPELLINGS: Record<Period, RegExp> = {
   minute: /^(1 *)?(m|mins?|minutes?)$|^60 *(s|secs?|seconds)$/,

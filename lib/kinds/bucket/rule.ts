@@ -1,7 +1,9 @@
-import type { Settle } from './operation.js';
-import { addEntry, addPayment, EMPTY_LOG, refundable } from './refunds.js';
-import { Rule, type RuleOptions } from './rule.js';
-import type { Outcome, State } from './state.js';
+import type { Action, PastCharge, SettleAction } from '../../core/action.js';
+import { type Correction, Rule, type RuleOptions } from '../../core/rule.js';
+import { blockLeft } from '../../core/state.js';
+import { BUCKET_FORMAT } from './format.js';
+import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
+import type { BucketState, RefundLog } from './state.js';
 
 export interface BucketOptions extends RuleOptions {
   readonly rate: number;
@@ -14,8 +16,8 @@ export interface BucketOptions extends RuleOptions {
 const EXACT_UNITS = 1e15;
 
 /** The token bucket and the leaky bucket: a level that drains at a constant rate. */
-export class BucketRule extends Rule implements BucketOptions {
-  readonly algorithm = 'bucket';
+export class BucketRule extends Rule<BucketState> implements BucketOptions {
+  readonly format = BUCKET_FORMAT;
   readonly rate: number;
   readonly periodMs: number;
   readonly immediate: number;
@@ -35,48 +37,64 @@ export class BucketRule extends Rule implements BucketOptions {
     this.immediateUnits = this.capacity === Infinity ? Infinity : Math.round(this.immediate * this.unitsPerToken);
   }
 
-  override get holds(): boolean {
+  override get delays(): boolean {
     return this.enforced && this.immediate < this.capacity;
   }
 
-  read(outcome: Outcome, state: State, elapsedMs: number): void {
-    const { type } = outcome.operation;
+  override get mayDelay(): boolean {
+    return this.immediate < Infinity;
+  }
+
+  read(stored: BucketState | undefined, now: number, { type }: Action): BucketState {
+    if (!stored) return { level: 0, at: now, blockedMs: 0, rate: this.tokensPerMs };
+    const elapsedMs = Math.max(0, now - stored.at);
+    let rate: number;
     if (type === 'take' || type === 'peek') {
       // We do not know when the caller's numbers changed, so we use the faster rate.
-      outcome.rate = Math.max(state.rate, this.tokensPerMs);
+      rate = Math.max(stored.rate, this.tokensPerMs);
     } else {
       // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored rate.
-      outcome.rate = state.level > elapsedMs * state.rate ? state.rate : this.tokensPerMs;
+      rate = stored.level > elapsedMs * stored.rate ? stored.rate : this.tokensPerMs;
     }
-    outcome.level = Math.max(0, state.level - elapsedMs * outcome.rate);
+    return { level: Math.max(0, stored.level - elapsedMs * rate), at: now, blockedMs: blockLeft(stored, now), rate };
   }
 
-  write(outcome: Outcome): void {
-    if (outcome.taken) outcome.rate = this.tokensPerMs;
+  write(state: BucketState, _: Action, taken: boolean): void {
+    if (taken) state.rate = this.tokensPerMs;
   }
 
-  correction(outcome: Outcome, settle: Settle): number {
+  correct(state: BucketState, settle: SettleAction<BucketState>, log: RefundLog = EMPTY_LOG): Correction {
     const { units, charge } = settle;
-    if (units >= 0) return units;
-    const { used, at: now } = outcome;
-    if (used === 0) return 0;
-    const rate = Math.max(outcome.rate, charge.rate);
-    let log = outcome.refunds ?? EMPTY_LOG;
+    if (units >= 0) return { units };
+    const [used, now] = [this.round(state.level), state.at];
+    if (used === 0) return { units: 0 };
+    const rate = Math.max(state.rate, charge.state.rate);
     const due = Math.min(-units, this.round(refundable(charge, log, rate, now)));
     const refund = Math.min(due, used);
     if (due < -units) log = addPayment(log, charge, (-units - due) / this.unitsPerToken / rate, now);
     if (refund > 0) log = { ...log, entries: addEntry(log.entries, settle, refund / this.unitsPerToken, now) };
-    outcome.refunds = log;
-    return 0 - refund;
+    return { units: 0 - refund, log };
   }
 
-  msUntil({ level, rate }: State, units: number): number {
+  override needsLog({ units }: SettleAction): boolean {
+    return units < 0;
+  }
+
+  override distrustLog(log: RefundLog = EMPTY_LOG, charge: PastCharge): RefundLog {
+    return assumeWorst(log, charge);
+  }
+
+  scriptNumbers(action: Action): number[] {
+    return [this.tokensPerMs, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
+  }
+
+  msUntil({ level, rate }: BucketState, units: number): number {
     const unitsPerMs = rate > this.tokensPerMs ? rate * this.unitsPerToken : this.unitsPerMs;
     // Half a unit above `units` is rounded down to it.
     return (level * this.unitsPerToken - units - 0.5) / unitsPerMs;
   }
 
-  lifetimeMs({ level, rate }: State): number {
+  lifetimeMs({ level, rate }: BucketState): number {
     return level / rate;
   }
 
@@ -88,9 +106,13 @@ export class BucketRule extends Rule implements BucketOptions {
     return this.drainMs(this.capacityUnits);
   }
 
-  dividedBy(processes: number, capacity: number): Rule {
+  dividedBy(processes: number, capacity: number): BucketRule {
     const immediate = Math.max(this.immediate / processes, 1);
     return new BucketRule({ ...this, capacity, immediate, periodMs: this.periodMs * processes });
+  }
+
+  shareOf(state: BucketState, processes: number): BucketState {
+    return { ...state, level: state.level / processes, rate: state.rate / processes };
   }
 
   override ceiling(units: number, withinMs?: number): number {
@@ -108,7 +130,7 @@ export class BucketRule extends Rule implements BucketOptions {
   }
 
   /** The most units in use at which a cost of `units` goes without being held. */
-  unheldLevel(units: number): number {
+  private unheldLevel(units: number): number {
     return Math.min(this.immediateUnits - Math.min(units, this.unitsPerToken), this.capacityUnits - units);
   }
 }

@@ -23,8 +23,12 @@ export class Settings {
     this.values = values as Record<string, unknown>;
   }
 
+  names(): string[] {
+    return Object.keys(this.values);
+  }
+
   allowOnly(known: readonly string[]): this {
-    const unknown = Object.keys(this.values).find((option) => !known.includes(option));
+    const unknown = this.names().find((option) => !known.includes(option));
     if (unknown === undefined) return this;
     throw new TypeError(`${this.place}: "${unknown}" is not an option. Use one of: ${known.join(', ')}.`);
   }
@@ -99,6 +103,12 @@ export class Settings {
     const given = this.get(option, fallback);
     return typeof given === 'object' ? '' : String(given).trim();
   }
+}
+
+export function writeDuration(ms: number): Duration {
+  const units = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 };
+  const [unit, size] = Object.entries(units).find(([, length]) => ms % length === 0) ?? ['ms', 1];
+  return `${ms / size}${unit}`;
 }
 
 function show(value: unknown): string {

@@ -1,20 +1,21 @@
 import { apply, applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import { adjust, type Operation } from '../../core/operation.js';
-import type { Outcome, State } from '../../core/state.js';
+import type { Id } from '../../core/id.js';
+import { adjust, type Operation, type Outcome } from '../../core/operation.js';
+import type { State } from '../../core/state.js';
 import { RefundLogs } from '../memory/refund-logs.js';
 import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 import type { LateReply } from '../store.js';
 import { type Debt, Debts } from './debts.js';
 import type { LastSeen } from './last-seen.js';
-import { operationShare, stateShare } from './share.js';
+import { operationShare } from './share.js';
 
 /** Decides in an outage. It starts from what the process last saw, follows its share, and notes what it owes Redis. */
 export class LocalLimiter {
   /** A debt lives no longer than its state, so the table's cap bounds both. */
   readonly debts = new Debts();
-  /** A row's mark is the number of shares that the caller's limit was divided into. */
+  /** An entry's mark is the number of shares that the caller's limit was divided into. */
   private readonly table: StateTable;
   private readonly refundLogs = new RefundLogs();
 
@@ -36,25 +37,30 @@ export class LocalLimiter {
     const shares = operations.map(({ id }) => this.sharesOf(id));
     const local = operations.map((operation, i) => operationShare(asLocal(operation), shares[i]));
     const states = local.map((operation, i) => this.load(operation, shares[i]));
-    const outcomes = applyAll(local, states, this.now());
+    const outcomes = applyAll(
+      local,
+      states,
+      this.now(),
+      local.map((operation) => this.refundLogs.get(operation)),
+    );
     outcomes.forEach((outcome, i) => {
       const debt = this.debtFor(operations[i], outcome, shares[i]);
       if (late) void late.then((reply) => this.debts.add(outcome.operation.id, reconcile(debt, reply, i), this.now()));
-      else if (outcome.changed) this.debts.add(outcome.operation.id, debt, outcome.at);
+      else if (outcome.changed) this.debts.add(outcome.operation.id, debt, outcome.state.at);
       if (outcome.changed) this.save(outcome, shares[i]);
     });
     return outcomes;
   }
 
   /** Takes back a debt whose payment failed. */
-  async putBack(id: string, debt: Debt, late: Promise<LateReply> | undefined): Promise<void> {
+  async putBack(id: Id, debt: Debt, late: Promise<LateReply> | undefined): Promise<void> {
     const reply = late ? await late : 'rejected';
     const paid = { ...debt, owed: 0, doubtful: 0, blockedMs: 0 };
     this.debts.add(id, Array.isArray(reply) ? paid : reconcile(debt, reply, 0), this.now());
   }
 
   /** From now on, Redis knows more about this caller than we do. */
-  forget(id: string): void {
+  forget(id: Id): void {
     if (!this.debts.has(id)) this.table.delete(id);
   }
 
@@ -62,26 +68,21 @@ export class LocalLimiter {
     this.table.clear();
   }
 
-  private sharesOf(id: string): number {
-    const row = this.table.find(id);
-    if (row !== undefined) return this.table.markAt(row);
-    return this.lastSeen.isSoleCaller(id) ? 1 : this.remote.processes;
+  private sharesOf(id: Id): number {
+    return this.table.get(id)?.mark ?? (this.lastSeen.isSoleCaller(id) ? 1 : this.remote.processes);
   }
 
-  private load(operation: Operation, shares: number): State | undefined {
-    let state = this.table.get(operation.id, this.remote.clockOffset);
-    if (!state) {
-      const seen = this.lastSeen.get(operation.id);
-      state = seen && stateShare(seen, shares);
-    }
-    return operation.type === 'settle' ? this.refundLogs.addTo(state, operation) : state;
+  private load({ rule, id }: Operation, shares: number): State | undefined {
+    const own = this.table.stateOf(id, this.remote.clockOffset);
+    const seen = own ? undefined : this.lastSeen.get(id);
+    return seen ? rule.shareOf(seen, shares) : own;
   }
 
   private save(outcome: Outcome, shares: number): void {
     const { id, rule } = outcome.operation;
     // A refund that Redis owes must outlive a state that it has emptied.
-    const keepMs = outcome.added < 0 || this.debts.isRefund(id) ? (rule.windowMs(outcome) ?? 0) : 0;
-    this.table.save(this.table.find(id), outcome, this.clock.now(), shares, keepMs);
+    const keepMs = outcome.added < 0 || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
+    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, keepMs);
     this.refundLogs.save(outcome);
   }
 
@@ -89,11 +90,11 @@ export class LocalLimiter {
     const { rule, id } = operation;
     const share = outcome.operation.rule;
     // Slots are not owed. Their holders renew or release them.
-    const owed = outcome.leases ? 0 : outcome.added / share.unitsPerToken;
-    const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), outcome.at).level : 0;
-    const expected = outcome.level + seen - seen / shares;
-    const blockedMs = outcome.reason === 'exhausted' ? outcome.blockedMs : 0;
-    return { rule, share, at: outcome.at, owed, doubtful: 0, expected, blockedMs };
+    const owed = rule.holdsSlots ? 0 : outcome.added / share.unitsPerToken;
+    const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), outcome.state.at).state.level : 0;
+    const expected = outcome.state.level + seen - seen / shares;
+    const blockedMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
+    return { rule, share, at: outcome.state.at, owed, doubtful: 0, expected, blockedMs };
   }
 }
 
@@ -107,6 +108,6 @@ function asLocal(operation: Operation): Operation {
 function reconcile(debt: Debt, reply: LateReply, index: number): Debt {
   if (reply === 'rejected') return debt;
   if (reply === 'unknown') return { ...debt, owed: 0, doubtful: debt.doubtful + Math.max(0, debt.owed) };
-  const { added, leases } = reply[index];
-  return { ...debt, owed: leases ? 0 : debt.owed - added / debt.rule.unitsPerToken };
+  const { added } = reply[index];
+  return { ...debt, owed: debt.rule.holdsSlots ? 0 : debt.owed - added / debt.rule.unitsPerToken };
 }

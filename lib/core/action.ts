@@ -1,0 +1,111 @@
+// What can be done to one state. With a rule and an id, an action is an operation: see operation.ts.
+import type { State } from './state.js';
+
+interface Request {
+  /** In tokens. */
+  readonly cost: number;
+  readonly units: number;
+  /** The most units in use at which the cost is admitted. Negative if it never is. */
+  readonly ceiling: number;
+}
+
+/** Charges the cost, if it fits and so does every other enforced take in the list. */
+export interface TakeAction extends Request {
+  readonly type: 'take';
+  /** Set for a booking: how far off its turn may be, however full the bucket. */
+  readonly withinMs: number | undefined;
+  /** The block that a refusal starts. */
+  readonly blockMs: number;
+  /** For slots: the id of the lease to create, and whether a refusal earns a place in the queue. */
+  readonly lease: number;
+  readonly queues: boolean;
+  readonly order: number;
+}
+
+/** Says whether the cost would fit. */
+export interface PeekAction extends Request {
+  readonly type: 'peek';
+}
+
+/** Corrects one earlier charge by `tokens`, or releases a lease. */
+export interface SettleAction<S extends State = State> {
+  readonly type: 'settle';
+  readonly tokens: number;
+  readonly units: number;
+  readonly charge: PastCharge<S>;
+  readonly order: number;
+  readonly lease: number;
+}
+
+/** A take that succeeded, as far as a later correction needs to know it. */
+export interface PastCharge<S extends State = State> {
+  /** As the take left it. */
+  readonly state: S;
+  readonly order: number;
+  /** What it stands at now, after earlier corrections. */
+  readonly tokens: number;
+  readonly levelBefore: number;
+  readonly degraded: boolean;
+}
+
+/** Adds `tokens`, or removes them if negative, whatever the level. */
+export interface AdjustAction {
+  readonly type: 'adjust';
+  readonly tokens: number;
+  readonly units: number;
+  /** Whether to fail in an outage, instead of sending it to Redis afterwards. */
+  readonly strict: boolean;
+}
+
+export interface BlockAction {
+  readonly type: 'block';
+  readonly blockMs: number;
+}
+
+export interface ResetAction {
+  readonly type: 'reset';
+}
+
+/** Extends a lease, or creates it even if there is no room: its work is running already. */
+export interface RenewAction {
+  readonly type: 'renew';
+  readonly cost: number;
+  readonly units: number;
+  readonly lease: number;
+}
+
+/** Tells Redis what a process admitted in an outage. */
+export interface RepayAction {
+  readonly type: 'repay';
+  readonly units: number;
+  /** Units that Redis may have already. They are added only as far as the level is below `expectedUnits`. */
+  readonly doubtfulUnits: number;
+  readonly expectedUnits: number;
+  readonly blockMs: number;
+}
+
+/** Tells a Redis that has lost data what a process last saw there. Several processes may send the same use. */
+export interface RestoreAction {
+  readonly type: 'restore';
+  readonly units: number;
+  readonly blockMs: number;
+}
+
+export type Action =
+  | TakeAction
+  | PeekAction
+  | SettleAction
+  | AdjustAction
+  | BlockAction
+  | ResetAction
+  | RenewAction
+  | RepayAction
+  | RestoreAction;
+
+/** A lease that is not renewed ends after this long, so a dead process's slots come free. */
+export const LEASE_MS = 14_000;
+
+/** 0 if the action is not about one lease. */
+export function leaseOf(action: Action): number {
+  return action.type === 'take' || action.type === 'settle' || action.type === 'renew' ? action.lease : 0;
+}

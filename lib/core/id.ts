@@ -1,0 +1,61 @@
+/** One caller of one limit. */
+export interface Id {
+  /** The limit's tag. */
+  readonly limit: string;
+  /** Stands for the key: see `Callers`. */
+  readonly caller: string;
+}
+
+/** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
+const SUFFIXES = { counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':s' };
+
+export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {
+  return { limit: limit + SUFFIXES[purpose], caller };
+}
+
+export function isSameId(a: Id, b: Id): boolean {
+  return a.caller === b.caller && a.limit === b.limit;
+}
+
+/** As in Redis. The braces are a Cluster hash tag, so one caller's ids share a slot. */
+export function idText({ limit, caller }: Id): string {
+  return `{${caller}}${limit}`;
+}
+
+/** A Map whose keys are ids. */
+export class IdMap<V> {
+  size = 0;
+  private readonly limits = new Map<string, Map<string, V>>();
+
+  get({ limit, caller }: Id): V | undefined {
+    return this.limits.get(limit)?.get(caller);
+  }
+
+  has({ limit, caller }: Id): boolean {
+    return this.limits.get(limit)?.has(caller) === true;
+  }
+
+  set({ limit, caller }: Id, value: V): void {
+    let callers = this.limits.get(limit);
+    if (!callers) this.limits.set(limit, (callers = new Map()));
+    this.size -= callers.size;
+    this.size += callers.set(caller, value).size;
+  }
+
+  delete({ limit, caller }: Id): boolean {
+    const callers = this.limits.get(limit);
+    if (!callers?.delete(caller)) return false;
+    if (callers.size === 0) this.limits.delete(limit);
+    this.size--;
+    return true;
+  }
+
+  clear(): void {
+    this.limits.clear();
+    this.size = 0;
+  }
+
+  ids(): Id[] {
+    return [...this.limits].flatMap(([limit, callers]) => [...callers.keys()].map((caller) => ({ limit, caller })));
+  }
+}

@@ -1,0 +1,23 @@
+import type { Rule } from '../core/rule.js';
+import { leaky, type Limit, type RateLimitPlan, token } from './bucket/options.js';
+import { concurrency, type ConcurrencyDefinition } from './concurrency/options.js';
+import type { Kind } from './kind.js';
+import type { AnyRequest } from './options.js';
+import { quota, type QuotaDefinition, type QuotaPlan } from './quota/options.js';
+
+/** Every kind of limit. */
+export const KINDS = [token, leaky, quota, concurrency] as const;
+
+/** A limit of any kind. */
+export type AnyLimit<Req = AnyRequest> = Limit<Req> | QuotaDefinition<Req> | ConcurrencyDefinition<Req>;
+
+/** The numbers of a limit of any kind. An override may give only some of them. */
+export type LimitNumbers = Partial<RateLimitPlan> & QuotaPlan;
+
+export type LimitKind = (typeof KINDS)[number]['name'];
+
+export type KnownKind = Kind<Rule, LimitKind>;
+
+export function kindNamed(name: unknown): KnownKind | undefined {
+  return KINDS.find((kind) => kind.name === name);
+}

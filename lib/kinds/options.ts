@@ -1,0 +1,55 @@
+import type { Abstract, ExecutionContext, Type } from '@nestjs/common';
+import type { RateLimitKey } from '../core/key.js';
+import type { Duration, Numeric } from '../core/settings.js';
+
+/** The request's type until you supply one, so that `req.user.id` compiles. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any
+export type AnyRequest = any;
+
+/** The second argument of every callback. */
+export interface RateLimitContext {
+  /** Nest's context for this request. */
+  readonly execution: ExecutionContext;
+  /** Finds a provider in any module of the app. */
+  get<T = AnyRequest>(provider: Type<T> | Abstract<T> | string | symbol): T;
+}
+
+/** `req` is the HTTP request (in GraphQL too), a gateway's client, or a microservice's payload. */
+export type RateLimitCallback<Req, Result> = (req: Req, ctx: RateLimitContext) => Result | PromiseLike<Result>;
+
+/** The options of every kind of limit. */
+export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
+  /** Routes and service calls with one name share one count per key. Clients see it in headers. */
+  name?: string;
+  /** Who is counted. Default: the client's address. */
+  key?: RateLimitCallback<Req, RateLimitKey | null | undefined>;
+  /** What a request uses. Default 1. */
+  cost?: Numeric | RateLimitCallback<Req, number>;
+  /** This caller's numbers, or `undefined` for the declared ones. */
+  plan?: RateLimitCallback<Req, Plan | null | undefined>;
+  /** Return true to leave this request out of this limit. */
+  skipIf?: RateLimitCallback<Req, boolean | undefined>;
+  /** Check and report in `events`, but never refuse, hold or send headers. */
+  dryRun?: boolean;
+  /** Always check after the app's guards. Needed only for callbacks that read async context. */
+  afterGuards?: boolean;
+  /** What happens to a microservice event that is over the limit. Default `'wait'`. */
+  whenLimited?: 'wait' | 'drop';
+  /** In GraphQL: charge each root field (`'field'`, the default), or the whole operation once. */
+  charge?: 'field' | 'operation';
+}
+
+/** The options of the limits that count requests over time. */
+export interface CountingOptions<Req = AnyRequest, Plan = unknown> extends CommonOptions<Req, Plan> {
+  /** Which responses count. A failure has status 400 or more. The others are refunded. Default `'all'`. */
+  count?: 'all' | 'failures' | 'successes' | ((status: number) => boolean);
+  /** Once refused, stay refused this long. Further tries do not extend it. */
+  blockFor?: Duration;
+}
+
+/** What a function like `tokenBucket` adds to its options. */
+export interface Defined<Kind extends string> {
+  readonly kind: Kind;
+  readonly name: string;
+  readonly capacity: number;
+}

@@ -1,0 +1,55 @@
+import type { Numeric } from '../../core/settings.js';
+import { COUNTING, type Kind } from '../kind.js';
+import type { AnyRequest, CountingOptions, Defined } from '../options.js';
+import { QUOTA_FORMAT } from './format.js';
+import { readCalendar, readPeriod } from './read-calendar.js';
+import { QuotaRule } from './rule.js';
+
+/** What a quota's `plan` may change. */
+export interface QuotaPlan {
+  capacity?: Numeric;
+  /** An IANA name such as `'Europe/Berlin'`. Default `'UTC'`. */
+  timeZone?: string | null;
+  /** A moment at which some period starts, such as a billing date. A `Date`, or ISO 8601 text. */
+  anchor?: Date | string | null;
+}
+
+export interface QuotaOptions<Req = AnyRequest> extends QuotaPlan, CountingOptions<Req, QuotaPlan> {
+  /** The most that is admitted in one period. */
+  capacity: Numeric;
+  /** `'minute'`, `'hour'`, `'day'`, `'week'` (from Monday), `'month'` or `'year'`. */
+  per: string;
+}
+
+/** What `quota` returns. */
+export type QuotaDefinition<Req = AnyRequest> = Readonly<Omit<QuotaOptions<Req>, 'capacity'>> & Defined<'quota'>;
+
+export const quota: Kind<QuotaRule, 'quota'> = {
+  name: 'quota',
+  title: 'quota',
+  decorator: '@Quota',
+  factory: 'quota',
+  options: ['per', 'timeZone', 'anchor', ...COUNTING],
+  numbers: ['timeZone', 'anchor'],
+  format: QUOTA_FORMAT,
+  limitsGuessing: false,
+  create: (settings, common) => new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)) }),
+  vary(rule, settings, capacity) {
+    const { period } = rule.calendar;
+    if (settings.get('per') != null && readPeriod(settings) !== period) {
+      settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
+    }
+    return new QuotaRule({ ...rule, capacity, calendar: readCalendar(settings, period, rule.calendar) });
+  },
+  capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),
+  describe: ({ calendar: { period, timeZone, anchor } }) => ({
+    per: period,
+    timeZone,
+    ...(anchor !== undefined && { anchor: new Date(anchor).toISOString() }),
+  }),
+  summarize: (rule) => Object.entries(quota.describe(rule)).map((entry) => entry.join(' ')),
+  explain(rule) {
+    const { per, timeZone, anchor } = quota.describe(rule);
+    return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})`;
+  },
+};

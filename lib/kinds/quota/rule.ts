@@ -1,0 +1,72 @@
+import type { Action, SettleAction } from '../../core/action.js';
+import { type Correction, Rule, type RuleOptions } from '../../core/rule.js';
+import { blockLeft } from '../../core/state.js';
+import type { Calendar } from './calendar.js';
+import { QUOTA_FORMAT, type QuotaState } from './format.js';
+
+/** Redis's clock may be this far behind our estimate of it. */
+const MARGIN_MS = 30_000;
+
+export interface QuotaRuleOptions extends RuleOptions {
+  readonly calendar: Calendar;
+}
+
+/** A level that goes back to 0 all at once, when a calendar period ends. */
+export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
+  readonly format = QUOTA_FORMAT;
+  readonly calendar: Calendar;
+
+  constructor(options: QuotaRuleOptions) {
+    super(options);
+    this.calendar = options.calendar;
+  }
+
+  read(stored: QuotaState | undefined, now: number): QuotaState {
+    const blockedMs = blockLeft(stored, now);
+    // A running period ends when it was going to, even if the caller's calendar has changed.
+    return stored && stored.level > 0 && stored.resetAt > now
+      ? { level: stored.level, at: now, blockedMs, resetAt: stored.resetAt }
+      : { level: 0, at: now, blockedMs, resetAt: this.calendar.endAfter(now) };
+  }
+
+  write(): void {}
+
+  correct({ at }: QuotaState, { units, charge }: SettleAction<QuotaState>): Correction {
+    return { units: charge.state.resetAt > at ? units : 0 };
+  }
+
+  scriptNumbers(action: Action, redisTime: number): number[] {
+    const chargedResetAt = action.type === 'settle' ? (action.charge.state as QuotaState).resetAt : 0;
+    return [...this.calendar.endsAfter(redisTime - MARGIN_MS), chargedResetAt];
+  }
+
+  /** An unlimited quota still counts. */
+  override unitsToCharge(cost: number): number {
+    return this.toUnits(cost);
+  }
+
+  msUntil(state: QuotaState, units: number): number {
+    // Also with nothing used, so that clients can always show when the period ends.
+    return units === 0 || this.round(state.level) > units ? state.resetAt - state.at : 0;
+  }
+
+  lifetimeMs({ level, at, resetAt }: QuotaState): number {
+    return level > 0 ? resetAt - at : 0;
+  }
+
+  remainderOf(tokens: number, since: number, now: number): number {
+    return this.calendar.endAfter(since) > now ? tokens : 0;
+  }
+
+  windowMs({ at }: QuotaState): number {
+    return this.calendar.lengthAt(at);
+  }
+
+  dividedBy(_: number, capacity: number): QuotaRule {
+    return new QuotaRule({ ...this, capacity });
+  }
+
+  shareOf(state: QuotaState, processes: number): QuotaState {
+    return { ...state, level: state.level / processes };
+  }
+}
