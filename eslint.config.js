@@ -2,11 +2,12 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import ts from 'typescript-eslint';
+import { noImportCycle } from './scripts/no-import-cycle.mjs';
 
 /** The folders of lib/, from the top. Each may import only from those after it. */
-const LAYERS = ['decorators', 'guard', 'transport', 'limiter', 'store', 'config', 'core'];
-const ROOT_FILES = ['index', 'rate-limit\\.module', 'swagger'].map((name) => `${name}\\.js$`);
-const FORBIDDEN_PACKAGES = { core: '^(@nestjs|ioredis|rxjs)', store: '^@nestjs' };
+const LAYERS = ['decorators', 'transport', 'guard', 'limiter', 'store', 'config', 'kinds', 'core'];
+const ROOT_FILES = ['index', 'limits', 'rate-limit\\.module', 'swagger'].map((name) => `${name}\\.js$`);
+const FORBIDDEN_PACKAGES = { core: '^(@nestjs|ioredis|rxjs)', kinds: '^(ioredis|rxjs)', store: '^@nestjs' };
 
 function layerRules(layer, depth) {
   const above = [...LAYERS.slice(0, depth).map((folder) => `${folder}/`), ...ROOT_FILES];
@@ -16,6 +17,8 @@ function layerRules(layer, depth) {
       message: `${layer}/ imports only from the layers below it.`,
     },
   ];
+  if (depth < LAYERS.indexOf('kinds'))
+    patterns.push({ regex: '/kinds/\\w+/', message: 'Only kinds/ and limits.ts know one kind of limit from another.' });
   if (layer in FORBIDDEN_PACKAGES)
     patterns.push({ regex: FORBIDDEN_PACKAGES[layer], message: `${layer}/ does not use it.` });
   return { files: [`lib/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
@@ -30,7 +33,10 @@ export default defineConfig(
   {
     files: ['lib/**/*.ts', 'sample/**/*.ts'],
     languageOptions: { parserOptions: { projectService: true } },
+    plugins: { local: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: {
+      'local/no-import-cycle': 'error',
+      '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-floating-promises': 'error',
     },
@@ -39,7 +45,7 @@ export default defineConfig(
   LAYERS.map(layerRules),
   {
     files: ['lib/**/*.ts'],
-    ignores: [...LAYERS.map((layer) => `lib/${layer}/**`), 'lib/{index,rate-limit.module,swagger}.ts'],
+    ignores: [...LAYERS.map((layer) => `lib/${layer}/**`), 'lib/{index,limits,rate-limit.module,swagger}.ts'],
     rules: {
       'no-restricted-syntax': ['error', { selector: 'Program', message: 'Put this file in one of the layers.' }],
     },

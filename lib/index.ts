@@ -7,7 +7,7 @@ export type { RefusalReason } from './core/operation.js';
 export { RateLimit } from './decorators/limit.decorators.js';
 export { RateLimitUsage } from './decorators/rate-limit-usage.decorator.js';
 export { SkipRateLimit } from './decorators/skip-rate-limit.decorator.js';
-export { RateLimitGuard } from './guard/rate-limit.guard.js';
+export { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 export type { AnyLimit, LimitNumbers } from './kinds/index.js';
 export type { RateLimitContext } from './kinds/options.js';
 export type { RateLimitEvent, RateLimitStatus } from './limiter/events.js';

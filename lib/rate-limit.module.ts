@@ -10,18 +10,18 @@ import {
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { type RateLimitModuleOptions, readModuleOptions } from './config/module-options.js';
-import { noteGatewayInstances } from './guard/connections.js';
-import { bindEnhancers, bindRefusalFilter } from './guard/enhancers.js';
-import { checkFieldResolvers, graphqlOptionsOf } from './guard/field-resolvers.js';
-import { RefusalFilter } from './guard/filters.js';
-import { GlobalGuard, GuardHolder } from './guard/global-guard.js';
-import { handlerInterceptor } from './guard/interceptor.js';
-import { createMiddleware } from './guard/middleware.js';
-import { RateLimitGuard } from './guard/rate-limit.guard.js';
-import { Runtime, RUNTIME } from './guard/runtime.js';
+import type { Binding } from './guard/boot/binding.js';
+import { bindEnhancers } from './guard/boot/enhancers.js';
+import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
+import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
+import { Routes, ROUTES } from './guard/boot/routes.js';
+import { handlerInterceptor } from './guard/request/interceptor.js';
+import { Runtime, RUNTIME } from './guard/request/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
-import { watchContexts } from './transport/graphql-context.js';
+import { bindRefusalFilter, noteGlobalFilters, RefusalFilter } from './transport/filters.js';
+import { createMiddleware } from './transport/http/middleware.js';
+import { BINDINGS, createBindings, originOf } from './transport/index.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<RateLimitModuleOptions>({
   optionsInjectionToken: Symbol.for('nestjs-buckets:options'),
@@ -41,14 +41,22 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
     },
     {
       provide: RUNTIME,
-      inject: [Limiter, ModulesContainer, ModuleRef],
-      useFactory: (limiter: Limiter, modules: ModulesContainer, app: ModuleRef) => new Runtime(limiter, modules, app),
+      inject: [Limiter, ModuleRef],
+      useFactory: (limiter: Limiter, app: ModuleRef) => new Runtime(limiter, app),
+    },
+    { provide: BINDINGS, inject: [RUNTIME, ModulesContainer], useFactory: createBindings },
+    {
+      provide: ROUTES,
+      inject: [ModulesContainer, Limiter, BINDINGS],
+      useFactory: (modules: ModulesContainer, limiter: Limiter, bindings: Binding[]) =>
+        new Routes(modules, limiter, bindings),
     },
     {
       provide: REQUEST_TOOLS,
-      inject: [RUNTIME],
+      // With the routes, so that the service knows every limit's name from the start.
+      inject: [RUNTIME, ROUTES],
       useFactory: (runtime: Runtime): RequestTools => ({
-        addressOf: (req) => runtime.addresses.ofRequest(req),
+        addressOf: (req) => runtime.addresses.of(originOf(req)),
         middleware: (limits) => createMiddleware(runtime, limits),
       }),
     },
@@ -56,7 +64,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
     RateLimitGuard,
     GuardHolder,
   ],
-  exports: [RateLimitService, RateLimitGuard, RUNTIME],
+  exports: [RateLimitService, RateLimitGuard, RUNTIME, ROUTES],
 })
 export class RateLimitModule
   extends ConfigurableModuleClass
@@ -72,6 +80,8 @@ export class RateLimitModule
   constructor(
     @Inject(RateLimitGuard) guard: RateLimitGuard,
     @Inject(RUNTIME) private readonly runtime: Runtime,
+    @Inject(ROUTES) private readonly routes: Routes,
+    @Inject(BINDINGS) private readonly bindings: readonly Binding[],
     @Inject(ApplicationConfig) config: ApplicationConfig,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
     @Inject(HttpAdapterHost) adapterHost: HttpAdapterHost,
@@ -82,33 +92,34 @@ export class RateLimitModule
         'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
       );
     }
-    const { routes, limiter } = runtime;
-    this.globalGuard = new GlobalGuard(guard, runtime, config);
+    this.globalGuard = new GlobalGuard(guard, runtime, (context) => {
+      if (routes.messageHosts.has(context.getClass())) noteGlobalFilters(context, config);
+    });
     // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
-    if (limiter.settings.globalGuard || routes.messageHosts.size > 0) config.addGlobalGuard(this.globalGuard);
-    if (routes.all.some(({ holdsSlots }) => holdsSlots)) config.addGlobalInterceptor(handlerInterceptor);
+    if (runtime.limiter.settings.globalGuard || routes.messageHosts.size > 0) config.addGlobalGuard(this.globalGuard);
+    if (routes.all.some(({ route }) => route.holdsSlots)) config.addGlobalInterceptor(handlerInterceptor);
     config.addGlobalFilter(new RefusalFilter(adapterHost));
     routes.messageHosts.forEach(bindRefusalFilter);
-    bindEnhancers(routes.all, runtime);
+    bindEnhancers(routes.all);
   }
 
   async onModuleInit(): Promise<void> {
-    const { runtime, modules } = this;
-    this.globalGuard.followOverride(modules);
-    bindEnhancers(runtime.routes.finishScan(), runtime);
-    runtime.unfiltered = new Set(checkFieldResolvers(runtime.routes.all, modules).map(({ handler }) => handler));
-    graphqlOptionsOf(modules).forEach(watchContexts);
-    noteGatewayInstances(modules, runtime);
-    await runtime.limiter.open();
+    this.globalGuard.followOverride(this.modules);
+    bindEnhancers(this.routes.finishScan());
+    for (const binding of this.bindings) {
+      binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
+    }
+    await this.runtime.limiter.ledger.open();
   }
 
   /** Before the server drains, or it would wait for every held request. */
-  onModuleDestroy(): Promise<void> {
-    return this.runtime.consumers.stop();
+  async onModuleDestroy(): Promise<void> {
+    this.runtime.limiter.room.close();
+    await Promise.all(this.bindings.map((binding) => binding.onClose?.()));
   }
 
   /** After the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
-    return this.runtime.limiter.close();
+    return this.runtime.limiter.ledger.close();
   }
 }

@@ -1,10 +1,11 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import type { HeaderStyle } from './config/module-options.js';
-import { findHosts, methodsOf, unknownNest } from './guard/discovery.js';
-import { type Runtime, RUNTIME } from './guard/runtime.js';
-import type { LabelledLimit } from './transport/headers.js';
-import { http } from './transport/http.js';
+import { findHosts, methodsOf } from './guard/boot/discovery.js';
+import { type Routes, ROUTES } from './guard/boot/routes.js';
+import { unknownNest } from './guard/nest.js';
+import type { LabelledLimit } from './guard/request/headers.js';
+import { type Runtime, RUNTIME } from './guard/request/runtime.js';
 
 // The metadata behind @ApiExtension and @ApiResponse, copied so that @nestjs/swagger stays optional.
 const EXTENSIONS = 'swagger/apiExtension';
@@ -25,9 +26,11 @@ export function withRateLimitResponses<Document extends { paths: object }>(
   app: INestApplicationContext,
   createDocument: () => Document,
 ): Document {
-  const { routes, limiter } = app.get<Runtime>(RUNTIME);
-  const limited = routes.all
-    .filter(({ transport }) => transport === http)
+  const { limiter } = app.get<Runtime>(RUNTIME);
+  const limited = app
+    .get<Routes>(ROUTES)
+    .all.map(({ route }) => route)
+    .filter(({ transport }) => transport.onStatus)
     .map(({ host, method, limits }) => ({
       host,
       handler: host.prototype[method],

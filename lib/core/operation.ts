@@ -12,6 +12,8 @@ export interface Target {
 export interface Demand extends Target {
   /** In tokens. */
   readonly cost: number;
+  /** Whether a response with this status counts. Undefined if all do. */
+  readonly counts?: (status: number) => boolean;
 }
 
 export type Operation<A extends Action = Action> = A & Target;

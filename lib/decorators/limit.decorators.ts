@@ -1,7 +1,7 @@
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
 import type { Duration } from '../core/settings.js';
-import { bind, type Declaration, declare } from '../guard/declarations.js';
-import { RateLimitGuard } from '../guard/rate-limit.guard.js';
+import { bind, type Declaration, declare } from '../guard/boot/declarations.js';
+import { RateLimitGuard } from '../guard/boot/rate-limit.guard.js';
 import type { AnyRequest, CountingOptions } from '../kinds/options.js';
 
 export type LimitDecorator = ClassDecorator & MethodDecorator;

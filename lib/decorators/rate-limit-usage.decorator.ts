@@ -1,22 +1,22 @@
 import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
-import { bind, declare } from '../guard/declarations.js';
-import { RateLimitGuard } from '../guard/rate-limit.guard.js';
-import { requestInScope } from '../guard/request-state.js';
-import { noUsage, type Usage } from '../limiter/reservation.js';
+import { bind, declare } from '../guard/boot/declarations.js';
+import { RateLimitGuard } from '../guard/boot/rate-limit.guard.js';
+import { limitedRequestOf } from '../guard/request/request-state.js';
+import { noUsage, type Usage } from '../limiter/charge.js';
 
 /** What one limit charged for this request or call. */
 export type RateLimitUsage = Usage;
 
 const usageParameter = createParamDecorator((name: string | undefined, context: ExecutionContext): RateLimitUsage => {
-  const request = requestInScope(context);
+  const request = limitedRequestOf(context);
   // The limits are switched off, or a test has overridden the guard.
   if (!request) return noUsage({ name: name ?? context.getHandler().name, capacity: Infinity });
   const candidates = request.route.limits.filter(({ rule }) => name === undefined || rule.name === name);
   // Adding a dry run must not take the settling away from an enforced limit.
   const { rule } = candidates.findLast((limit) => !limit.rule.dryRun) ?? candidates.at(-1)!;
-  const charge = request.allCharges.find(({ limit }) => limit.rule.tag === rule.tag);
-  return charge ? charge.reservation.toUsage(() => request.writeHeaders()) : noUsage(rule);
+  const charge = request.charges.find(({ demand }) => demand.rule.tag === rule.tag);
+  return charge ? charge.toUsage(() => request.writeHeaders()) : noUsage(rule);
 });
 
 /** Hands the handler its use of the limit with this name, or of the nearest one. */

@@ -1,4 +1,4 @@
-import { declare } from '../guard/declarations.js';
+import { declare } from '../guard/boot/declarations.js';
 
 /** Drops the inherited limits with these names, or all of them. Limits declared beside it still apply. */
 export function SkipRateLimit(...names: string[]): ClassDecorator & MethodDecorator {

@@ -1,66 +1,31 @@
-import { Subject } from 'rxjs';
 import type { ModuleSettings } from '../config/module-options.js';
-import type { Clock } from '../core/clock.js';
-import { type Decision, toReportedDecision } from '../core/decision.js';
+import { refuses } from '../core/apply.js';
+import { retryAfterMs } from '../core/decision.js';
 import type { Id } from '../core/id.js';
 import { Callers } from '../core/key.js';
-import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
+import type { Demand } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
-import { type Backend, createBackend } from '../store/backend.js';
-import { applyAsync, Misconfigured, type Read, type Unreachable } from '../store/store.js';
-import type { RateLimitEvent } from './events.js';
+import { Charge } from './charge.js';
+import { holdBackBlock, holdsBackBlock, startBlocks } from './counted-blocks.js';
+import { Ledger } from './ledger.js';
 import { LimitRegistry } from './limit-registry.js';
-import { logger } from './logger.js';
-import { Overrides } from './overrides.js';
-import { WaitingRoom } from './waiting/waiting-room.js';
+import { type Refusal, Reservation } from './reservation.js';
+import { WaitingRoom, type WaitOptions } from './waiting/waiting-room.js';
 
-const MEANWHILE = {
-  local: 'Each process limits by itself',
-  allow: 'Every request is admitted',
-  deny: 'Limited requests get 503',
-};
-
-/** What the service and the guard share: the store and its health, the declared limits, overrides, and waiting. */
+/** What the service and the guard share: the declared limits, and the one way to reserve them. */
 export class Limiter {
-  /** Why Redis is down, while it is. */
-  outage: Unreachable | undefined;
-  /** Whether the store has been opened. */
-  isReady = false;
-  readonly events = new Subject<RateLimitEvent>();
   readonly registry = new LimitRegistry();
-  readonly clock: Clock;
-  private readonly callers: Callers;
-  readonly overrides: Overrides;
+  readonly ledger: Ledger;
   readonly room: WaitingRoom;
-  private readonly backend: Backend;
-  private opening: Promise<void> | undefined;
+  private readonly callers: Callers;
 
   constructor(readonly settings: ModuleSettings) {
-    this.clock = settings.clock;
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
-    this.backend = createBackend(settings, {
-      onHealth: (cause) => this.reportHealth(cause),
-      onOverrides: (version, dataWasLost) => this.overrides.follow(version, dataWasLost),
-      onProblem: (message) => logger.error(message),
-    });
-    this.overrides = new Overrides(this.backend, settings.enabled);
-    this.room = new WaitingRoom(this);
+    this.ledger = new Ledger(settings);
+    this.room = new WaitingRoom(this.ledger);
+    this.ledger.corrections.subscribe((outcome) => this.room.notify(outcome));
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
-  }
-
-  /** The store's time, in milliseconds since 1970. */
-  now(): number {
-    return this.backend.now();
-  }
-
-  /** Rejects, with `Unreachable`, only for the operations that must not be put off in an outage. */
-  apply<T = Outcome[]>(operations: readonly Operation[], read?: Read<T>): Promise<T> {
-    // Another module's start-up, or a test that never calls `init`, can get here first.
-    if (!this.isReady) return this.open().then(() => this.apply(operations, read));
-    const outcomes = this.backend.applyNow?.(operations);
-    if (outcomes) return Promise.resolve(read ? read(outcomes) : (outcomes as T));
-    return applyAsync(this.backend.store, operations, read);
   }
 
   /** Undefined if `key` is not a valid key. */
@@ -69,76 +34,29 @@ export class Limiter {
     return caller === undefined ? undefined : { limit: tag, caller };
   }
 
-  /** The take for a demand, under the overrides in force. */
-  takeFor({ rule, id, cost }: Demand, withinMs?: number): Take {
-    return take(this.overrides.apply(rule, id), id, cost, withinMs);
-  }
-
-  /** Applies takes, and reports their decisions as events. */
-  decide<T = Outcome[]>(takes: readonly Take[], read?: Read<T>): Promise<T> {
-    if (!this.events.observed) return this.apply(takes, read);
-    // Through a promise, so that subscribers run in the async context of the request.
-    return this.apply(takes).then((outcomes) => {
-      this.reportAll(outcomes);
-      return read ? read(outcomes) : (outcomes as T);
+  /**
+   * Charges all the demands, which have different ids, or none. If there is no room, the reservation has a `refusal`.
+   * With `wait`, it first waits for room, and rejects only with the reason of the signal.
+   */
+  reserve<D extends Demand>(demands: readonly D[], wait?: WaitOptions): Promise<Reservation<D>> {
+    if (wait) return this.room.wait(demands, wait);
+    const { ledger } = this;
+    const takes = demands.map((demand) => holdBackBlock(demand, ledger.takeFor(demand)));
+    let answer = ledger.apply(takes);
+    if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(ledger, takes, outcomes));
+    return answer.then((outcomes) => {
+      const charges = demands.map((demand, i) => new Charge(ledger, demand, takes[i], outcomes[i]));
+      if (ledger.events.observed) for (const charge of charges) charge.report();
+      return new Reservation(charges, refusalAmong(charges));
     });
   }
+}
 
-  /** Applies corrections, and tells the calls that wait for the same limits. */
-  correct<T = Outcome[]>(operations: readonly Operation[], read?: Read<T>): Promise<T> {
-    return this.apply(operations).then((outcomes) => {
-      this.room.notify(outcomes[0]);
-      return read ? read(outcomes) : (outcomes as T);
-    });
+function refusalAmong<D extends Demand>(charges: readonly Charge<D>[]): Refusal<D> | undefined {
+  let longest: Charge<D> | undefined;
+  for (const charge of charges) {
+    if (!refuses(charge.outcome)) continue;
+    if (!longest || retryAfterMs(charge.outcome) > retryAfterMs(longest.outcome)) longest = charge;
   }
-
-  reportAll(outcomes: readonly Outcome[]): void {
-    if (!this.events.observed) return;
-    for (const outcome of outcomes) this.report(toReportedDecision(outcome), outcome.operation.rule.dryRun);
-  }
-
-  report(decision: Decision, dryRun: boolean): void {
-    this.events.next({ type: 'decision', ...decision, dryRun });
-  }
-
-  open(): Promise<void> {
-    return (this.opening ??= this.openBackend());
-  }
-
-  async close(): Promise<void> {
-    await this.opening?.catch(() => {});
-    this.opening ??= Promise.resolve();
-    this.isReady = true;
-    await this.backend.close();
-    this.events.complete();
-  }
-
-  private async openBackend(): Promise<void> {
-    if (!this.settings.enabled) logger.warn('Rate limits are off, because "enabled" is false.');
-    else if (!this.settings.redis) logger.log('No "redis" option: limits are in memory, and each process has its own.');
-    try {
-      await this.backend.open();
-      await this.overrides.loading;
-      this.isReady = true;
-    } catch (error) {
-      await this.backend.close();
-      throw error;
-    }
-  }
-
-  private reportHealth(cause: Unreachable | undefined): void {
-    const before = this.outage;
-    this.outage = cause;
-    if (cause && !before) {
-      logger.warn(`Redis is not available (${cause.message}). ${MEANWHILE[this.settings.onOutage]} until it is back.`);
-      this.events.next({ type: 'outage', cause: cause.message });
-    } else if (before && !cause) {
-      logger.log('Redis is back.');
-      this.events.next({ type: 'recovery' });
-    } else if (cause instanceof Misconfigured && !(before instanceof Misconfigured)) {
-      logger.error(
-        `Redis rejected our connection (${cause.message}). Check the password, the ACL and the certificate.`,
-      );
-    }
-  }
+  return longest && { demand: longest.demand, decision: longest.decision };
 }

@@ -12,12 +12,14 @@ import { type Duration, type Numeric, Settings } from '../core/settings.js';
 import type { LimitNumbers } from '../kinds/index.js';
 import type { AnyRequest } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
+import type { Usage } from './charge.js';
 import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
+import type { Ledger } from './ledger.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides.js';
 import { RateLimitException } from './rate-limit.exception.js';
-import { releaseSlots, type Reservation, type Usage } from './reservation.js';
+import { Reservation } from './reservation.js';
 import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js';
 
 export interface RunOptions {
@@ -45,7 +47,7 @@ export interface RequestTools {
 export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
 
 const RUN_OPTIONS = ['maxWait', 'signal', 'priority'];
-const onlyDecision = (outcomes: Outcome[]): Decision => toDecision(outcomes[0]);
+const firstDecision = ({ charges }: Reservation): Decision => charges[0].decision;
 
 /**
  * Limits anything by any key. Every method takes a limit, or the name of one that the app declares.
@@ -56,24 +58,26 @@ export class RateLimitService {
   /** Every decision, outage and recovery. What a subscriber throws is logged, and goes no further. */
   readonly events: Observable<RateLimitEvent>;
   private readonly targets: Targets;
+  private readonly ledger: Ledger;
 
   constructor(
     @Inject(Limiter) private readonly limiter: Limiter,
     @Inject(REQUEST_TOOLS) private readonly tools: RequestTools,
   ) {
-    this.events = new SafeObservable(limiter.events);
+    this.ledger = limiter.ledger;
+    this.events = new SafeObservable(this.ledger.events);
     this.targets = new Targets(limiter);
   }
 
   get status(): RateLimitStatus {
-    return this.limiter.outage ? 'degraded' : 'up';
+    return this.ledger.outage ? 'degraded' : 'up';
   }
 
   /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is for you to honour. */
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     try {
       const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
-      return this.limiter.decide([this.limiter.takeFor(demand)], onlyDecision);
+      return this.limiter.reserve([demand]).then(firstDecision);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -82,19 +86,16 @@ export class RateLimitService {
   /** Charges every entry or none. Entries for one limit and key are added up. */
   async consumeAll(entries: readonly Consumption[]): Promise<CombinedDecision> {
     const { demands, indexes } = this.targets.demands('consumeAll', entries);
-    const takes = demands.map((demand) => this.limiter.takeFor(withoutSlots('consumeAll', demand)));
-    const outcomes = takes.length > 0 ? await this.limiter.decide(takes) : [];
-    return combine(indexes.map((index) => toDecision(outcomes[index])));
+    const checked = demands.map((demand) => withoutSlots('consumeAll', demand));
+    const charges = checked.length > 0 ? (await this.limiter.reserve(checked)).charges : [];
+    return combine(indexes.map((index) => charges[index].decision));
   }
 
   /** Waits for the next free turn. Rejects with `RateLimitException` if that is too far off. */
   async acquire(limit: LimitOrName, key: RateLimitKey, options: AcquireOptions = {}): Promise<Decision> {
     const settings = new Settings(`${PLACE}.acquire`, options).allowOnly(['cost', ...RUN_OPTIONS]);
-    const [reservation] = await this.wait(
-      [withoutSlots('acquire', this.targets.demand(limit, key, options.cost))],
-      settings,
-    );
-    return reservation.decision;
+    const demand = withoutSlots('acquire', this.targets.demand(limit, key, options.cost));
+    return firstDecision(await this.wait([demand], settings));
   }
 
   /** Waits until all the limits hold, then calls `work` with a usage for each entry. Slots are held until it ends. */
@@ -108,14 +109,14 @@ export class RateLimitService {
       'run',
       Array.isArray(entries) ? entries : [entries as Consumption],
     );
-    const reservations = await this.wait(
+    const reservation = await this.wait(
       demands,
       options && new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS),
     );
     try {
-      return await work(indexes.map((index) => reservations[index].toUsage()));
+      return await work(indexes.map((index) => reservation.charges[index].toUsage()));
     } finally {
-      await releaseSlots(reservations);
+      await reservation.end();
     }
   }
 
@@ -125,7 +126,8 @@ export class RateLimitService {
     const rule = this.ruleFor(demand);
     // A capacity under 1 still has room for something.
     const asked = cost === undefined && demand.cost === 1 ? undefined : demand.cost;
-    return this.limiter.apply([peek(rule, demand.id, asked)], onlyDecision);
+    const [outcome] = await this.ledger.apply([peek(rule, demand.id, asked)]);
+    return toDecision(outcome);
   }
 
   /** Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards. */
@@ -135,7 +137,8 @@ export class RateLimitService {
     const [rule, { id }] = [this.ruleFor(demand), demand];
     // Calls that wait can use tokens that come back.
     const ids = amount < 0 && rule.drainMs(1) > 0 ? [id, relatedId(id, 'departures')] : [id];
-    return onlyDecision(await this.correct(ids.map((each) => adjust(rule, each, amount, true))));
+    const [outcome] = await this.correct(ids.map((each) => adjust(rule, each, amount, true)));
+    return toDecision(outcome);
   }
 
   /** Refuses this key for `duration`, and stops the calls that wait for it. A longer block in force stays. */
@@ -174,20 +177,20 @@ export class RateLimitService {
     const durationMs = settings.has('for') ? settings.positiveDuration('for') : Infinity;
     const [parsed, field, keyDigest] = this.overrideTarget(limit, options);
     const record = toRecord(parsed, numbers, keyDigest);
-    await this.limiter.open();
-    await this.inRedis(parsed.rule, this.limiter.overrides.set(field, record, durationMs));
+    await this.ledger.open();
+    await this.inRedis(parsed.rule, this.ledger.overrides.set(field, record, durationMs));
   }
 
   async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<void> {
     new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
     const [parsed, field] = this.overrideTarget(limit, options);
-    await this.limiter.open();
-    await this.inRedis(parsed.rule, this.limiter.overrides.clear(field));
+    await this.ledger.open();
+    await this.inRedis(parsed.rule, this.ledger.overrides.clear(field));
   }
 
   /** The overrides in force in this process. */
   overrides(): RateLimitOverride[] {
-    return this.limiter.overrides.list();
+    return this.ledger.overrides.list();
   }
 
   /** For `app.use`: checks these limits before routing and body parsing. */
@@ -196,21 +199,24 @@ export class RateLimitService {
     return this.tools.middleware(limits.map((limit) => this.targets.limit(limit)));
   }
 
-  private wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation[]> | Reservation[] {
+  private async wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation> {
     const signal = settings?.get('signal') as AbortSignal | undefined;
     const shortestMs = demands.reduce((least, { rule }) => Math.min(least, rule.maxWaitMs), Infinity);
     const maxWaitMs = settings?.has('maxWait') ? settings.duration('maxWait') : shortestMs;
     const priority = settings?.has('priority') ? settings.number('priority', 'a number', Number.isFinite) : 0;
     signal?.throwIfAborted();
-    return demands.length > 0 ? this.limiter.room.wait(demands, { maxWaitMs, priority, signal }) : [];
+    if (demands.length === 0) return new Reservation([]);
+    const reservation = await this.limiter.reserve(demands, { maxWaitMs, priority, signal });
+    if (reservation.refusal) throw new RateLimitException(reservation.refusal.decision);
+    return reservation;
   }
 
   private ruleFor({ rule, id }: Demand): Rule {
-    return this.limiter.overrides.apply(rule, id);
+    return this.ledger.overrides.apply(rule, id);
   }
 
   private correct(operations: Operation[]): Promise<Outcome[]> {
-    return this.inRedis(operations[0].rule, this.limiter.correct(operations));
+    return this.inRedis(operations[0].rule, this.ledger.correct(operations));
   }
 
   private async inRedis<T>(rule: Rule, work: Promise<T>): Promise<T> {

@@ -1,128 +1,57 @@
-import { inspect } from 'node:util';
-import { type Decision, delayMs, toDecision, uncounted } from '../core/decision.js';
-import { isCost, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
-import type { Rule } from '../core/rule.js';
-import type { Limiter } from './limiter.js';
-import { logger } from './logger.js';
+import type { Decision } from '../core/decision.js';
+import type { Demand } from '../core/operation.js';
+import type { Charge } from './charge.js';
 
-/** What one limit charged for one request or call. */
-export interface Usage {
-  /** The decision that admitted it. */
+/** Which demand was refused longest, and why. */
+export interface Refusal<D extends Demand = Demand> {
+  readonly demand: D;
   readonly decision: Decision;
-  /**
-   * Corrects the charge to `actualCost`, even into debt. You may call it again: the last cost stands, whatever `count`
-   * says. It never rejects. A cost that is not a number of 0 or more is logged, and changes nothing.
-   */
-  settle(actualCost: number): Promise<Decision>;
 }
 
-/** The usage of a limit that did not count the request. */
-export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
-  const decision = uncounted(rule);
-  return { decision, settle: async () => decision };
-}
+/** All that one request or call has been charged, and the one handle that ends it. */
+export class Reservation<D extends Demand = Demand> {
+  private isCounted = false;
+  private hasEnded = false;
 
-/** Releases the slots among these, side by side. */
-export function releaseSlots(reservations: readonly Reservation[]): Promise<unknown> | undefined {
-  const releases = reservations.map((reservation) => (reservation.take.lease > 0 ? reservation.refund() : undefined));
-  return releases.length === 1 ? releases[0] : Promise.all(releases);
-}
-
-/** One limit's answer to one take, and the handle with which to correct its charge or release its slots. */
-export class Reservation {
-  /** The state after the latest correction. */
-  latest: Outcome;
-  /** When its turn comes, on the process's clock. */
-  turnAt: number;
-  /** How long it really waited, once it has. */
-  waitedMs: number | undefined;
-  /** The same cost on the bucket's meter of departures, if the call waited. */
-  departure: Reservation | undefined;
-  /** What the charge stands at. */
-  private tokens: number;
-  private isSettled = false;
-  private correcting: Promise<void> | undefined;
-
+  /** @param charges One for each demand, in order. After a refused wait there are none. */
   constructor(
-    private readonly limiter: Limiter,
-    readonly take: Take,
-    readonly outcome: Outcome,
-  ) {
-    this.latest = outcome;
-    this.tokens = take.cost;
-    const delay = take.rule.enforced ? delayMs(outcome) : 0;
-    this.turnAt = delay > 0 ? limiter.clock.now() + delay : -Infinity;
+    public charges: Charge<D>[],
+    readonly refusal?: Refusal<D>,
+  ) {}
+
+  /** Takes over what a later step of the same request was charged. */
+  add(later: Reservation<D>): void {
+    this.charges.push(...later.charges);
+    // The client may have left while the store was deciding.
+    if (this.hasEnded) void later.end();
   }
 
-  get standingCost(): number {
-    return this.outcome.taken ? this.tokens : 0;
+  /** Refunds one demand, as if it had not been made. */
+  async withdraw(demand: D): Promise<void> {
+    const charge = this.charges.find((each) => each.demand === demand);
+    this.charges = this.charges.filter((each) => each !== charge);
+    await charge?.refund();
   }
 
-  get decision(): Decision {
-    const decision = toDecision(this.outcome);
-    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
-    return decision;
+  /** Refunds the charges that do not count a response with this status, once. Without one, no `count` counts it. */
+  count(status?: number): void {
+    if (this.isCounted) return;
+    this.isCounted = true;
+    for (const charge of this.charges) charge.count(status);
   }
 
-  /** @param afterSettle Called when `latest` has changed. */
-  toUsage(afterSettle?: () => void): Usage {
-    return {
-      decision: this.decision,
-      settle: async (cost) => {
-        await this.settle(cost);
-        afterSettle?.();
-        return toDecision(this.latest);
-      },
-    };
+  /** The work has ended, so its slots are free. */
+  end(): Promise<unknown> {
+    this.hasEnded = true;
+    return refundAll(this.charges.filter(({ take }) => take.rule.holdsSlots));
   }
 
-  /** Gives back what has not drained, or releases the slots. A cost that was settled stands. */
-  refund(): Promise<void> | undefined {
-    return this.isSettled ? undefined : this.moveTo(0);
+  /** The work will not run, so everything is given back. */
+  cancel(): Promise<unknown> {
+    return refundAll(this.charges);
   }
+}
 
-  /** Gives up a turn that was never used. Returns whether the turns behind it can move up. */
-  cancel(now: number): boolean {
-    if (this.turnAt <= now || !this.outcome.taken || this.tokens === 0) {
-      void this.refund();
-      return false;
-    }
-    // It must be a refund, because the charges behind it learn of those. None of it has drained before its turn,
-    // so we call the charge endless, which keeps any estimate of the drain from cutting the refund short.
-    const refund = settle(this.take, this.outcome, this.tokens, 0);
-    void this.limiter.apply([{ ...refund, charge: { ...refund.charge, tokens: Number.MAX_SAFE_INTEGER } }]);
-    this.tokens = 0;
-    return true;
-  }
-
-  private async settle(cost: number): Promise<void> {
-    const { rule, lease } = this.take;
-    if (!isCost(cost)) {
-      logger.error(
-        `Rate limit "${rule.name}": settle got ${inspect(cost)}, so the charge stays. Give a number of 0 or more.`,
-      );
-    } else if (lease === 0) {
-      this.isSettled = true;
-      await this.moveTo(cost);
-    }
-  }
-
-  /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
-  private moveTo(cost: number): Promise<void> | undefined {
-    const from = this.tokens;
-    if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
-      return this.correcting;
-    }
-    this.tokens = cost;
-    // One after another, because a refund that overtook a raise would be cut short.
-    return (this.correcting = this.correcting?.then(() => this.correct(from, cost)) ?? this.correct(from, cost));
-  }
-
-  /** The operations are made only now, because they are numbered in the order in which they are sent. */
-  private correct(from: number, to: number): Promise<void> {
-    const { departure } = this;
-    const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
-    if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
-    return this.limiter.correct(operations, (outcomes) => void (this.latest = outcomes[0]));
-  }
+function refundAll(charges: readonly Charge[]): Promise<unknown> {
+  return Promise.all(charges.map((charge) => charge.refund()));
 }

@@ -1,7 +1,5 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { ModuleSettings } from '../config/module-options.js';
-import { leaseOf } from '../core/action.js';
-import type { Operation, Outcome } from '../core/operation.js';
 import { LeaseKeeperStore } from './lease-keeper.store.js';
 import { MemoryStore } from './memory/memory.store.js';
 import { FallbackStore } from './outage/fallback.store.js';
@@ -19,8 +17,6 @@ export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 
 /** The stores that the settings call for, stacked. Nothing connects until `open`. */
 export interface Backend {
   readonly store: Store;
-  /** A faster way than `store`, for the lists that can be answered at once. It gives undefined for the others. */
-  applyNow?(operations: readonly Operation[]): Outcome[] | undefined;
   /** Undefined if overrides live only in this process. */
   readonly overrides: OverrideStorage | undefined;
   /** The store's time, in milliseconds since 1970. */
@@ -39,7 +35,6 @@ function inMemory({ clock }: ModuleSettings): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
-    applyNow: (operations) => (operations.some((each) => leaseOf(each) > 0) ? undefined : memory.applyNow(operations)),
     overrides: undefined,
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},

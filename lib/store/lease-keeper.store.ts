@@ -2,7 +2,7 @@ import { LEASE_MS, leaseOf } from '../core/action.js';
 import { apply } from '../core/apply.js';
 import type { Clock } from '../core/clock.js';
 import { type Operation, type Outcome, type Settle, type Take, undo } from '../core/operation.js';
-import { applyAsync, type Done, type Store } from './store.js';
+import type { Store } from './store.js';
 
 /** Two renewals can fail before a lease ends. */
 const RENEW_EVERY_MS = 4000;
@@ -27,19 +27,8 @@ export class LeaseKeeperStore implements Store {
     private readonly clock: Clock,
   ) {}
 
-  apply(operations: readonly Operation[], done: Done): void {
-    if (!operations.some(hasLease)) return this.inner.apply(operations, done);
-    for (const operation of operations) {
-      if (!hasLease(operation)) continue;
-      if (operation.type === 'take') this.own.set(operation.lease, { take: operation, isHeld: false });
-      else if (this.own.get(operation.lease)?.isHeld) this.own.delete(operation.lease);
-    }
-    this.inner.apply(operations, (result) => {
-      operations.forEach((operation, i) => {
-        if (hasLease(operation)) this.track(operation, Array.isArray(result) ? result[i] : undefined);
-      });
-      done(result);
-    });
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+    return operations.some(hasLease) ? this.applyLeases(operations) : this.inner.apply(operations);
   }
 
   /** Also called when Redis is back, so that it learns of the leases taken and released meanwhile. */
@@ -50,11 +39,11 @@ export class LeaseKeeperStore implements Store {
       // A waiter asks again under the same lease, and an old release must not hit that.
       if (this.own.get(lease)) continue;
       if (until <= this.clock.now()) this.unreleased.delete(lease);
-      else this.inner.apply([release], (result) => isFromRedis(result) && this.unreleased.delete(lease));
+      else void this.inner.apply([release]).then(([{ degraded }]) => degraded || this.unreleased.delete(lease));
     }
     for (const { take, isHeld } of [...this.own.values()]) {
       const { rule, id, cost, units, lease } = take;
-      if (isHeld) this.inner.apply([{ type: 'renew', rule, id, cost, units, lease }], () => {});
+      if (isHeld) void this.inner.apply([{ type: 'renew', rule, id, cost, units, lease }]);
     }
     this.scheduleRenewal();
   }
@@ -65,16 +54,26 @@ export class LeaseKeeperStore implements Store {
       ...[...this.own.values()].map(({ take }) => releaseOf(take)),
       ...[...this.unreleased.values()].map(({ release }) => release),
     ];
-    await Promise.all(releases.map((release) => applyAsync(this, [release])));
+    await Promise.all(releases.map((release) => this.apply([release])));
   }
 
-  private track(operation: Take | Settle, outcome: Outcome | undefined): void {
+  private async applyLeases(operations: readonly Operation[]): Promise<Outcome[]> {
+    for (const operation of operations.filter(hasLease)) {
+      if (operation.type === 'take') this.own.set(operation.lease, { take: operation, isHeld: false });
+      else if (this.own.get(operation.lease)?.isHeld) this.own.delete(operation.lease);
+    }
+    const outcomes = await this.inner.apply(operations);
+    operations.forEach((operation, i) => hasLease(operation) && this.track(operation, outcomes[i]));
+    return outcomes;
+  }
+
+  private track(operation: Take | Settle, outcome: Outcome): void {
     const own = operation.type === 'take' && this.own.get(operation.lease);
-    if (own && outcome?.taken && outcome.added > 0) own.isHeld = true;
+    if (own && outcome.taken && outcome.added > 0) own.isHeld = true;
     else if (own) this.own.delete(operation.lease);
-    if (outcome?.taken) {
-      if (this.unreleased.size > 0) this.unreleased.delete(operation.lease);
-    } else if (outcome?.degraded && this.unreleased.size < MAX_UNRELEASED) {
+    if (outcome.taken) {
+      this.unreleased.delete(operation.lease);
+    } else if (outcome.degraded && this.unreleased.size < MAX_UNRELEASED) {
       // Redis has missed this release. Or it may have granted the take that we refused.
       const release = operation.type === 'settle' ? operation : releaseOf(operation);
       this.unreleased.set(operation.lease, { release, until: this.clock.now() + LEASE_MS });
@@ -95,8 +94,4 @@ function releaseOf(take: Take): Settle {
 
 function hasLease(operation: Operation): operation is Take | Settle {
   return operation.type !== 'renew' && leaseOf(operation) > 0;
-}
-
-function isFromRedis(result: Parameters<Done>[0]): boolean {
-  return Array.isArray(result) && !result[0].degraded;
 }

@@ -1,10 +1,11 @@
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { applyAll, refuses } from '../core/apply.js';
 import type { Clock } from '../core/clock.js';
 import { retryAfterMs } from '../core/decision.js';
 import { IdMap } from '../core/id.js';
 import type { Operation, Outcome } from '../core/operation.js';
 import type { State } from '../core/state.js';
-import type { Done, Store } from './store.js';
+import type { Store } from './store.js';
 
 /** How long a refund or reset in another process can go unnoticed here. */
 const FRESH_MS = 100;
@@ -20,7 +21,7 @@ interface Entry {
 /** Refuses in the process when Redis has just shown that it would refuse too. It never admits. */
 export class RefusalCacheStore implements Store {
   private readonly entries = new IdMap<Entry>();
-  private readonly answers: (() => void)[] = [];
+  private endOfTurn: Promise<void> | undefined;
   private expiry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -28,27 +29,29 @@ export class RefusalCacheStore implements Store {
     private readonly clock: Clock,
   ) {}
 
-  apply(operations: readonly Operation[], done: Done): void {
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
     if (this.entries.size > 0) {
       const refusal = this.recall(operations, this.clock.now());
-      if (refusal) return this.answerSoon(refusal, done);
+      if (refusal) return this.answerSoon(refusal);
       this.forget(operations);
     }
-    this.inner.apply(operations, (result) => {
-      if (Array.isArray(result) && result.some(refuses)) this.remember(result);
-      // An earlier refusal may have arrived since these were sent.
-      else if (this.entries.size > 0) this.forget(operations);
-      done(result);
-    });
+    return this.inner.apply(operations).then(this.follow);
   }
+
+  private readonly follow = (outcomes: Outcome[]): Outcome[] => {
+    if (outcomes.some(refuses)) this.remember(outcomes);
+    // An earlier refusal may have arrived since these were sent.
+    else if (this.entries.size > 0) this.forget(outcomes.map(({ operation }) => operation));
+    return outcomes;
+  };
 
   /**
    * At the end of this turn of the loop, as Redis's answers come in batches too. A server that first reads many
    * requests and then answers them all is a third faster than one that takes them one by one.
    */
-  private answerSoon(refusal: Outcome[], done: Done): void {
-    if (this.answers.push(() => done(refusal)) > 1) return;
-    setImmediate(() => this.answers.splice(0).forEach((answer) => answer()));
+  private answerSoon(refusal: Outcome[]): Promise<Outcome[]> {
+    this.endOfTurn ??= nextTurnOfTheLoop().then(() => (this.endOfTurn = undefined));
+    return this.endOfTurn.then(() => refusal);
   }
 
   private recall(operations: readonly Operation[], now: number): Outcome[] | undefined {

@@ -2,7 +2,7 @@ import { refuses } from '../core/apply.js';
 import { groupBy } from '../core/group-by.js';
 import { type Id, idText } from '../core/id.js';
 import { type Operation, type Outcome, undo } from '../core/operation.js';
-import { applyAsync, type Done, type Store } from './store.js';
+import type { Store } from './store.js';
 
 /**
  * All or nothing, on a store that is atomic only within a group of ids, such as a Cluster slot. It charges the groups
@@ -14,9 +14,9 @@ export class SplitStore implements Store {
     private readonly groupOf: (id: Id) => unknown,
   ) {}
 
-  apply(operations: readonly Operation[], done: Done): void {
-    if (operations.length === 1 || this.isOneGroup(operations)) this.inner.apply(operations, done);
-    else this.applyInGroups(operations).then(done, done);
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+    const isAtomic = operations.length === 1 || this.isOneGroup(operations);
+    return isAtomic ? this.inner.apply(operations) : this.applyInGroups(operations);
   }
 
   private isOneGroup(operations: readonly Operation[]): boolean {
@@ -26,7 +26,7 @@ export class SplitStore implements Store {
 
   private async applyInGroups(operations: readonly Operation[]): Promise<Outcome[]> {
     const groups = groupBy(operations, ({ id }) => this.groupOf(id));
-    const answers = (await Promise.all(groups.map((group) => applyAsync(this.inner, group)))).flat();
+    const answers = (await Promise.all(groups.map((group) => this.inner.apply(group)))).flat();
     const byId = new Map(answers.map((outcome) => [idText(outcome.operation.id), outcome]));
     const outcomes = operations.map(({ id }) => byId.get(idText(id))!);
     return outcomes.some(refuses) ? outcomes.map((outcome, i) => this.refund(operations[i], outcome)) : outcomes;
@@ -35,7 +35,7 @@ export class SplitStore implements Store {
   /** The refusal does not wait for the refund, or a decision could take two round trips. */
   private refund(operation: Operation, outcome: Outcome): Outcome {
     if (operation.type !== 'take' || !outcome.taken) return outcome;
-    if (outcome.added > 0) this.inner.apply([undo(operation, outcome)], () => {});
+    if (outcome.added > 0) this.inner.apply([undo(operation, outcome)]).catch(() => {});
     const used = outcome.used - outcome.added;
     const state = { ...outcome.state, level: used / outcome.operation.rule.unitsPerToken };
     return { ...outcome, state, used, added: 0, taken: false };

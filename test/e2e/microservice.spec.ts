@@ -19,7 +19,6 @@ import {
 } from 'nestjs-buckets';
 import { firstValueFrom } from 'rxjs';
 import { Limiter } from '../../lib/limiter/limiter.js';
-import { WaitingRoom } from '../../lib/limiter/waiting/waiting-room.js';
 import { daily } from '../support/app-parts.js';
 import { cleanUp, inTurn, ownRedis, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { describeEvents, startConsumer, upTo, warnings } from '../support/event-suite.js';
@@ -146,7 +145,7 @@ describe('events', () => {
 
   test('that find the waiting room full are handled at once, and counted', async () => {
     const { app, emit, handled } = await start({}, TokenBucket(daily(1)));
-    Object.assign(app.get(Limiter), { room: new WaitingRoom(app.get(Limiter), 2) });
+    Object.assign(app.get(Limiter).room, { maxWaiting: 2 });
     await emit([0]);
     await until(() => handled.length === 1);
     await emit(upTo(6, 1));

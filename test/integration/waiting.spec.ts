@@ -2,7 +2,6 @@ import { describe, expect, jest, test } from '@jest/globals';
 import { concurrencyLimit, leakyBucket, ManualClock, quota, RateLimitException, tokenBucket } from 'nestjs-buckets';
 import { Limiter } from '../../lib/limiter/limiter.js';
 import { Paces } from '../../lib/limiter/waiting/pace.js';
-import { WaitingRoom } from '../../lib/limiter/waiting/waiting-room.js';
 import { atOnce, bothStores, cleanUp, inTurn, recordEvents, sharedRedis, startService } from '../support/harness.js';
 import { freePort } from '../support/net.mjs';
 import { timeKeeper } from '../support/waiting.js';
@@ -264,7 +263,7 @@ describe.each(stores)('on %s', (_, store) => {
 
   test('a full room rejects those that would have to wait', async () => {
     const { app, limiter, failed, left, book, note, pass } = await start(store());
-    Object.assign(app.get(Limiter), { room: new WaitingRoom(app.get(Limiter), 2) });
+    Object.assign(app.get(Limiter).room, { maxWaiting: 2 });
     await book('a');
     for (const job of 'bcd') book(job);
     note('other key', limiter.acquire(paced, 'other'));
@@ -334,7 +333,7 @@ test('a slot that this process releases is taken at once, whatever calls are on 
 
 test('when a departure is refused and later ones are not, none is wasted and none overtakes', async () => {
   const { app, limiter, left, note, pass } = await start({});
-  const core = app.get(Limiter);
+  const core = app.get(Limiter).ledger;
   const apply = core.apply.bind(core);
   let [departures, refunds] = [0, 0];
   core.apply = (operations: any) => {

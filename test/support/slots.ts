@@ -18,16 +18,16 @@ export function gate() {
 
 /** Watches the slots that one key has of a limit, and counts what the app takes and releases. */
 export function watchSlots({ app, limiter }: any, limit, key: any = 'k') {
-  const inner = app.get(Limiter);
+  const inner = app.get(Limiter).ledger;
   const apply = inner.apply.bind(inner);
   const counts = { taken: 0, released: 0 };
-  inner.apply = (operations, read = (outcomes) => outcomes) =>
-    apply(operations, (outcomes) => {
+  inner.apply = (operations) =>
+    apply(operations).then((outcomes) => {
       for (const { operation, taken } of outcomes) {
         if (operation.lease > 0 && taken) counts.taken++;
         if (operation.lease > 0 && operation.type === 'settle') counts.released++;
       }
-      return read(outcomes);
+      return outcomes;
     });
   const used = async () => (await limiter.peek(limit, key)).used;
   return {

@@ -9,9 +9,9 @@ import { settled } from './harness.js';
 export function timeKeeper(clock, ...apps) {
   let pending = 0;
   for (const app of apps) {
-    const limiter = app.get(Limiter);
-    const apply = limiter.apply.bind(limiter);
-    limiter.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
+    const { ledger } = app.get(Limiter);
+    const apply = ledger.apply.bind(ledger);
+    ledger.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
   }
   const quiet = async () => {
     for (await settled(); pending > 0; await settled()) await sleep(1);

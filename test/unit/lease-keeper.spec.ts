@@ -9,31 +9,35 @@ import { MemoryStore } from '../../lib/store/memory/memory.store.js';
 const { rule } = parseDefinition('test', concurrencyLimit({ name: 'slots', capacity: 1 }));
 
 /** A keeper whose answers come only when the test says so. It has refused one take in an outage. */
-function afterRefusalInOutage() {
+async function afterRefusalInOutage() {
   const clock = new ManualClock();
   const [memory, sent, replies] = [new MemoryStore(clock), [] as string[], [] as any[]];
-  const apply = (operations, done) => {
-    const outcomes = memory.applyNow(operations);
+  const apply = (operations): any => {
+    const outcomes = memory.decide(operations);
     sent.push(operations[0].type);
-    replies.push((changes) => done(outcomes.map((outcome) => ({ ...outcome, ...changes }))));
+    return new Promise((resolve) =>
+      replies.push((changes) => resolve(outcomes.map((each) => ({ ...each, ...changes })))),
+    );
   };
   const [keeper, asked] = [new LeaseKeeperStore({ apply }, clock), take(rule, { caller: 'k', limit: rule.tag }, 1)];
-  keeper.apply([asked], () => {});
+  const refused = keeper.apply([asked]);
   replies.shift()({ degraded: true, taken: false });
+  await refused;
   return { keeper, asked, sent, replies };
 }
 
-test('a release that Redis may have missed does not hit the same lease when a waiter asks for it again', () => {
-  const { keeper, asked, sent, replies } = afterRefusalInOutage();
-  keeper.apply([asked], () => {});
+test('a release that Redis may have missed does not hit the same lease when a waiter asks for it again', async () => {
+  const { keeper, asked, sent, replies } = await afterRefusalInOutage();
+  const granted = keeper.apply([asked]);
   keeper.renewAll();
   replies.shift()();
+  await granted;
   keeper.renewAll();
   expect(sent).toEqual(['take', 'take', 'renew']);
 });
 
-test('closing repeats the releases that Redis may have missed', () => {
-  const { keeper, sent } = afterRefusalInOutage();
+test('closing repeats the releases that Redis may have missed', async () => {
+  const { keeper, sent } = await afterRefusalInOutage();
   void keeper.releaseAll();
   expect(sent).toEqual(['take', 'settle']);
 });

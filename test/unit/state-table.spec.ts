@@ -15,15 +15,15 @@ function start() {
   const dropped: string[] = [];
   const table = new StateTable(clock, (id) => dropped.push(id.caller), ROWS);
   const store = new MemoryStore(clock, table);
-  const use = (id, cost, rule = quick) => store.applyNow([take(rule, idOf(id), cost)])[0];
+  const use = (id, cost, rule = quick) => store.decide([take(rule, idOf(id), cost)])[0];
   const look = (id, rule = quick) => {
-    const [{ state, reason }] = store.applyNow([peek(rule, idOf(id))]);
+    const [{ state, reason }] = store.decide([peek(rule, idOf(id))]);
     return { ...state, reason };
   };
   const flood = (costs, rule = quick) => {
     for (let i = 0; i < 10 * ROWS; i++) for (const cost of costs) use(`flood ${costs} ${i}`, cost, rule);
   };
-  const block = (id, blockMs) => store.applyNow([{ type: 'block', rule: quick, id: idOf(id), blockMs }]);
+  const block = (id, blockMs) => store.decide([{ type: 'block', rule: quick, id: idOf(id), blockMs }]);
   return { clock, table, dropped, use, look, flood, block };
 }
 
@@ -53,9 +53,9 @@ test('at full size, a one-day ban outlasts 260,000 callers who have used up a on
   const store = new MemoryStore(new ManualClock());
   const rule = bucket({ rate: 10, per: '1m' });
   const spend = take(rule, idOf('banned'), 10);
-  store.applyNow([{ type: 'block', rule, id: idOf('banned'), blockMs: 86_400_000 }]);
-  for (let i = 0; i < 260_000; i++) store.applyNow([{ ...spend, id: idOf(String(i)) }]);
-  expect(store.applyNow([spend])[0].reason).toBe('blocked');
+  store.decide([{ type: 'block', rule, id: idOf('banned'), blockMs: 86_400_000 }]);
+  for (let i = 0; i < 260_000; i++) store.decide([{ ...spend, id: idOf(String(i)) }]);
+  expect(store.decide([spend])[0].reason).toBe('blocked');
 });
 
 test('a ban that is over counts for nothing', () => {
@@ -85,7 +85,7 @@ test('every id is found, and no other, while the table grows, evicts and sweeps'
   const ids = Array.from({ length: 25_000 }, (_, i) => `{ü${i}${'x'.repeat(i % 40)}}`);
   const wrong = () =>
     ids.filter((id, i) => table.get(idOf(id))?.state.level !== (kept.has(id) ? 1 + (i % 7) : undefined)).length;
-  ids.forEach((id, i) => (kept.add(id), store.applyNow([take(i % 100 ? quick : monthly, idOf(id), 1 + (i % 7))])));
+  ids.forEach((id, i) => (kept.add(id), store.decide([take(i % 100 ? quick : monthly, idOf(id), 1 + (i % 7))])));
   expect([table.size, kept.size, wrong()]).toEqual([20_000, 20_000, 0]);
   ids.forEach((id, i) => i % 3 === 0 && table.delete(idOf(id)));
   expect([table.size, wrong()]).toEqual([kept.size, 0]);
@@ -96,7 +96,7 @@ test('every id is found, and no other, while the table grows, evicts and sweeps'
 test('a flood on one limit evicts no caller of a smaller one, however little they have used', () => {
   const store = new MemoryStore(new ManualClock(), new StateTable(new ManualClock(), undefined, ROWS));
   const few = Array.from({ length: ROWS / 4 }, (_, i) => idOf(String(i), 'few'));
-  for (const id of few) store.applyNow([take(quick, id, 1)]);
-  for (let i = 0; i < 10 * ROWS; i++) store.applyNow([take(monthly, idOf(String(i)), 10)]);
-  expect(few.map((id) => store.applyNow([peek(quick, id)])[0].state.level)).toEqual(few.map(() => 1));
+  for (const id of few) store.decide([take(quick, id, 1)]);
+  for (let i = 0; i < 10 * ROWS; i++) store.decide([take(monthly, idOf(String(i)), 10)]);
+  expect(few.map((id) => store.decide([peek(quick, id)])[0].state.level)).toEqual(few.map(() => 1));
 });

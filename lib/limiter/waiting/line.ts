@@ -2,7 +2,7 @@ import { refuses } from '../../core/apply.js';
 import { type Decision, longestRefusal, toDecision } from '../../core/decision.js';
 import { isSameId } from '../../core/id.js';
 import type { Outcome } from '../../core/operation.js';
-import type { Limiter } from '../limiter.js';
+import type { Ledger } from '../ledger.js';
 import { Deadlines } from './deadlines.js';
 import type { Paces } from './pace.js';
 import { GRACE_MS, lacksSlot, Pause } from './pause.js';
@@ -40,7 +40,7 @@ export class Line {
   private cancelTimer: (() => void) | undefined;
 
   constructor(
-    private readonly limiter: Limiter,
+    private readonly ledger: Ledger,
     private readonly paces: Paces,
     needsSlots: boolean,
     private readonly onEmpty: () => void,
@@ -48,14 +48,14 @@ export class Line {
     this.queue = new Queue(paces);
     this.deadlines = new Deadlines(paces, this.queue, (waiter, decision) => this.reject(waiter, decision));
     this.window = needsSlots ? 1 : Infinity;
-    this.lastLeftAt = limiter.clock.now();
+    this.lastLeftAt = ledger.clock.now();
   }
 
   add(waiter: Waiter): void {
     this.size++;
     if (waiter.isHeld) this.booked.push(waiter);
     else this.queue.add(waiter);
-    if (this.pause) this.deadlines.checkPause(waiter, this.pause, this.limiter.clock.now());
+    if (this.pause) this.deadlines.checkPause(waiter, this.pause, this.ledger.clock.now());
     this.stepSoon();
   }
 
@@ -95,7 +95,7 @@ export class Line {
   private step(): void {
     this.isStepDue = false;
     this.cancelTimer?.();
-    const now = this.limiter.clock.now();
+    const now = this.ledger.clock.now();
     if (this.pause && this.pause.until <= now) this.pause = undefined;
     this.closeGaps();
     let wakeAt = Math.min(this.release(now), this.pause?.until ?? Infinity);
@@ -104,7 +104,7 @@ export class Line {
     }
     this.deadlines.checkAll(this.pause, now);
     if (this.size === 0) this.onEmpty();
-    else if (wakeAt < Infinity) this.cancelTimer = this.limiter.clock.schedule(wakeAt - now, () => this.stepSoon());
+    else if (wakeAt < Infinity) this.cancelTimer = this.ledger.clock.schedule(wakeAt - now, () => this.stepSoon());
   }
 
   /** Moves up the turns behind a cancelled one. */
@@ -192,8 +192,8 @@ export class Line {
     waiter.stage = 'booking';
     const takes = waiter.booking(now);
     takes.forEach((take, i) => this.paces.each[i].onBookingSent(take, now));
-    const outcomes = await (takes.length > 0 ? this.limiter.apply(takes) : []);
-    outcomes.forEach((outcome, i) => this.paces.each[i].onBookingAnswered(outcome, this.limiter.clock.now()));
+    const outcomes = await (takes.length > 0 ? this.ledger.apply(takes) : []);
+    outcomes.forEach((outcome, i) => this.paces.each[i].onBookingAnswered(outcome, this.ledger.clock.now()));
     this.stepSoon();
     const refusals = outcomes.filter(refuses);
     if (refusals.length === 0) waiter.onBooked(outcomes);
@@ -213,7 +213,7 @@ export class Line {
     const { bookings } = waiter;
     const takes = waiter.departure(this.departing++ === 0);
     this.paces.add('sent', bookings, now);
-    const outcomes = await (takes.length > 0 ? this.limiter.apply(takes) : []);
+    const outcomes = await (takes.length > 0 ? this.ledger.apply(takes) : []);
     this.stepSoon();
     const refusals = outcomes.filter(refuses);
     const isAdmitted = waiter.stage === 'departing' && refusals.length === 0 && !this.pause?.stopsEveryone;
@@ -250,7 +250,7 @@ export class Line {
 
   /** Pauses the line because of a refusal, unless the waiter that got it cannot wait anyway. */
   private stop(refusal: Outcome, refused?: Waiter): void {
-    const now = this.limiter.clock.now();
+    const now = this.ledger.clock.now();
     const pause = new Pause(refusal, now, now - this.lastLeftAt);
     if (this.window < Infinity) this.window = 1;
     if (refused && !pause.allows(refused.deadline)) this.reject(refused, pause.decisionAt(now));

@@ -1,5 +1,5 @@
 import type { Outcome, Take } from '../../core/operation.js';
-import type { Reservation } from '../reservation.js';
+import type { Charge } from '../charge.js';
 
 /** The time that a take's cost stands for. */
 export function durationOf({ rule, units }: Take): number {
@@ -67,7 +67,7 @@ export class Paces {
   }
 
   /** When a booked call keeps its distance from the calls before it. */
-  turnOf(schedule: 'sent' | 'left', bookings: readonly Reservation[], now: number): number {
+  turnOf(schedule: 'sent' | 'left', bookings: readonly Charge[], now: number): number {
     let turn = -Infinity;
     this.forEach(bookings, (pace, take) => {
       const leadMs = durationOf(take) < HIGH_RATE_MS ? LEAD_MS[schedule] : LEAD_MS[schedule] - LEAD_MS.sent;
@@ -76,16 +76,16 @@ export class Paces {
     return turn;
   }
 
-  add(schedule: 'sent' | 'left', bookings: readonly Reservation[], now: number): void {
+  add(schedule: 'sent' | 'left', bookings: readonly Charge[], now: number): void {
     this.forEach(bookings, (pace, take) => pace[schedule].add(take, now));
   }
 
-  remove(schedule: 'sent' | 'booked', bookings: readonly Reservation[]): void {
+  remove(schedule: 'sent' | 'booked', bookings: readonly Charge[]): void {
     this.forEach(bookings, (pace, take) => (pace[schedule].emptyAt -= durationOf(take)));
   }
 
   /** It uses the takes as they were decided. In an outage, those have this process's share of the rate. */
-  private forEach(bookings: readonly Reservation[], visit: (pace: Pace, take: Take) => void): void {
+  private forEach(bookings: readonly Charge[], visit: (pace: Pace, take: Take) => void): void {
     bookings.forEach(({ outcome }, i) => outcome.taken && visit(this.each[i], outcome.operation as Take));
   }
 }

@@ -1,8 +1,8 @@
 import type { Decision } from '../../core/decision.js';
 import { type Id, isSameId, relatedId } from '../../core/id.js';
 import { type Demand, type Outcome, requireUnblocked, take, type Take, undo } from '../../core/operation.js';
-import type { Limiter } from '../limiter.js';
-import { Reservation } from '../reservation.js';
+import { Charge } from '../charge.js';
+import type { Ledger } from '../ledger.js';
 import { durationOf } from './pace.js';
 
 /** The meter of departures lets calls go this much too early, so that uneven replies do not slow them. */
@@ -20,18 +20,18 @@ export class Waiter {
   /** What it books in each bucket, ordered by id. */
   buckets: Take[];
   /** Ends the wait with what was charged, or with the reason why not. */
-  finish: (result: Reservation[] | Decision) => void = () => {};
+  finish: (result: Charge[] | Decision) => void = () => {};
   private readonly order = waitersMade++;
   /** Slots, quotas and dry runs are taken only as the call leaves. */
   private others: Take[];
-  private taken: Reservation[] = [];
+  private taken: Charge[] = [];
   /** Its places in the queues of concurrency limits. */
   private places: [Take, Outcome][] = [];
 
   constructor(
-    private readonly limiter: Limiter,
+    private readonly ledger: Ledger,
     private readonly demands: readonly Demand[],
-    public bookings: Reservation[],
+    public bookings: Charge[],
     readonly priority: number,
     readonly deadline: number,
   ) {
@@ -47,7 +47,7 @@ export class Waiter {
     return [...this.buckets, ...this.others];
   }
 
-  get reservations(): Reservation[] {
+  get reservations(): Charge[] {
     return [...this.bookings, ...this.taken];
   }
 
@@ -65,7 +65,9 @@ export class Waiter {
   }
 
   onBooked(outcomes: Outcome[]): void {
-    this.bookings = outcomes.map((outcome, i) => new Reservation(this.limiter, this.buckets[i], outcome));
+    this.bookings = outcomes.map(
+      (outcome, i) => new Charge(this.ledger, this.demandOf(this.buckets[i]), this.buckets[i], outcome),
+    );
   }
 
   /** What it needs at the moment of leaving: its other limits, room on each bucket's meter, and no block. */
@@ -94,7 +96,8 @@ export class Waiter {
   }
 
   onDeparture(takes: Take[], outcomes: Outcome[]): void {
-    const reservationAt = (i: number): Reservation => new Reservation(this.limiter, takes[i], outcomes[i]);
+    const reservationAt = (i: number): Charge =>
+      new Charge(this.ledger, this.demandOf(takes[i]), takes[i], outcomes[i]);
     this.taken = this.others.map((_, i) => reservationAt(i));
     this.pacedBookings().forEach((booking, i) => (booking.departure = reservationAt(this.others.length + i)));
     this.places = [];
@@ -107,7 +110,7 @@ export class Waiter {
     const places = answers.filter(([{ queues }, { reason }]) => queues && reason === 'exhausted');
     if (places.length > 0) this.places = places;
     if (charged.length === 0) return;
-    void this.limiter.apply(charged.map(([sent, outcome]) => undo(sent, outcome)));
+    void this.ledger.apply(charged.map(([sent, outcome]) => undo(sent, outcome)));
     this.renewLeases();
   }
 
@@ -118,21 +121,25 @@ export class Waiter {
 
   /** Returns the time that this frees in each bucket. */
   giveBack(): number[] {
-    const now = this.limiter.clock.now();
+    const now = this.ledger.clock.now();
     const freedMs = this.bookings.map((booking) => (booking.cancel(now) ? durationOf(booking.take) : 0));
     for (const reservation of this.taken) void reservation.refund();
-    for (const [sent, outcome] of this.places) void this.limiter.correct([undo(sent, outcome)]);
+    for (const [sent, outcome] of this.places) void this.ledger.correct([undo(sent, outcome)]);
     [this.bookings, this.taken, this.places] = [[], [], []];
     return freedMs;
   }
 
-  private pacedBookings(): Reservation[] {
+  private pacedBookings(): Charge[] {
     return this.bookings.filter(({ outcome }) => outcome.taken);
+  }
+
+  private demandOf(take: Take): Demand {
+    return this.demands.find(({ id }) => isSameId(id, take.id)) ?? take;
   }
 
   private takeFor(id: Id, withinMs?: number): Take {
     // Made anew each time, because an override can change during the wait.
-    return this.limiter.takeFor(
+    return this.ledger.takeFor(
       this.demands.find((demand) => isSameId(demand.id, id))!,
       withinMs,
     );

@@ -1,9 +1,10 @@
 import { refuses } from '../../core/apply.js';
-import { type Decision, toReportedDecision, unavailable } from '../../core/decision.js';
+import { type Decision, unavailable } from '../../core/decision.js';
 import { type Id, IdMap, idText, isSameId } from '../../core/id.js';
 import type { Demand, Outcome } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
-import type { Limiter } from '../limiter.js';
+import { Charge } from '../charge.js';
+import type { Ledger } from '../ledger.js';
 import { RateLimitException } from '../rate-limit.exception.js';
 import { Reservation } from '../reservation.js';
 import { Line } from './line.js';
@@ -20,7 +21,7 @@ export interface WaitOptions {
   readonly priority?: number;
   readonly signal?: AbortSignal;
   /** The turns that the guard has already booked for a request that it holds. */
-  readonly booked?: readonly Reservation[];
+  readonly booked?: readonly Charge[];
 }
 
 /** Where `acquire`, `run`, held requests and events wait. It has a line for each set of limits and keys. */
@@ -34,18 +35,26 @@ export class WaitingRoom {
   private readonly trying = new IdMap<Promise<unknown>>();
 
   constructor(
-    private readonly limiter: Limiter,
+    private readonly ledger: Ledger,
     private readonly maxWaiting: number = MAX_WAITING,
   ) {}
 
-  /**
-   * Resolves when all the limits hold, with a reservation for each demand. The demands have different ids.
-   * Rejects, with nothing charged, with a `RateLimitException` or with the signal's reason.
-   */
-  async wait(demands: readonly Demand[], options: WaitOptions): Promise<Reservation[]> {
-    const { clock } = this.limiter;
+  /** Resolves when all the limits hold, or when it is known that they will not in time. Rejects only if aborted. */
+  async wait<D extends Demand>(demands: readonly D[], options: WaitOptions): Promise<Reservation<D>> {
+    try {
+      return new Reservation((await this.charge(demands, options)) as Charge<D>[]);
+    } catch (error) {
+      if (!(error instanceof RateLimitException) || error === options.signal?.reason) throw error;
+      const { decision } = error;
+      const all = [...demands, ...(options.booked ?? []).map(({ demand }) => demand as D)];
+      return new Reservation([], { demand: all.find(({ rule }) => rule.name === decision.name) ?? all[0], decision });
+    }
+  }
+
+  private async charge(demands: readonly Demand[], options: WaitOptions): Promise<Charge[]> {
+    const { clock } = this.ledger;
     // The time of the boot is no part of the wait.
-    if (!this.limiter.isReady) await this.limiter.open();
+    if (!this.ledger.isReady) await this.ledger.open();
     const startedAt = clock.now();
     if (!options.booked?.length && demands.every((demand) => this.needsNoLine(demand))) {
       const wasOpen = !this.closed;
@@ -88,60 +97,54 @@ export class WaitingRoom {
     return rule.drainMs(1) === 0 && !this.watched.has(id) && !this.trying.get(id);
   }
 
-  private tryAtOnce(demands: readonly Demand[]): Promise<Reservation[] | undefined> {
+  private tryAtOnce(demands: readonly Demand[]): Promise<Charge[] | undefined> {
     const takes = demands.map((demand) => {
-      const take = this.limiter.takeFor(demand);
+      const take = this.ledger.takeFor(demand);
       // To wait is not to be refused, so it must not start a block.
       return take.blockMs > 0 ? { ...take, blockMs: 0 } : take;
     });
-    const attempt = this.limiter.apply(takes).then((outcomes) => {
+    const attempt = this.ledger.apply(takes).then((outcomes) => {
       for (const { id } of demands) this.trying.delete(id);
       if (outcomes.some(refuses)) return undefined;
-      return outcomes.map((outcome, i) => new Reservation(this.limiter, takes[i], outcome));
+      return outcomes.map((outcome, i) => new Charge(this.ledger, demands[i], takes[i], outcome));
     });
     for (const { id } of demands) this.trying.set(id, attempt);
     return attempt;
   }
 
   /** The call was aborted, or the room closed, while the store was deciding. Returns what to reject it with. */
-  private giveUp(reservations: Reservation[], signal: AbortSignal | undefined): unknown {
+  private giveUp(reservations: Charge[], signal: AbortSignal | undefined): unknown {
     for (const reservation of reservations) void reservation.refund();
     return signal?.aborted ? signal.reason : new RateLimitException(this.refusal(reservations[0].take.rule));
   }
 
-  private admit(reservations: Reservation[], waitedMs: number): Reservation[] {
+  private admit(reservations: Charge[], waitedMs: number): Charge[] {
     for (const reservation of reservations) {
       reservation.waitedMs = waitedMs;
-      if (!this.limiter.events.observed) continue;
-      const decision = { ...toReportedDecision(reservation.outcome), delayMs: Math.ceil(waitedMs) };
-      this.limiter.report(decision, reservation.take.rule.dryRun);
+      if (this.ledger.events.observed) reservation.report();
     }
     return reservations;
   }
 
-  private async waitInLine(
-    demands: readonly Demand[],
-    options: WaitOptions,
-    startedAt: number,
-  ): Promise<Reservation[]> {
+  private async waitInLine(demands: readonly Demand[], options: WaitOptions, startedAt: number): Promise<Charge[]> {
     const { maxWaitMs, priority = 0, signal, booked = [] } = options;
     const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
     const deadline = startedAt + (hasRoom ? maxWaitMs : 0);
     const bookings = booked.toSorted((a, b) => byId(a.take, b.take));
-    const waiter = new Waiter(this.limiter, demands.toSorted(byId), bookings, priority, deadline);
-    const result = await this.stay(waiter, Math.max(0, deadline - this.limiter.clock.now()), signal);
+    const waiter = new Waiter(this.ledger, demands.toSorted(byId), bookings, priority, deadline);
+    const result = await this.stay(waiter, Math.max(0, deadline - this.ledger.clock.now()), signal);
     if (Array.isArray(result)) return demands.map(({ id }) => result.find(({ take }) => isSameId(take.id, id))!);
     const decision = hasRoom || result.reason === 'too-costly' ? result : this.refusal(waiter.takes[0].rule);
-    this.limiter.report(decision, false);
+    this.ledger.report(decision, false);
     throw new RateLimitException(decision);
   }
 
-  private stay(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): Promise<Reservation[] | Decision> {
+  private stay(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): Promise<Charge[] | Decision> {
     return new Promise((resolve, reject) => {
       const line = this.lineFor(waiter);
       const hasDeadline = maxWaitMs > 0 && maxWaitMs < LONGEST_DEADLINE_MS;
       const cancelTimer = hasDeadline
-        ? this.limiter.clock.schedule(maxWaitMs, () => line.markOverdue(waiter))
+        ? this.ledger.clock.schedule(maxWaitMs, () => line.markOverdue(waiter))
         : undefined;
       const leave = (): void => {
         this.waiters.delete(waiter);
@@ -171,7 +174,7 @@ export class WaitingRoom {
     const watched = ids.map((id) => this.watched.get(id) ?? { lines: new Set<Line>(), pace: new Pace() });
     const paces = new Paces(waiter.buckets.map((_, i) => watched[i].pace));
     const line = new Line(
-      this.limiter,
+      this.ledger,
       paces,
       waiter.takes.some(({ lease }) => lease > 0),
       () => {
@@ -187,7 +190,7 @@ export class WaitingRoom {
   }
 
   private refusal(rule: Rule): Decision {
-    return unavailable(rule, this.limiter.outage !== undefined);
+    return unavailable(rule, this.ledger.outage !== undefined);
   }
 }
 

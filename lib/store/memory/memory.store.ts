@@ -1,7 +1,7 @@
 import { applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
-import type { Done, Store } from '../store.js';
+import type { Store } from '../store.js';
 import { RefundLogs } from './refund-logs.js';
 import { StateTable } from './state-table.js';
 
@@ -14,11 +14,11 @@ export class MemoryStore implements Store {
     private readonly table: StateTable = new StateTable(clock),
   ) {}
 
-  apply(operations: readonly Operation[], done: Done): void {
-    done(this.applyNow(operations));
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+    return Promise.resolve(this.decide(operations));
   }
 
-  applyNow(operations: readonly Operation[]): Outcome[] {
+  decide(operations: readonly Operation[]): Outcome[] {
     const now = this.clock.now();
     const states = operations.map(({ id }) => this.table.get(id)?.state);
     const logs = operations.some(needsLog) ? operations.map((operation) => this.refundLogs.get(operation)) : undefined;

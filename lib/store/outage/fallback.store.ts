@@ -5,7 +5,7 @@ import type { Clock } from '../../core/clock.js';
 import { type Id, IdMap } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
 import type { RemoteStore } from '../remote-store.js';
-import { applyAsync, type Done, type Store, Unreachable } from '../store.js';
+import { type Store, Unreachable } from '../store.js';
 import { repayment } from './debts.js';
 import { LastSeen } from './last-seen.js';
 import { LocalLimiter } from './local-limiter.js';
@@ -34,13 +34,13 @@ export class FallbackStore implements Store {
     this.local = new LocalLimiter(clock, remote, this.lastSeen);
   }
 
-  apply(operations: readonly Operation[], done: Done): void {
-    if (!this.remote.reaches(operations[0].id)) return this.answerHere(operations, KNOWN_OUTAGE, done);
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+    if (!this.remote.reaches(operations[0].id)) return this.answerHere(operations, KNOWN_OUTAGE);
     // Redis learns what it has missed about a caller before it decides that caller's next request.
     if (this.local.debts.size + this.lastSeen.lost.size > 0) for (const { id } of operations) void this.catchUp(id);
-    this.remote.apply(operations, (result) =>
-      Array.isArray(result) ? done(this.record(result)) : this.answerHere(operations, result, done),
-    );
+    return this.remote
+      .apply(operations)
+      .then(this.record, (failure: Unreachable) => this.answerHere(operations, failure));
   }
 
   async catchUpAll(): Promise<void> {
@@ -55,7 +55,7 @@ export class FallbackStore implements Store {
     this.local.clear();
   }
 
-  private record(outcomes: Outcome[]): Outcome[] {
+  private readonly record = (outcomes: Outcome[]): Outcome[] => {
     // The offset is from this very reply, so this is when it came. It saves reading the clock.
     const now = outcomes[0].state.at - this.remote.clockOffset;
     for (const outcome of outcomes) {
@@ -64,16 +64,17 @@ export class FallbackStore implements Store {
       this.lastSeen.record(outcome, now);
     }
     return outcomes;
-  }
+  };
 
-  private answerHere(operations: readonly Operation[], failure: Unreachable, done: Done): void {
-    const result = operations.some(isStrict) ? failure : this.decide(operations, failure);
-    if (++this.answered <= ANSWERS_PER_TURN) return done(result);
-    this.nextTurn ??= nextTurnOfTheLoop().then(() => {
-      this.answered = 0;
-      this.nextTurn = undefined;
-    });
-    void this.nextTurn.then(() => done(result));
+  private async answerHere(operations: readonly Operation[], failure: Unreachable): Promise<Outcome[]> {
+    const outcomes = operations.some(isStrict) ? undefined : this.decide(operations, failure);
+    if (++this.answered > ANSWERS_PER_TURN) {
+      await (this.nextTurn ??= nextTurnOfTheLoop().then(() => {
+        this.answered = 0;
+        this.nextTurn = undefined;
+      }));
+    }
+    return outcomes ?? Promise.reject(failure);
   }
 
   private decide(operations: readonly Operation[], failure: Unreachable): Outcome[] {
@@ -103,9 +104,7 @@ export class FallbackStore implements Store {
     const restore = this.lastSeen.takeRestore(id);
     if (!restore) return;
     // To restore twice changes nothing, so after a failure we simply try again.
-    await applyAsync(this.remote, [restore], (outcomes) => this.record(outcomes)).catch(() =>
-      this.lastSeen.lost.set(id, true),
-    );
+    await this.remote.apply([restore]).then(this.record, () => this.lastSeen.lost.set(id, true));
   }
 
   private async repay(id: Id): Promise<void> {
@@ -114,7 +113,7 @@ export class FallbackStore implements Store {
     const payment = repayment(id, debt);
     this.payments.set(id, (this.payments.get(id) ?? 0) + 1);
     try {
-      if (payment) await applyAsync(this.remote, [payment], (outcomes) => this.record(outcomes));
+      if (payment) this.record(await this.remote.apply([payment]));
       this.endPayment(id);
     } catch (failure) {
       void this.local.putBack(id, debt, (failure as Unreachable).late).then(() => {

@@ -1,7 +1,7 @@
 import { systemClock } from '../../core/clock.js';
 import { groupBy } from '../../core/group-by.js';
-import type { Operation } from '../../core/operation.js';
-import { type Done, type LateReply, Unreachable } from '../store.js';
+import type { Operation, Outcome } from '../../core/operation.js';
+import { type LateReply, Unreachable } from '../store.js';
 import { Batch, type BatchReply } from './batch.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
@@ -24,7 +24,8 @@ interface Job {
   readonly group: unknown;
   readonly manualTime: number | undefined;
   readonly askedAt: number;
-  readonly done: Done;
+  resolve(outcomes: Outcome[]): void;
+  reject(failure: Unreachable): void;
 }
 
 interface Call {
@@ -62,6 +63,7 @@ export class Batcher {
     private readonly listener: BatcherListener,
   ) {
     this.deadline = new Deadline(context.settings.timeoutMs, {
+      isAwaited: true,
       oldest: () => (this.calls[0]?.jobs[0] ?? this.queue[this.head])?.askedAt,
       onTick: () => this.flush(),
       onOverdue: () => listener.onOverdue(),
@@ -81,15 +83,18 @@ export class Batcher {
     return this.scheduled === 'turn' ? BATCH_SIZE : Math.ceil(this.peak / 2);
   }
 
-  add(operations: readonly Operation[], group: unknown, done: Done): void {
+  add(operations: readonly Operation[], group: unknown): Promise<Outcome[]> {
     const { clock } = this.context.settings;
     const manualTime = clock === systemClock ? undefined : clock.now();
-    this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, done });
+    const answer = new Promise<Outcome[]>((resolve, reject) =>
+      this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, resolve, reject }),
+    );
     this.queued += operations.length;
     this.deadline.start();
     this.peak = Math.max(this.peak, Math.min(this.backlog, 2 * BATCH_SIZE));
     if (this.queued >= this.fullSize && this.inFlight < WINDOW) this.flush();
     else this.flushSoon();
+    return answer;
   }
 
   /** With no connection, the lists wait. */
@@ -107,7 +112,7 @@ export class Batcher {
       // Unanswered charges must become debts before the next connection is up, or Redis would decide without them.
       const reply = Promise.race([answer, call.connection.ended]);
       call.jobs.forEach((job, i) =>
-        job.done(
+        job.reject(
           new Unreachable(
             failure.message,
             reply.then((late) => lateReply(late, i)),
@@ -115,7 +120,7 @@ export class Batcher {
         ),
       );
     }
-    for (const job of unsent) job.done(failure);
+    for (const job of unsent) job.reject(failure);
     this.onIdle?.();
   }
 
@@ -200,11 +205,11 @@ export class Batcher {
     this.deadline.answered += call.batch.size;
     if (reply instanceof Error) {
       const failure = new Unreachable(reply.message, wasRejected(reply) ? undefined : Promise.resolve('unknown'));
-      for (const job of call.jobs) job.done(failure);
+      for (const job of call.jobs) job.reject(failure);
       this.listener.onError(reply);
     } else {
       this.flush(this.inFlight === 0 ? 1 : this.fullSize);
-      reply.outcomes.forEach((outcomes, i) => call.jobs[i].done(outcomes));
+      reply.outcomes.forEach((outcomes, i) => call.jobs[i].resolve(outcomes));
     }
     if (this.queued > 0) this.flushSoon();
     else if (this.inFlight === 0) this.onIdle?.();

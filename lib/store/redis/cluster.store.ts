@@ -1,9 +1,9 @@
 import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
 import { type Id, idText } from '../../core/id.js';
-import { adjust, needsLog, type Operation } from '../../core/operation.js';
+import { adjust, needsLog, type Operation, type Outcome } from '../../core/operation.js';
 import { SplitStore } from '../split.store.js';
-import { type Done, Misconfigured, Unreachable } from '../store.js';
+import { Misconfigured, Unreachable } from '../store.js';
 import { ASKING } from './batcher.js';
 import type { RedisContext } from './context.js';
 import { RedisNode } from './node.js';
@@ -40,9 +40,9 @@ export class ClusterStore extends RedisStore {
     return this.running && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
   }
 
-  apply(operations: readonly Operation[], done: Done): void {
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
     const slot = this.groupOf(operations[0].id);
-    this.send(operations, this.topology.ownerOf(slot), slot, 0, done);
+    return this.send(operations, this.topology.ownerOf(slot), slot, 0);
   }
 
   request(call: ScriptCall): Promise<Buffer> {
@@ -72,40 +72,36 @@ export class ClusterStore extends RedisStore {
     address: string | undefined,
     group: unknown,
     hops: number,
-    done: Done,
-  ): void {
-    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return done(NO_NODE);
-    this.nodeAt(address).apply(operations, group, (result) => {
-      const redirect = Array.isArray(result) ? null : REDIRECT.exec(result.message);
-      if (!redirect) return done(result);
-      const [, kind, slot, announced] = redirect;
-      if (kind === undefined) return this.sendKeyByKey(operations, hops + 1, done);
-      // A node that knows no name for its peer gives the port alone.
-      const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
-      const target = this.topology.translate(host + announced);
-      if (kind === 'MOVED') this.topology.moved(Number(slot), target);
-      this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1, done);
-    });
+  ): Promise<Outcome[]> {
+    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return Promise.reject(NO_NODE);
+    return this.nodeAt(address)
+      .apply(operations, group)
+      .catch((failure: Unreachable) => {
+        const redirect = REDIRECT.exec(failure.message);
+        if (!redirect) throw failure;
+        const [, kind, slot, announced] = redirect;
+        if (kind === undefined) return this.sendKeyByKey(operations, hops + 1);
+        // A node that knows no name for its peer gives the port alone.
+        const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
+        const target = this.topology.translate(host + announced);
+        if (kind === 'MOVED') this.topology.moved(Number(slot), target);
+        return this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1);
+      });
   }
 
   /** While a slot migrates, its keys are on two nodes. Only a call with one key is sure to be served. */
-  private sendKeyByKey(operations: readonly Operation[], hops: number, done: Done): void {
+  private sendKeyByKey(operations: readonly Operation[], hops: number): Promise<Outcome[]> {
     const [owner, now] = [this.ownerOf(operations[0].id), this.context.settings.clock.now() + this.clockOffset];
-    const apply = (part: readonly Operation[], partDone: Done): void =>
+    const apply = (part: readonly Operation[]): Promise<Outcome[]> =>
       this.send(
         part.map((operation) => withOneKey(operation, now)),
         owner,
         part,
         hops,
-        partDone,
       );
-    new SplitStore({ apply }, idText).apply(operations, (result) =>
-      done(
-        Array.isArray(result) || operations.length === 1
-          ? result
-          : new Unreachable(result.message, Promise.resolve('unknown')),
-      ),
-    );
+    return new SplitStore({ apply }, idText).apply(operations).catch((failure: Unreachable) => {
+      throw operations.length === 1 ? failure : new Unreachable(failure.message, Promise.resolve('unknown'));
+    });
   }
 
   private nodeAt(address: string): RedisNode {

@@ -1,9 +1,9 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Redis, type RedisOptions } from 'ioredis';
 import type { RedisCredentials } from '../../config/module-options.js';
+import { Deadline } from './deadline.js';
 import { describe, isReply } from './errors.js';
 import { EncodedCommand, type ScriptCall, type Verb } from './script-call.js';
-import { Watchdog } from './watchdog.js';
 
 /** ioredis connects once, and never queues or resends a command: that could charge a caller twice. */
 export const ONE_SHOT = {
@@ -50,7 +50,9 @@ export class Connection {
   readonly ended = new Promise<Error>((resolve) => (this.onEnded = resolve));
   private readonly client: Redis;
   private readonly prefix: string;
-  private readonly watchdog: Watchdog;
+  private readonly silence: Deadline;
+  /** When we last heard from the server, or began to expect it, on the time of `silence`. */
+  private heardAt = 0;
   private pending = 0;
   /** After a gap, how many replies must come before we know that the server is still there. */
   private unconfirmed = 0;
@@ -59,10 +61,14 @@ export class Connection {
   constructor(options: RedisOptions, prefix: string, timeoutMs: number) {
     this.prefix = Buffer.from(prefix).toString('latin1');
     this.client = new Redis({ ...options, ...ONE_SHOT });
-    this.watchdog = new Watchdog(timeoutMs, (ms) => {
-      const error = new Error(`no answer in ${ms} ms`);
-      if (this.listener) this.listener.onSilence(error);
-      else this.end(error);
+    this.silence = new Deadline(timeoutMs, {
+      isAwaited: false,
+      oldest: () => (this.pending > 0 && !this.isRetired && !this.fault ? this.heardAt : undefined),
+      onOverdue: () => {
+        const error = new Error(`no answer in ${this.silence.timeoutMs} ms`);
+        if (this.listener) this.listener.onSilence(error);
+        else this.end(error);
+      },
     });
     this.client.on('connect', () => this.client.stream.unref());
     this.client.on('error', (error: Error) => this.end(error));
@@ -90,7 +96,7 @@ export class Connection {
   }
 
   setTimeout(timeoutMs: number): void {
-    this.watchdog.setTimeout(timeoutMs);
+    this.silence.timeoutMs = timeoutMs;
   }
 
   /** False if a charge sent now could be lost: the socket is closing, or we are checking that the server is there. */
@@ -144,7 +150,6 @@ export class Connection {
   retire(): void {
     this.listener = undefined;
     this.isRetired = true;
-    this.watchdog.stop();
     if (this.pending === 0) this.end();
   }
 
@@ -152,7 +157,6 @@ export class Connection {
     if (this.fault) return;
     // A copy, because under Jest the errors of Node itself are no `instanceof Error`.
     this.fault = error instanceof Error ? error : Object.assign(new Error((error as Error).message), error);
-    this.watchdog.stop();
     this.client.disconnect();
     this.onEnded(this.fault);
     this.listener?.onClose(this.fault);
@@ -166,7 +170,8 @@ export class Connection {
 
   private track<T>(reply: Promise<T>, answer: (reply: T | Error) => void): void {
     const now = performance.now();
-    if (this.pending++ === 0 && !this.isRetired) this.watchdog.expect(now);
+    if (this.pending++ === 0) this.heardAt = this.silence.time;
+    this.silence.start();
     // Replies to earlier commands prove nothing: they may have been sent before the server hung up.
     if (now - this.lastSentAt > LONGEST_GAP_MS) this.unconfirmed = this.pending;
     this.lastSentAt = now;
@@ -181,8 +186,8 @@ export class Connection {
   }
 
   private receive<T>(reply: T | Error, answer: (reply: T | Error) => void): void {
-    if (--this.pending > 0 && !this.isRetired && !this.fault) this.watchdog.expect(performance.now());
-    else this.watchdog.rest();
+    this.pending--;
+    this.heardAt = this.silence.time;
     const isConfirmed = this.unconfirmed > 0 && --this.unconfirmed === 0;
     answer(reply);
     if (isConfirmed && !this.fault) this.listener?.onUsable();

@@ -7,15 +7,17 @@ const FULL_SPEED = 100;
 const LEAST_IDLE_SHARE = 0.1;
 
 interface Backlog {
-  /** The `time` at which the oldest unanswered decision was asked for. */
+  /** Whether somebody waits for the answers, so that the process must stay alive. */
+  readonly isAwaited: boolean;
+  /** The `time` at which the oldest unanswered call was made. */
   oldest(): number | undefined;
-  onTick(): void;
+  onTick?(): void;
   onOverdue(): void;
 }
 
 /**
- * Notices a decision that has waited too long for Redis, however the replies trickle. It measures on a clock of its
- * own, which stops while the process is merely busy. While it runs, it keeps the process alive.
+ * Notices a call that has waited too long for Redis, however the replies trickle. It measures on a clock of its
+ * own, which stops while the process is merely busy.
  */
 export class Deadline {
   time = 0;
@@ -26,13 +28,14 @@ export class Deadline {
   private lastIdleMs = 0;
 
   constructor(
-    private readonly timeoutMs: number,
+    public timeoutMs: number,
     private readonly backlog: Backlog,
   ) {}
 
   start(): void {
     if (this.timer) return;
     this.timer = setInterval(() => this.tick(), TICK_MS);
+    if (!this.backlog.isAwaited) this.timer.unref();
     this.lastTickAt = performance.now();
     this.lastIdleMs = performance.nodeTiming.idleTime;
   }
@@ -53,7 +56,7 @@ export class Deadline {
     } else if (this.time - oldest >= this.timeoutMs + MARGIN_MS) {
       this.backlog.onOverdue();
     } else {
-      this.backlog.onTick();
+      this.backlog.onTick?.();
     }
   }
 }

@@ -1,8 +1,8 @@
 import type { RedisOptions } from 'ioredis';
 import type { Id } from '../../core/id.js';
-import type { Operation } from '../../core/operation.js';
+import type { Operation, Outcome } from '../../core/operation.js';
 import { within } from '../../core/within.js';
-import { type Done, Misconfigured, Unreachable } from '../store.js';
+import { Misconfigured, Unreachable } from '../store.js';
 import { Batcher } from './batcher.js';
 import { Connection, isHangUp } from './connection.js';
 import type { RedisContext } from './context.js';
@@ -118,10 +118,10 @@ export class RedisNode {
     if (!this.closed) void this.connect();
   }
 
-  apply(operations: readonly Operation[], group: unknown, done: Done): void {
+  apply(operations: readonly Operation[], group: unknown): Promise<Outcome[]> {
     if (this.batcher.backlog >= MAX_BACKLOG) this.goDown(new Error(`${MAX_BACKLOG} decisions are waiting for it`));
-    if (this.outage || this.closed) done(this.outage ?? SHUT_DOWN);
-    else this.batcher.add(operations, group, done);
+    if (this.outage || this.closed) return Promise.reject(this.outage ?? SHUT_DOWN);
+    return this.batcher.add(operations, group);
   }
 
   /** For calls that are no decisions. It rejects with `Unreachable`, or with the server's error. */

@@ -1,7 +1,6 @@
 import type { RedisOptions } from 'ioredis';
 import { type Id, idText } from '../../core/id.js';
-import type { Operation } from '../../core/operation.js';
-import type { Done } from '../store.js';
+import type { Operation, Outcome } from '../../core/operation.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
 import { RedisNode } from './node.js';
@@ -44,9 +43,9 @@ export class SingleStore extends RedisStore {
     return this.sharing === 'tag' ? id.caller : idText(id);
   }
 
-  apply(operations: readonly Operation[], done: Done): void {
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
     if (this.sentinels) this.lastUsedAt = this.context.settings.clock.now();
-    this.node.apply(operations, this.groupOf(operations[0].id), done);
+    return this.node.apply(operations, this.groupOf(operations[0].id));
   }
 
   request(call: ScriptCall): Promise<Buffer> {

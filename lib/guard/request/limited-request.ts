@@ -1,0 +1,224 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { IpKey } from '../../core/key.js';
+import type { RateLimitContext } from '../../kinds/options.js';
+import type { Charge } from '../../limiter/charge.js';
+import type { Limiter } from '../../limiter/limiter.js';
+import { logErrors } from '../../limiter/logger.js';
+import { RateLimitException } from '../../limiter/rate-limit.exception.js';
+import { Reservation } from '../../limiter/reservation.js';
+import type { Args } from '../nest.js';
+import {
+  askEarly,
+  askFinally,
+  type Caller,
+  type EarlyAnswer,
+  type LimitDemand,
+  postponed,
+  warnOfChangedAnswer,
+  withoutTrial,
+} from './callbacks.js';
+import { onRejection } from './guard-results.js';
+import { checkGuesses, countGuesses, type GuardRefusal, guessesOf } from './guesses.js';
+import { type LabelledLimit, type LimitStatus, writeLimitHeaders, writeRetryAfter } from './headers.js';
+import { type Route, waitsFor } from './route.js';
+import type { Runtime } from './runtime.js';
+import type { HttpResponse } from './transport.js';
+import { waitForTurn } from './wait-for-turn.js';
+import { withoutStack } from './without-stack.js';
+
+/** Whether the request goes on, which it does not if nobody is left to answer. Or else, why it is refused. */
+type Verdict = boolean | GuardRefusal;
+
+/** One request's way past its limits: checked before the app's guards, checked again after them, then held. */
+export class LimitedRequest implements Caller {
+  readonly reservation = new Reservation<LimitDemand>([]);
+  readonly args: Args;
+  readonly req: unknown;
+  readonly ctx: RateLimitContext;
+  private answers: EarlyAnswer[] = [];
+  /** While the request is in the app's guards: what to charge if they reject it. */
+  private guesses: LimitDemand[] = [];
+  private holds = 0;
+  private knownAddress: IpKey | undefined;
+
+  /**
+   * @param limits Those of the route that this request charges by itself.
+   * @param parents What has charged the others: the middleware, or the whole GraphQL operation.
+   */
+  constructor(
+    readonly runtime: Runtime,
+    readonly route: Route,
+    readonly context: ExecutionContext,
+    private readonly limits: readonly LabelledLimit[] = route.limits,
+    readonly parents: readonly LimitedRequest[] = [],
+  ) {
+    this.args = context.getArgs();
+    this.req = route.transport.request(this.args);
+    this.ctx = { execution: context, get: runtime.get };
+  }
+
+  get limiter(): Limiter {
+    return this.runtime.limiter;
+  }
+
+  /** Its parents' charges, and its own. */
+  get charges(): Charge<LimitDemand>[] {
+    return this.parents.reduceRight(
+      (all, { reservation }) => reservation.charges.concat(all),
+      this.reservation.charges,
+    );
+  }
+
+  /** Whether some limit has yet to be charged, after the guards. */
+  get isPostponed(): boolean {
+    return this.answers.some(({ type }) => type === 'later');
+  }
+
+  address(): IpKey {
+    if (this.knownAddress) return this.knownAddress;
+    const origin = this.route.transport.origin(this.args);
+    return (this.knownAddress = new IpKey(origin && this.runtime.addresses.of(origin)));
+  }
+
+  /** Before the app's guards. */
+  checkEarly(): Promise<boolean> {
+    const { transport, watchesStatus, holdsSlots, checksLate } = this.route;
+    if (watchesStatus) this.watchStatus();
+    if (holdsSlots) transport.onEnd?.(this.args, this.hold());
+    return this.answer(checksLate ? this.reserveEarly() : this.reserveRest(this.limits.map(postponed)));
+  }
+
+  /** After the app's guards. */
+  checkLate(): Promise<boolean> {
+    this.guesses = [];
+    return this.answer(this.reserveRest(this.answers.splice(0)));
+  }
+
+  /** The request has this status, or will never have one. */
+  conclude(status?: number): void {
+    this.reservation.count(status);
+    countGuesses(this.limiter.ledger, this.guesses.splice(0), status);
+  }
+
+  /** Keeps the slots taken until the function that it returns is called. Calling that twice does no harm. */
+  hold(): () => void {
+    let isOpen = true;
+    this.holds++;
+    return () => {
+      if (isOpen && --this.holds === 0) void this.reservation.end();
+      isOpen = false;
+    };
+  }
+
+  /** The same, for its parents' slots too. */
+  holdAll(): () => void {
+    const releases = [this, ...this.parents].map((request) => request.hold());
+    return () => releases.forEach((release) => release());
+  }
+
+  /** The client has left before the handler. Nest will answer 403, which must not count as the client's failure. */
+  leave(): false {
+    for (const request of [this, ...this.parents]) request.conclude();
+    this.holdAll()();
+    return false;
+  }
+
+  writeHeaders(also?: LimitStatus): HttpResponse | undefined {
+    const response = this.route.transport.response(this.args);
+    if (!response) return undefined;
+    writeLimitHeaders(response, this.limiter.settings.headers, also ? [...this.charges, also] : this.charges);
+    // A connection kept alive would hold up the server's closing.
+    if (this.limiter.room.closed) response.header('Connection', 'close');
+    return response;
+  }
+
+  private watchStatus(): void {
+    const { transport, watchesGuards } = this.route;
+    const conclude = (status: number): void => this.conclude(status);
+    if (watchesGuards) onRejection(this.args, conclude);
+    else transport.onStatus?.(this.args, conclude);
+  }
+
+  /** Reserves the limits that need nothing from the guards. */
+  private async reserveEarly(): Promise<Verdict> {
+    const { transport, watchesStatus } = this.route;
+    const mayGuess = transport.mayCarryPassword(this.args);
+    const demands: LimitDemand[] = [];
+    for (const limit of this.limits) {
+      const answer = withoutTrial(limit, this, mayGuess) ?? (await askEarly(limit, this));
+      this.answers.push(answer);
+      if (answer.type === 'charge') demands.push(answer.demand);
+    }
+    const guesses = mayGuess ? guessesOf(this, this.answers, () => transport.origin(this.args) !== undefined) : [];
+    let refusal = guesses.length > 0 && (await checkGuesses(this.limiter.ledger, guesses));
+    refusal ||= demands.length > 0 && this.keep(await this.limiter.reserve(demands));
+    if (refusal) return refusal;
+    this.guesses = guesses;
+    if (guesses.length > 0 && !watchesStatus) this.watchStatus();
+    // Now too, because a guard may reject the request.
+    this.writeHeaders();
+    return true;
+  }
+
+  /** Reserves the other limits, and waits if they allow it. */
+  private async reserveRest(answers: readonly EarlyAnswer[]): Promise<Verdict> {
+    const { transport } = this.route;
+    const demands: LimitDemand[] = [];
+    const waiting: LimitDemand[] = [];
+    for (const early of answers) {
+      const before = early.type === 'charge' ? early.demand : undefined;
+      const demand = await askFinally(early, this);
+      if (demand === before) continue;
+      if (early.type !== 'later') warnOfChangedAnswer(early.limit);
+      if (before) await this.reservation.withdraw(before);
+      if (demand) (waitsFor(early.limit, transport) ? waiting : demands).push(demand);
+    }
+    let refusal = demands.length > 0 && this.keep(await this.limiter.reserve(demands));
+    const held = this.reservation.charges.filter(({ isHeld }) => isHeld);
+    if (!refusal && waiting.length + held.length > 0) {
+      const waited = await waitForTurn(this.limiter, transport, this.args, waiting, held);
+      if (!waited) return this.leave();
+      refusal = this.keep(waited);
+    }
+    if (refusal) return refusal;
+    // A socket's last message is still meant, though its sender has hung up since. So this is only for HTTP.
+    return this.writeHeaders() && transport.hasLeft(this.args) ? this.leave() : true;
+  }
+
+  private keep(step: Reservation<LimitDemand>): GuardRefusal | undefined {
+    this.reservation.add(step);
+    return step.refusal;
+  }
+
+  /** What a guard gives Nest. */
+  private answer(verdict: Promise<Verdict>): Promise<boolean> {
+    return verdict.then(
+      (result) => (typeof result === 'boolean' ? result : this.fail(exceptionFor(result), result)),
+      (error) => this.fail(error),
+    );
+  }
+
+  /** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */
+  private async fail(error: unknown, refusal?: GuardRefusal): Promise<true> {
+    const { args, req, ctx, route, limiter } = this;
+    const refunds = this.reservation.cancel();
+    // The handler will not run, so it will not release the parents' slots.
+    if (route.holdsSlots) this.holdAll()();
+    // The headers should show the refunds. At shutdown, there is no time for that.
+    if (!limiter.room.closed) await refunds;
+
+    const failure = { args, handler: route.handler, error, mayDrop: refusal?.demand.limit.dropsEvents ?? false };
+    if (route.transport.handlesAnyway?.(failure)) return true;
+    writeRetryAfter(this.writeHeaders(refusal?.status), error);
+    const { onRefused } = limiter.settings;
+    if (refusal && onRefused) {
+      void logErrors('"onRefused"', () => onRefused({ req, key: refusal.demand.key, decision: refusal.decision }, ctx));
+    }
+    throw route.transport.errorFor?.(failure) ?? error;
+  }
+}
+
+function exceptionFor({ decision }: GuardRefusal): RateLimitException {
+  // The trace would show only our own code.
+  return withoutStack(() => new RateLimitException(decision));
+}

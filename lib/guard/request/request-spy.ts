@@ -1,0 +1,90 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { RateLimitContext } from '../../kinds/options.js';
+
+/** What the client sends. If something is missing there, the guards will not add it. */
+const INPUT = new Set<string | symbol>(['body', 'query']);
+/** The same, where every value is text. Keys often join one of these to the user's id. */
+const TEXT_INPUT = new Set<string | symbol>(['headers', 'params', 'cookies', 'signedCookies']);
+/** Guards fill plain objects, and these. We watch no other instances, because their methods may not work on a proxy. */
+const FILLED_BY_GUARDS = new Set<string | symbol>(['data', 'session', 'raw', 'request', 'res']);
+/** The language reads these by itself. */
+const IGNORED = new Set<string | symbol>(['then', 'toJSON']);
+
+/** Stands in for the request before the app's guards, and notices a callback that reads what is not there yet. */
+export class RequestSpy {
+  readonly req: unknown;
+  readonly ctx: RateLimitContext;
+  /** The first property that was read and had no value. */
+  missing: string | undefined;
+  /** Whether `missing` was the very first thing that the callback looked at. */
+  beganWithMissing = false;
+  private hasRead = false;
+  /** Whether a failure of the callback may be the client's doing, and not that of `missing`. */
+  mayFailOnInput = false;
+
+  constructor(req: unknown, ctx: RateLimitContext) {
+    this.req = this.watch(req);
+    this.ctx = new WatchedContext(ctx, this);
+  }
+
+  get(target: object, property: string | symbol): unknown {
+    const value: unknown = Reflect.get(target, property);
+    if (value === undefined || value === null) this.noteMissing(property);
+    this.hasRead = true;
+    this.mayFailOnInput ||= INPUT.has(property);
+    if (INPUT.has(property) || Object.isFrozen(target)) return value;
+    if (TEXT_INPUT.has(property)) return this.watchText(value);
+    return FILLED_BY_GUARDS.has(property) || isPlainObject(value) ? this.watch(value) : value;
+  }
+
+  has(target: object, property: string | symbol): boolean {
+    const exists = Reflect.has(target, property);
+    if (!exists) this.noteMissing(property);
+    this.hasRead = true;
+    return exists;
+  }
+
+  private watch(target: unknown): unknown {
+    return typeof target === 'object' && target !== null ? new Proxy(target, this) : target;
+  }
+
+  private watchText(input: unknown): unknown {
+    const get = (target: object, property: string | symbol): unknown => {
+      const value: unknown = Reflect.get(target, property);
+      // A callback that reads on after `missing` did not fail there.
+      this.mayFailOnInput ||= !value || this.missing !== undefined;
+      return value;
+    };
+    this.mayFailOnInput ||= !isPlainObject(input);
+    return isPlainObject(input) ? new Proxy(input, { get }) : input;
+  }
+
+  private noteMissing(property: string | symbol): void {
+    if (IGNORED.has(property) || (typeof property === 'symbol' && property.description?.startsWith('Symbol.'))) return;
+    this.missing ??= String(property);
+    this.beganWithMissing ||= !this.hasRead && !this.mayFailOnInput && typeof property === 'string';
+  }
+}
+
+class WatchedContext implements RateLimitContext {
+  readonly get: RateLimitContext['get'];
+
+  constructor(
+    private readonly ctx: RateLimitContext,
+    private readonly spy: RequestSpy,
+  ) {
+    this.get = ctx.get;
+  }
+
+  /** It leads to the client's input by ways that we cannot watch, such as GraphQL's arguments. */
+  get execution(): ExecutionContext {
+    this.spy.mayFailOnInput = true;
+    return this.ctx.execution;
+  }
+}
+
+function isPlainObject(value: unknown): value is object {
+  if (typeof value !== 'object' || value === null) return false;
+  const prototype: object | null = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}

@@ -1,0 +1,46 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { type Args, unknownNest } from '../nest.js';
+import type { LimitedRequest } from './limited-request.js';
+
+const STATE = Symbol.for('nestjs-buckets:request');
+type Carrier = { [STATE]?: LimitedRequest };
+
+/** For each call that will be checked again, its handler. This lets us notice if its state has gone missing. */
+const expected = new WeakMap<object, object>();
+
+/** All the guards of one call get the same array of arguments, and no other call does. Nest does not promise that. */
+export function attach(request: LimitedRequest): void {
+  const { context, route, args } = request;
+  if (args !== context.getArgs()) throw lostState();
+  (args as Carrier)[STATE] = request;
+  if (route.checksLate) expected.set(objectOf(args), context.getHandler());
+  // Parameter decorators always get another array.
+  const needsScope = route.hasUsage || (route.followsHandler && route.transport.copiesArgs);
+  if (needsScope) (route.transport.scope(args) as Carrier)[STATE] = request;
+}
+
+export function isAttached(context: ExecutionContext): boolean {
+  return (context.getArgs() as Carrier)[STATE] !== undefined;
+}
+
+/** Undefined if the guard did not run, or found no limits. */
+export function limitedRequestOf(context: ExecutionContext): LimitedRequest | undefined {
+  const args: Args = context.getArgs();
+  return (args as Carrier)[STATE] ?? args.findLast((arg?: Carrier) => arg?.[STATE])?.[STATE];
+}
+
+/** The same for the last guard, which must not miss a request. */
+export function expectedRequestOf(context: ExecutionContext): LimitedRequest | undefined {
+  const request = limitedRequestOf(context);
+  if (request || expected.get(objectOf(context.getArgs())) !== context.getHandler()) return request;
+  throw lostState();
+}
+
+/** Some object among the arguments. Copies of the array have it too. */
+export function objectOf(args: Args): object {
+  return args.findLast((arg) => typeof arg === 'object' && arg !== null) ?? args;
+}
+
+function lostState(): Error {
+  return unknownNest('which guards belong to one request');
+}

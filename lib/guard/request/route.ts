@@ -1,0 +1,68 @@
+import type { Type } from '@nestjs/common';
+import type { ParsedLimit } from '../../config/parse-limit.js';
+import { type LabelledLimit, labelLimits } from './headers.js';
+import type { Transport } from './transport.js';
+
+/** Where a handler is. */
+export interface Site {
+  readonly place: string;
+  readonly host: Type;
+  readonly method: string;
+  readonly handler: object;
+}
+
+/** A handler that has limits, on one transport. */
+export interface Route extends Site {
+  readonly transport: Transport;
+  readonly limits: readonly LabelledLimit[];
+  /** Whether it is checked again after the app's guards. */
+  readonly checksLate: boolean;
+  /** Whether a charge may be refunded because of the response. */
+  readonly watchesStatus: boolean;
+  /** Whether it needs to know of a guard's rejection, and has no response that would tell. */
+  readonly watchesGuards: boolean;
+  readonly holdsSlots: boolean;
+  /** Whether our interceptor follows its handler. */
+  readonly followsHandler: boolean;
+  readonly hasUsage: boolean;
+}
+
+export function createRoute(
+  site: Site,
+  transport: Transport,
+  stacked: readonly ParsedLimit[],
+  hasUsage: boolean,
+): Route {
+  const limits = labelLimits(
+    stacked.map((limit) => (mustComeLast(limit, transport) ? { ...limit, afterGuards: true } : limit)),
+  );
+  const watchesStatus = limits.some(({ counts }) => counts);
+  const holdsSlots = limits.some(({ rule }) => rule.holdsSlots);
+  const needsGuards = limits.some((limit) => hasCallbacks(limit) || limit.afterGuards);
+  return {
+    ...site,
+    transport,
+    limits,
+    // Holding comes last, so that a request that a guard rejects never waits.
+    checksLate: needsGuards || holdsSlots || limits.some(({ rule }) => rule.mayDelay),
+    watchesStatus,
+    watchesGuards: (watchesStatus || needsGuards) && !transport.onStatus && transport.hasGuards,
+    holdsSlots,
+    followsHandler: holdsSlots || watchesStatus || transport.onHandler !== undefined,
+    hasUsage,
+  };
+}
+
+function hasCallbacks({ key, plan, skipIf, cost }: ParsedLimit): boolean {
+  return Boolean(key || plan || skipIf || typeof cost !== 'number');
+}
+
+/** Whether the guard waits for this limit instead of refusing. */
+export function waitsFor(limit: ParsedLimit, transport: Transport): boolean {
+  return transport.waitsAlways ? !limit.dropsEvents : limit.waitsForSlot;
+}
+
+/** Without an end to listen for, nothing would release a slot if a guard rejected the call. */
+function mustComeLast(limit: ParsedLimit, transport: Transport): boolean {
+  return waitsFor(limit, transport) || (limit.rule.holdsSlots && !transport.onEnd);
+}

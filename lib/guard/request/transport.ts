@@ -1,0 +1,70 @@
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import type { HttpException } from '@nestjs/common';
+import type { Observable } from 'rxjs';
+import type { Args } from '../nest.js';
+
+/** The HTTP request that a call came by, or that opened its socket. */
+export interface Origin {
+  readonly ip?: string;
+  readonly ips?: readonly string[];
+  readonly headers?: IncomingHttpHeaders;
+  readonly socket?: { readonly remoteAddress?: string; readonly localAddress?: string; readonly destroyed?: boolean };
+}
+
+/** What an Express response and a Fastify reply have in common. */
+export interface HttpResponse {
+  header(name: string, value: string): unknown;
+  readonly statusCode: number;
+  readonly raw?: ServerResponse;
+}
+
+/** A call that is not admitted. */
+export interface Failure {
+  readonly args: Args;
+  readonly handler: object;
+  /** A `RateLimitException`, or what a callback threw. */
+  readonly error: unknown;
+  /** Whether the limit that refused it has `whenLimited: 'drop'`. */
+  readonly mayDrop: boolean;
+}
+
+/** How to read a caller and how to refuse one: all that a request needs to know of its transport. */
+export interface Transport {
+  /** Whether Nest runs guards and interceptors for its calls. */
+  readonly hasGuards: boolean;
+  /** Whether Nest hands its interceptors another array of arguments than its guards. */
+  readonly copiesArgs?: boolean;
+  /** Whether Nest runs nothing after the guards for a client that has left. */
+  readonly skipsDepartedClients?: boolean;
+  /** Whether its calls wait for their limits without end, because there is nobody to refuse. */
+  readonly waitsAlways?: boolean;
+
+  /** What callbacks get as `req`. */
+  request(args: Args): unknown;
+  origin(args: Args): Origin | undefined;
+  /** Whether the call may be a guess of a password. Tokens and API keys are too long to guess. */
+  mayCarryPassword(args: Args): boolean;
+  /** Where headers can be written, if anywhere. */
+  response(args: Args): HttpResponse | undefined;
+  /** An object among the arguments that belongs to this call alone. */
+  scope(args: Args): object;
+
+  /** Calls the listener when the client leaves. Returns a function that stops listening. */
+  onLeave(args: Args, listener: () => void): () => void;
+  hasLeft(args: Args): boolean;
+  /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
+  onStatus?(args: Args, listener: (status: number) => void): void;
+  /** Calls the listener when the response has ended, however that happens. */
+  onEnd?(args: Args, listener: () => void): void;
+
+  /** Called as the handler starts. What it returns is called when the handler has finished. */
+  onHandler?(args: Args): (() => void) | void;
+  /** Keeps a hold on the slots for as long as the handler's result goes on, if it does. */
+  holdResult?(args: Args, result: Observable<unknown>, hold: () => () => void): Observable<unknown>;
+  /** Deals with a call that has no sender to refuse. Returns whether its handler must run after all. */
+  handlesAnyway?(failure: Failure): boolean;
+  /** What the guard throws, if that is not the error itself. */
+  errorFor?(failure: Failure): unknown;
+  /** Does what an exception filter does to send a refusal. Nest would report it as an internal error. */
+  send?(refusal: HttpException, args: Args): unknown;
+}

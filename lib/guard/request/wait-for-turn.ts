@@ -1,0 +1,46 @@
+import type { Charge } from '../../limiter/charge.js';
+import type { Limiter } from '../../limiter/limiter.js';
+import type { Reservation } from '../../limiter/reservation.js';
+import type { Args } from '../nest.js';
+import type { LimitDemand } from './callbacks.js';
+import type { Transport } from './transport.js';
+
+/**
+ * Holds a call until its turns in leaky buckets have come, and the limits that it waits for have room.
+ * Resolves to undefined if its client leaves meanwhile.
+ */
+export async function waitForTurn(
+  limiter: Limiter,
+  transport: Transport,
+  args: Args,
+  demands: readonly LimitDemand[],
+  held: readonly Charge<LimitDemand>[],
+): Promise<Reservation<LimitDemand> | undefined> {
+  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.ledger.clock.now()));
+  const left = new AbortController();
+  // A socket's last message is still meant if it need not wait, though its sender has hung up since.
+  const needsClient = turnInMs > 0 || demands.length > 0 || transport.response(args) !== undefined;
+  if (needsClient && transport.hasLeft(args)) left.abort();
+  const stopListening = needsClient ? transport.onLeave(args, () => left.abort()) : undefined;
+  const maxWaitMs = transport.waitsAlways ? Infinity : maxWaitOf(held, demands, turnInMs);
+  const options = { signal: left.signal, maxWaitMs };
+  try {
+    // One wait takes either buckets that are booked or buckets that are not. Only events can have both.
+    if (held.length === 0 || demands.every(({ rule }) => rule.drainMs(1) === 0)) {
+      return await limiter.reserve(demands, { ...options, booked: held });
+    }
+    const first = await limiter.reserve<LimitDemand>([], { ...options, booked: held });
+    return first.refusal ? first : await limiter.reserve(demands, options);
+  } catch (error) {
+    if (left.signal.aborted) return undefined;
+    throw error;
+  } finally {
+    stopListening?.();
+  }
+}
+
+function maxWaitOf(held: readonly Charge<LimitDemand>[], demands: readonly LimitDemand[], turnInMs: number): number {
+  // The wait for a slot begins when the request's turn has come.
+  if (demands.length > 0) return turnInMs + Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
+  return Math.max(...held.map(({ demand }) => demand.limit.rule.maxWaitMs));
+}

@@ -1,0 +1,145 @@
+import { inspect } from 'node:util';
+import { type Decision, delayMs, toDecision, toReportedDecision, uncounted } from '../core/decision.js';
+import { type Demand, isCost, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
+import { noteCounted } from './counted-blocks.js';
+import type { Ledger } from './ledger.js';
+import { logErrors, logger } from './logger.js';
+
+/** What one limit charged for one request or call. */
+export interface Usage {
+  /** The decision that admitted it. */
+  readonly decision: Decision;
+  /**
+   * Corrects the charge to `actualCost`, even into debt. You may call it again: the last cost stands, whatever `count`
+   * says. It never rejects. A cost that is not a number of 0 or more is logged, and changes nothing.
+   */
+  settle(actualCost: number): Promise<Decision>;
+}
+
+/** The usage of a limit that did not count the request. */
+export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
+  const decision = uncounted(rule);
+  return { decision, settle: async () => decision };
+}
+
+/** Whether a response with this status counts. If the app's `count` throws, it does. */
+export function isCounted({ rule, counts }: Demand, status: number): boolean {
+  let answer = true;
+  if (counts) void logErrors(`The "count" of rate limit "${rule.name}"`, () => (answer = Boolean(counts(status))));
+  return answer;
+}
+
+/** One limit's answer to one take, and the handle with which to correct its charge or release its slots. */
+export class Charge<D extends Demand = Demand> {
+  /** The state after the latest correction. */
+  latest: Outcome;
+  /** When its turn comes, on the process's clock. */
+  turnAt: number;
+  /** How long it really waited, once it has. */
+  waitedMs: number | undefined;
+  /** The same cost on the bucket's meter of departures, if the call waited. */
+  departure: Charge | undefined;
+  /** What the charge stands at. */
+  private tokens: number;
+  private isSettled = false;
+  private correcting: Promise<void> | undefined;
+
+  constructor(
+    private readonly ledger: Ledger,
+    readonly demand: D,
+    readonly take: Take,
+    readonly outcome: Outcome,
+  ) {
+    this.latest = outcome;
+    this.tokens = take.cost;
+    const delay = take.rule.enforced ? delayMs(outcome) : 0;
+    this.turnAt = delay > 0 ? ledger.clock.now() + delay : -Infinity;
+  }
+
+  /** Whether it is a place in a leaky bucket's queue. */
+  get isHeld(): boolean {
+    return this.outcome.taken && this.take.rule.delays;
+  }
+
+  get decision(): Decision {
+    const decision = toDecision(this.outcome);
+    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
+    return decision;
+  }
+
+  report(): void {
+    const decision = toReportedDecision(this.outcome);
+    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
+    this.ledger.report(decision, this.take.rule.dryRun);
+  }
+
+  /** See `Reservation.count`. */
+  count(status: number | undefined): void {
+    if (!this.demand.counts || !this.outcome.taken) return;
+    if (status === undefined || !isCounted(this.demand, status)) void this.refund();
+    noteCounted(this.ledger, this.take, this.tokens);
+  }
+
+  /** @param afterSettle Called when `latest` has changed. */
+  toUsage(afterSettle?: () => void): Usage {
+    return {
+      decision: this.decision,
+      settle: async (cost) => {
+        await this.settle(cost);
+        afterSettle?.();
+        return toDecision(this.latest);
+      },
+    };
+  }
+
+  /** Gives back what has not drained, or releases the slots. A cost that was settled stands. */
+  refund(): Promise<void> | undefined {
+    return this.isSettled ? undefined : this.moveTo(0);
+  }
+
+  /** Gives up a turn that was never used. Returns whether the turns behind it can move up. */
+  cancel(now: number): boolean {
+    if (this.turnAt <= now || !this.outcome.taken || this.tokens === 0) {
+      void this.refund();
+      return false;
+    }
+    // It must be a refund, because the charges behind it learn of those. None of it has drained before its turn,
+    // so we call the charge endless, which keeps any estimate of the drain from cutting the refund short.
+    const refund = settle(this.take, this.outcome, this.tokens, 0);
+    void this.ledger.apply([{ ...refund, charge: { ...refund.charge, tokens: Number.MAX_SAFE_INTEGER } }]);
+    this.tokens = 0;
+    return true;
+  }
+
+  private async settle(cost: number): Promise<void> {
+    const { rule, lease } = this.take;
+    if (!isCost(cost)) {
+      logger.error(
+        `Rate limit "${rule.name}": settle got ${inspect(cost)}, so the charge stays. Give a number of 0 or more.`,
+      );
+    } else if (lease === 0) {
+      this.isSettled = true;
+      await this.moveTo(cost);
+    }
+  }
+
+  /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
+  private moveTo(cost: number): Promise<void> | undefined {
+    const from = this.tokens;
+    if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
+      return this.correcting;
+    }
+    this.tokens = cost;
+    // One after another, because a refund that overtook a raise would be cut short.
+    return (this.correcting = this.correcting?.then(() => this.correct(from, cost)) ?? this.correct(from, cost));
+  }
+
+  /** The operations are made only now, because they are numbered in the order in which they are sent. */
+  private async correct(from: number, to: number): Promise<void> {
+    const { departure } = this;
+    const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
+    if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
+    [this.latest] = await this.ledger.correct(operations);
+  }
+}

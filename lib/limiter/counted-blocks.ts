@@ -1,0 +1,32 @@
+// Under `count`, a request is charged first and may be refunded later. So a limit can be full of requests that will not
+// count, and that must not start a `blockFor`. We keep a second count, of only the requests that did count.
+import { relatedId } from '../core/id.js';
+import { adjust, type Demand, type Outcome, peek, type Take } from '../core/operation.js';
+import type { Ledger } from './ledger.js';
+
+export function holdsBackBlock({ counts, rule }: Demand): boolean {
+  return counts !== undefined && rule.blockMs > 0;
+}
+
+export function holdBackBlock(demand: Demand, take: Take): Take {
+  return holdsBackBlock(demand) ? { ...take, blockMs: 0 } : take;
+}
+
+/** The request has ended, and this much of its charge stays. */
+export function noteCounted(ledger: Ledger, { rule, id }: Take, cost: number): void {
+  if (rule.blockMs > 0 && cost > 0) void ledger.apply([adjust(rule, relatedId(id, 'counted'), cost)]);
+}
+
+/** Starts the blocks that refused takes have held back, if the requests that counted are enough to refuse them. */
+export function startBlocks(ledger: Ledger, takes: readonly Take[], outcomes: Outcome[]): Promise<Outcome[]> {
+  return Promise.all(takes.map((take, i) => startBlock(ledger, take, outcomes[i])));
+}
+
+async function startBlock(ledger: Ledger, take: Take, outcome: Outcome): Promise<Outcome> {
+  const { rule, id, cost } = take;
+  if (outcome.reason !== 'exhausted' || take.blockMs === rule.blockMs) return outcome;
+  const [counted] = await ledger.apply([peek(rule, relatedId(id, 'counted'), cost)]);
+  if (counted.reason !== 'exhausted') return outcome;
+  const [blocked] = await ledger.apply([{ ...take, units: 0, blockMs: rule.blockMs }]);
+  return blocked.reason ? blocked : outcome;
+}

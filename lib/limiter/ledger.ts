@@ -1,0 +1,105 @@
+import { Subject } from 'rxjs';
+import type { ModuleSettings } from '../config/module-options.js';
+import type { Clock } from '../core/clock.js';
+import type { Decision } from '../core/decision.js';
+import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
+import { type Backend, createBackend } from '../store/backend.js';
+import { Misconfigured, type Unreachable } from '../store/store.js';
+import type { RateLimitEvent } from './events.js';
+import { logger } from './logger.js';
+import { Overrides } from './overrides.js';
+
+const MEANWHILE = {
+  local: 'Each process limits by itself',
+  allow: 'Every request is admitted',
+  deny: 'Limited requests get 503',
+};
+
+/** The limiter's way to the store: it applies operations under the overrides in force, and reports what happens. */
+export class Ledger {
+  /** Why Redis is down, while it is. */
+  outage: Unreachable | undefined;
+  /** Whether the store has been opened. */
+  isReady = false;
+  readonly events = new Subject<RateLimitEvent>();
+  /** What this process has refunded, released, reset or blocked. */
+  readonly corrections = new Subject<Outcome>();
+  readonly clock: Clock;
+  readonly overrides: Overrides;
+  private readonly backend: Backend;
+  private opening: Promise<void> | undefined;
+
+  constructor(private readonly settings: ModuleSettings) {
+    this.clock = settings.clock;
+    this.backend = createBackend(settings, {
+      onHealth: (cause) => this.reportHealth(cause),
+      onOverrides: (version, dataWasLost) => this.overrides.follow(version, dataWasLost),
+      onProblem: (message) => logger.error(message),
+    });
+    this.overrides = new Overrides(this.backend, settings.enabled);
+  }
+
+  /** Rejects, with `Unreachable`, only for the operations that must not be put off in an outage. */
+  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+    // Another module's start-up, or a test that never calls `init`, can get here first.
+    if (!this.isReady) return this.open().then(() => this.apply(operations));
+    return this.backend.store.apply(operations);
+  }
+
+  /** Applies corrections, and tells the calls that wait for the same limits. */
+  async correct(operations: readonly Operation[]): Promise<Outcome[]> {
+    const outcomes = await this.apply(operations);
+    this.corrections.next(outcomes[0]);
+    return outcomes;
+  }
+
+  /** The take for a demand, under the overrides in force. */
+  takeFor({ rule, id, cost }: Demand, withinMs?: number): Take {
+    return take(this.overrides.apply(rule, id), id, cost, withinMs);
+  }
+
+  report(decision: Decision, dryRun: boolean): void {
+    this.events.next({ type: 'decision', ...decision, dryRun });
+  }
+
+  open(): Promise<void> {
+    return (this.opening ??= this.openBackend());
+  }
+
+  async close(): Promise<void> {
+    await this.opening?.catch(() => {});
+    this.opening ??= Promise.resolve();
+    this.isReady = true;
+    await this.backend.close();
+    this.events.complete();
+  }
+
+  private async openBackend(): Promise<void> {
+    if (!this.settings.enabled) logger.warn('Rate limits are off, because "enabled" is false.');
+    else if (!this.settings.redis) logger.log('No "redis" option: limits are in memory, and each process has its own.');
+    try {
+      await this.backend.open();
+      await this.overrides.loading;
+      this.isReady = true;
+    } catch (error) {
+      await this.backend.close();
+      throw error;
+    }
+  }
+
+  private reportHealth(cause: Unreachable | undefined): void {
+    const before = this.outage;
+    this.outage = cause;
+    if (cause && !before) {
+      logger.warn(`Redis is not available (${cause.message}). ${MEANWHILE[this.settings.onOutage]} until it is back.`);
+      this.events.next({ type: 'outage', cause: cause.message });
+    } else if (before && !cause) {
+      logger.log('Redis is back.');
+      this.events.next({ type: 'recovery' });
+    } else if (cause instanceof Misconfigured && !(before instanceof Misconfigured)) {
+      logger.error(
+        `Redis rejected our connection (${cause.message}). Check the password, the ACL and the certificate.`,
+      );
+    }
+  }
+}

@@ -1,0 +1,21 @@
+import { EMPTY } from 'rxjs';
+import type { Transport } from '../../guard/request/transport.js';
+import { rpc } from '../rpc/transport.js';
+
+/** A microservice's `@EventPattern`. An event has no sender to refuse. */
+export const events: Transport = {
+  ...rpc,
+  waitsAlways: true,
+  // Its sender gets no answer.
+  mayCarryPassword: () => false,
+  // To a broker, an error would mean that it should deliver the event again.
+  send: (refusal, args) => (dismissed.has(refusal) ? EMPTY : rpc.send!(refusal, args)),
+};
+
+const dismissed = new WeakSet<object>();
+
+/** Marks a refusal whose event has been dropped or given back, so that nothing more is done about it. */
+export function dismiss<T extends object>(refusal: T): T {
+  dismissed.add(refusal);
+  return refusal;
+}

@@ -1,0 +1,77 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { LimitedRequest } from '../../guard/request/limited-request.js';
+import type { Route } from '../../guard/request/route.js';
+import type { Runtime } from '../../guard/request/runtime.js';
+import type { Transport } from '../../guard/request/transport.js';
+import { http } from '../http/transport.js';
+import { graphql, operationOf } from './transport.js';
+
+/** Mutations run one after another, so an operation keeps its slots until its response has ended. */
+const onEnd: Transport['onEnd'] = (args, listener) =>
+  http.onEnd!([graphql.request(args), graphql.response(args)], listener);
+
+/** The limits with `charge: 'operation'`. The first field that has one checks it, and the others share the answer. */
+class Operation extends LimitedRequest {
+  private early: Promise<boolean> | undefined;
+  private late: Promise<boolean> | undefined;
+
+  override checkEarly(): Promise<boolean> {
+    return (this.early ??= super.checkEarly());
+  }
+
+  override checkLate(): Promise<boolean> {
+    return (this.late ??= super.checkLate());
+  }
+}
+
+/** A GraphQL field that shares some of its limits with the other fields of its operation. */
+class Field extends LimitedRequest {
+  private get operations(): LimitedRequest[] {
+    return this.parents.filter((parent) => parent instanceof Operation);
+  }
+
+  override async checkEarly(): Promise<boolean> {
+    for (const operation of this.operations) if (!(await operation.checkEarly())) return false;
+    return super.checkEarly();
+  }
+
+  override async checkLate(): Promise<boolean> {
+    for (const operation of this.operations) if (!(await operation.checkLate())) return false;
+    return super.checkLate();
+  }
+
+  override conclude(status?: number): void {
+    for (const operation of this.operations) operation.conclude(status);
+    super.conclude(status);
+  }
+}
+
+/** By operation, and then by a limit's tag. */
+const operations = new WeakMap<object, Map<string, Operation>>();
+
+export function fieldOfOperation(
+  runtime: Runtime,
+  route: Route,
+  context: ExecutionContext,
+  limits: Route['limits'],
+  earlier: readonly LimitedRequest[],
+): LimitedRequest {
+  const args = context.getArgs();
+  const known = operations.get(operationOf(args)) ?? new Map<string, Operation>();
+  operations.set(operationOf(args), known);
+  const shared = limits.filter(({ perOperation }) => perOperation);
+  const fresh = shared.filter(({ rule }) => !known.has(rule.tag));
+  if (fresh.length > 0) {
+    const transport = graphql.response(args) ? { ...route.transport, onEnd } : route.transport;
+    const operation = new Operation(runtime, { ...route, transport }, context, fresh);
+    for (const { rule } of fresh) known.set(rule.tag, operation);
+  }
+  const parents = new Set(shared.map(({ rule }) => known.get(rule.tag)!));
+  return new Field(
+    runtime,
+    route,
+    context,
+    limits.filter(({ perOperation }) => !perOperation),
+    [...earlier, ...parents],
+  );
+}

@@ -1,0 +1,79 @@
+import { type HttpException, IntrinsicException } from '@nestjs/common';
+import { map } from 'rxjs';
+import type { Args } from '../../guard/nest.js';
+import type { Transport } from '../../guard/request/transport.js';
+import type { AnyRequest } from '../../kinds/options.js';
+import { hasBasicAuthorization, realRequestOf } from '../http/real-request.js';
+import { connectionOf, ifOpen } from '../http/transport.js';
+import { onClose } from '../on-close.js';
+import { codeOf } from '../refusal.js';
+import { releasingAtEnd } from './subscription.js';
+
+export const graphql: Transport = {
+  hasGuards: true,
+  request,
+  origin(args) {
+    const { req, reply, extra } = contextOf(args);
+    return realRequestOf(req) ?? realRequestOf(reply?.request) ?? realRequestOf(extra?.request) ?? { ip: req?.ip };
+  },
+  mayCarryPassword: (args) => args.at(-1).operation?.operation === 'mutation' || hasBasicAuthorization(request(args)),
+  response(args) {
+    const context = contextOf(args);
+    return ifOpen(context.reply ?? context.res ?? context.req?.res);
+  },
+  // `info` is made anew for each field and alias.
+  scope: (args) => args.at(-1),
+  hasLeft: (args) => request(args)?.socket?.destroyed === true,
+  onLeave: (args, listener) => onClose(connectionOf(request(args)), 'close', listener),
+  holdResult(args, result, hold) {
+    if (args.at(-1).operation?.operation !== 'subscription') return result;
+    return result.pipe(
+      map((value) =>
+        Symbol.asyncIterator in Object(value)
+          ? holdWhileSubscribed(args, value as AsyncIterable<unknown>, hold())
+          : value,
+      ),
+    );
+  },
+  send(refusal) {
+    throw new GraphqlRefusal(refusal);
+  },
+};
+
+/** Apollo would report an `HttpException` as an internal error. Nest does not log an intrinsic one. */
+export class GraphqlRefusal extends IntrinsicException {
+  /** GraphQL copies this property into the error that it sends. */
+  readonly extensions: object;
+
+  constructor(refusal: HttpException) {
+    super(refusal.message, { cause: refusal });
+    this.extensions = codeOf(refusal);
+  }
+}
+
+function holdWhileSubscribed(args: Args, stream: AsyncIterable<unknown>, end: () => void): AsyncIterable<unknown> {
+  const release = (): void => (stopListening(), end());
+  const stopListening = graphql.onLeave(args, release);
+  if (graphql.hasLeft(args)) release();
+  return releasingAtEnd(stream, release);
+}
+
+/** An object that all the fields of one operation share, and no other operation does. */
+export function operationOf(args: Args): object {
+  const { variableValues } = args.at(-1);
+  if (typeof variableValues === 'object' && variableValues) return variableValues;
+  throw new Error(`This GraphQL server gives resolvers no "info.variableValues", so charge: 'operation' cannot work.`);
+}
+
+/** It is next to last, because a reference resolver gets no field arguments. */
+function contextOf(args: Args): AnyRequest {
+  return args.at(-2) ?? {};
+}
+
+function request(args: Args): AnyRequest {
+  const context = contextOf(args);
+  const req = context.req ?? context.reply?.request;
+  // Over graphql-ws, Nest's `req` is the socket's context. Guards put `user` on either, so we show both.
+  const upgrade = req?.extra?.request ?? (req ? undefined : context.extra?.request);
+  return upgrade ? Object.assign(Object.create(upgrade), req) : req;
+}

@@ -1,0 +1,61 @@
+import type { EventEmitter } from 'node:events';
+import type { ServerResponse } from 'node:http';
+import onHeaders from 'on-headers';
+import type { Args } from '../../guard/nest.js';
+import type { HttpResponse, Transport } from '../../guard/request/transport.js';
+import { onClose } from '../on-close.js';
+import { hasBasicAuthorization } from './real-request.js';
+
+export const http: Transport = {
+  hasGuards: true,
+  copiesArgs: true,
+  request: (args) => args[0],
+  origin: (args) => args[0],
+  mayCarryPassword: ([req]) => (req.method !== 'GET' && req.method !== 'HEAD') || hasBasicAuthorization(req),
+  response: (args) => ifOpen(args[1]),
+  scope: (args) => args[0],
+  hasLeft,
+  // Not the response's event: a pipelined request's response has no socket yet.
+  onLeave: (args, listener) => onClose(connectionOf(args[0]), 'close', listener),
+
+  onStatus(args, listener) {
+    const response = rawOf(args[1]);
+    const report = (): void => listener(response.statusCode);
+    onHeaders(response, report);
+    // Node writes no headers to a client that has left.
+    onAnswer(response, report);
+  },
+
+  onEnd(args, listener) {
+    if (hasLeft(args)) return listener();
+    const end = (): void => {
+      for (const stop of stops.splice(0)) stop();
+      listener();
+    };
+    const stops = [onClose(rawOf(args[1]), 'close', end), http.onLeave(args, end)];
+  },
+};
+
+/** Calls the listener when the app ends the response, whether or not the client is still there. */
+export function onAnswer(response: ServerResponse, listener: () => void): void {
+  const end = response.end.bind(response) as (...args: Args) => ServerResponse;
+  response.end = (...args: Args) => (listener(), end(...args));
+}
+
+/** The response, if it can still take headers. */
+export function ifOpen(response: HttpResponse | undefined): HttpResponse | undefined {
+  return typeof response?.header === 'function' && !rawOf(response).headersSent ? response : undefined;
+}
+
+export function rawOf(response: HttpResponse): ServerResponse {
+  return response.raw ?? (response as unknown as ServerResponse);
+}
+
+/** In HTTP/2, a client leaves one request by closing its stream. */
+export function connectionOf(request: Args[number]): (EventEmitter & { destroyed: boolean }) | undefined {
+  return (request?.raw ?? request)?.stream?.session ? (request.raw ?? request).stream : request?.socket;
+}
+
+function hasLeft([request]: Args): boolean {
+  return request.socket?.destroyed === true;
+}

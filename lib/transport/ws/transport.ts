@@ -1,0 +1,67 @@
+import type { IncomingMessage } from 'node:http';
+import type { HttpException } from '@nestjs/common';
+import type { Args } from '../../guard/nest.js';
+import type { Origin, Transport } from '../../guard/request/transport.js';
+import { hasBasicAuthorization } from '../http/real-request.js';
+import { onClose } from '../on-close.js';
+import { payloadOf } from '../refusal.js';
+
+const WS_OPEN = 1;
+const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
+const handshakes = new WeakMap<object, Origin>();
+
+class MessageScope {}
+
+/** A gateway's messages: on socket.io, whose clients have a `handshake`, and on ws, whose clients do not. */
+export const ws: Transport = {
+  hasGuards: true,
+  skipsDepartedClients: true,
+  request: (args) => args[0],
+  origin([client]) {
+    const origin = originOfClient(client);
+    if (origin) return origin;
+    throw new Error("This WebSocket adapter does not tell a client's address. Give the rate limit a key.");
+  },
+  mayCarryPassword: () => true,
+  response: () => undefined,
+  // A client has many messages under way, and the data may be a string. The pattern must stay last.
+  scope(args) {
+    if (!(args.at(-2) instanceof MessageScope)) args.splice(-1, 0, new MessageScope());
+    return args.at(-2);
+  },
+  hasLeft: ([client]) => client.disconnected ?? client.readyState > WS_OPEN,
+  onLeave: ([client], listener) => onClose(client, client.handshake ? 'disconnect' : 'close', listener),
+  send(refusal, [client]) {
+    if (client.handshake) client.emit('exception', payloadOf(refusal));
+    else client.send(JSON.stringify({ event: 'exception', data: payloadOf(refusal) }));
+  },
+};
+
+/** A gateway's `handleConnection`. The call lasts as long as the socket. */
+export const connection: Transport = {
+  ...ws,
+  hasGuards: false,
+  // A handshake is a GET.
+  mayCarryPassword: ([client]) => hasBasicAuthorization(originOfClient(client)),
+  scope: (args) => args[0],
+  onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
+};
+
+export function disconnect([client]: Args, refusal: HttpException | undefined): void {
+  if (refusal) ws.send!(refusal, [client]);
+  if (client.handshake) client.disconnect();
+  else client.close(refusal?.getStatus() === 400 ? CLOSE_CODES.policyViolation : CLOSE_CODES.tryAgainLater);
+}
+
+/** ws forgets the request that opened a socket, and the forwarded address with it. `handleConnection` gets it. */
+export function recordHandshake([client, request]: Args): void {
+  const { headers, socket } = (request ?? {}) as Partial<IncomingMessage>;
+  if (headers && socket) handshakes.set(client, { headers, socket: { remoteAddress: socket.remoteAddress } });
+}
+
+export function originOfClient(client: Args[number]): Origin | undefined {
+  const handshake = client?.handshake;
+  return handshake
+    ? { headers: handshake.headers, socket: { remoteAddress: handshake.address } }
+    : handshakes.get(client);
+}
