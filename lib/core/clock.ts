@@ -13,12 +13,16 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 class SystemClock implements Clock {
   private offset = 0;
+  private checkedAt = -Infinity;
 
   now(): number {
     return performance.now();
   }
 
   epochOffset(now: number): number {
+    // Reading the date is slow. Fake timers can change it while `now` stands still, so then we always read it.
+    if (now > this.checkedAt && now < this.checkedAt + 1) return this.offset;
+    this.checkedAt = now;
     const measured = Date.now() - now;
     // Date.now() has whole milliseconds, so a small difference is only rounding.
     if (Math.abs(measured - this.offset) > 5) this.offset = measured;

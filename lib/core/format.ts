@@ -5,17 +5,21 @@ import type { State } from './state.js';
 export interface Format<S extends State = State> {
   /** Goes in front of a limit's identity, so that each format has keys of its own. */
   readonly keySpace: string;
-  /**
-   * A Lua function, the twin of the rule. It gets `(now, input, offset)`, where the rule's `scriptNumbers` are in `input`
-   * at `offset`. It returns three functions. `op` is the operation: see store/redis/lua/limits.ts.
-   *
-   * - `read(value, op, lease)` gives `writtenAt, level, blockedMs, own`. `writtenAt` is nil if the value is missing or
-   *   damaged. The next two are as of now, and may be below 0. `own` is anything that the other two functions need.
-   * - `write(level, blockedMs, own, op, lease, taken)` gives the new value, and how long its level matters.
-   * - `correct(used, own, op, log)` gives the units that a settle adds. If it has a log, it also gives that as it was
-   *   found, as it is now, and how long it matters.
-   */
-  readonly lua: string;
+  /** The twins of the rule's methods, as Lua functions. `a, b, c` are the rule's `scriptNumbers`. */
+  readonly lua: {
+    /**
+     * Takes `(value, now, type, lease, a, b, c)`, and gives `writtenAt, level, blockedMs, own`. `writtenAt` is nil if
+     * the value is missing or damaged. The next two are as of now, and may be below 0. `own` is for the other two.
+     */
+    readonly read: string;
+    /** Takes `(level, blockedMs, own, now, taken, a, b, c)`, and gives the new value and how long its level matters. */
+    readonly write: string;
+    /**
+     * Takes `(settle, used, own, now, log)`, and gives the units that the settle adds. If it has a log, it also gives
+     * that as it was found, as it is now, and how long it matters. store/redis/lua/correction.ts makes `settle`.
+     */
+    readonly correct: string;
+  };
   /** Reads a stored value, after its first byte. */
   decode(bytes: ByteReader, firstByte: number): S;
   /** Reads the log that `Rule.needsLog` asks for. */

@@ -83,7 +83,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
 
   abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
 
-  /** The numbers that this kind's Lua reads. `redisTime` is our estimate of Redis's clock. */
+  /**
+   * Up to three numbers for this kind's Lua, and a fourth that becomes `settle.ofCharge`.
+   * @param redisTime Our estimate of Redis's clock.
+   */
   abstract scriptNumbers(action: Action, redisTime: number): number[];
 
   /** How long until at most `units` are in use. */
@@ -103,6 +106,15 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
 
   /** The state that each of so many processes starts from in an outage. */
   abstract shareOf(state: S, processes: number): S;
+
+  /** For tables. A kind may write its state into four cells from `start`. What it returns is kept beside them. */
+  pack(state: S, _cells: Float64Array, _start: number): unknown {
+    return state;
+  }
+
+  unpack(_cells: Float64Array, _start: number, kept: unknown): S {
+    return kept as S;
+  }
 
   /** Whether the settle reads and writes a log, which is stored beside the state. */
   needsLog(_settle: SettleAction<S>): boolean {

@@ -26,7 +26,7 @@ export class Ledger {
   readonly corrections = new Subject<Outcome>();
   readonly clock: Clock;
   readonly overrides: Overrides;
-  private readonly backend: Backend;
+  readonly backend: Backend;
   private opening: Promise<void> | undefined;
 
   constructor(private readonly settings: ModuleSettings) {

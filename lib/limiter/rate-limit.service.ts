@@ -13,6 +13,7 @@ import type { LimitNumbers } from '../kinds/index.js';
 import type { AnyRequest } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
 import type { Usage } from './charge.js';
+import { consumeQuickly } from './consume.js';
 import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
 import type { Ledger } from './ledger.js';
 import type { DeclaredLimit } from './limit-registry.js';
@@ -77,7 +78,7 @@ export class RateLimitService {
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     try {
       const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
-      return this.limiter.reserve([demand]).then(firstDecision);
+      return consumeQuickly(this.ledger, demand) ?? this.limiter.reserve([demand]).then(firstDecision);
     } catch (error) {
       return Promise.reject(error);
     }

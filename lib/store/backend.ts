@@ -17,6 +17,8 @@ export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 
 /** The stores that the settings call for, stacked. Nothing connects until `open`. */
 export interface Backend {
   readonly store: Store;
+  /** The innermost store, if that is in this process. */
+  readonly memory?: MemoryStore;
   /** Undefined if overrides live only in this process. */
   readonly overrides: OverrideStorage | undefined;
   /** The store's time, in milliseconds since 1970. */
@@ -35,6 +37,7 @@ function inMemory({ clock }: ModuleSettings): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
+    memory,
     overrides: undefined,
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},
@@ -58,6 +61,10 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
         if (!cause) leases.renewAll();
         listener.onHealth(cause);
       },
+      onAnswer(outcomes, now) {
+        fallback.record(outcomes, now);
+        refusals.follow(outcomes);
+      },
       onDataLost: (isAffected, since) => fallback.lastSeen.markLost(isAffected, since),
       onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
     },
@@ -67,8 +74,14 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     : new SingleStore((client as Redis).options, context);
   const fallback = new FallbackStore(redis, clock, settings.onOutage);
   const leases = new LeaseKeeperStore(fallback, clock);
+  const split = new SplitStore(
+    leases,
+    (id) => redis.groupOf(id),
+    (outcomes) => refusals.follow(outcomes),
+  );
+  const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
   return {
-    store: new RefusalCacheStore(new SplitStore(leases, (id) => redis.groupOf(id)), clock),
+    store: refusals,
     overrides: new OverrideStorage(redis),
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),

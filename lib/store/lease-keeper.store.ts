@@ -57,14 +57,16 @@ export class LeaseKeeperStore implements Store {
     await Promise.all(releases.map((release) => this.apply([release])));
   }
 
-  private async applyLeases(operations: readonly Operation[]): Promise<Outcome[]> {
-    for (const operation of operations.filter(hasLease)) {
+  private applyLeases(operations: readonly Operation[]): Promise<Outcome[]> {
+    for (const operation of operations) {
+      if (!hasLease(operation)) continue;
       if (operation.type === 'take') this.own.set(operation.lease, { take: operation, isHeld: false });
       else if (this.own.get(operation.lease)?.isHeld) this.own.delete(operation.lease);
     }
-    const outcomes = await this.inner.apply(operations);
-    operations.forEach((operation, i) => hasLease(operation) && this.track(operation, outcomes[i]));
-    return outcomes;
+    return this.inner.apply(operations).then((outcomes) => {
+      operations.forEach((operation, i) => hasLease(operation) && this.track(operation, outcomes[i]));
+      return outcomes;
+    });
   }
 
   private track(operation: Take | Settle, outcome: Outcome): void {

@@ -35,15 +35,15 @@ export class RefusalCacheStore implements Store {
       if (refusal) return this.answerSoon(refusal);
       this.forget(operations);
     }
-    return this.inner.apply(operations).then(this.follow);
+    return this.inner.apply(operations);
   }
 
-  private readonly follow = (outcomes: Outcome[]): Outcome[] => {
+  /** Call it with each of Redis's answers. */
+  follow(outcomes: Outcome[]): void {
     if (outcomes.some(refuses)) this.remember(outcomes);
     // An earlier refusal may have arrived since these were sent.
     else if (this.entries.size > 0) this.forget(outcomes.map(({ operation }) => operation));
-    return outcomes;
-  };
+  }
 
   /**
    * At the end of this turn of the loop, as Redis's answers come in batches too. A server that first reads many

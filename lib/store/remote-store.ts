@@ -1,8 +1,13 @@
 import type { Id } from '../core/id.js';
-import type { Store, Unreachable } from './store.js';
+import type { Operation, Outcome } from '../core/operation.js';
+import type { Unreachable } from './store.js';
 
-/** A store that can be down. Its `apply` then gives `Unreachable`. */
-export interface RemoteStore extends Store {
+/** Gives the answer that Redis did not give. Unlike a `catch`, it costs no second promise for each decision. */
+export type OnFailure = (failure: Unreachable) => Promise<Outcome[]>;
+
+/** A store that can be down. */
+export interface RemoteStore {
+  apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
   /** How many processes share it. */
   readonly processes: number;
   /** What to add to the process's clock to get Redis's. */
@@ -19,6 +24,8 @@ export interface RemoteStore extends Store {
 export interface RemoteListener {
   /** Says why a part of the store is down, or that none is. It may repeat itself. */
   onHealth(cause: Unreachable | undefined): void;
+  /** Redis has answered a list in time. `now` is on the process's clock. */
+  onAnswer(outcomes: Outcome[], now: number): void;
   /** A server came back without what was written since this time, on the process's clock. */
   onDataLost(isAffected: (id: Id) => boolean, since: number): void;
   /** Somebody emptied a running server. */
@@ -28,3 +35,5 @@ export interface RemoteListener {
   /** Something that the operator should know. */
   onProblem(message: string): void;
 }
+
+export const rethrow: OnFailure = (failure) => Promise.reject(failure);

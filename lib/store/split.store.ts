@@ -9,9 +9,11 @@ import type { Store } from './store.js';
  * side by side, and refunds them if one refuses. Another request may be refused before the refund arrives.
  */
 export class SplitStore implements Store {
+  /** @param onRefusal Gets the whole of a list that was split and refused. */
   constructor(
     private readonly inner: Store,
     private readonly groupOf: (id: Id) => unknown,
+    private readonly onRefusal?: (outcomes: Outcome[]) => void,
   ) {}
 
   apply(operations: readonly Operation[]): Promise<Outcome[]> {
@@ -29,7 +31,10 @@ export class SplitStore implements Store {
     const answers = (await Promise.all(groups.map((group) => this.inner.apply(group)))).flat();
     const byId = new Map(answers.map((outcome) => [idText(outcome.operation.id), outcome]));
     const outcomes = operations.map(({ id }) => byId.get(idText(id))!);
-    return outcomes.some(refuses) ? outcomes.map((outcome, i) => this.refund(operations[i], outcome)) : outcomes;
+    if (!outcomes.some(refuses)) return outcomes;
+    const refunded = outcomes.map((outcome, i) => this.refund(operations[i], outcome));
+    this.onRefusal?.(refunded);
+    return refunded;
   }
 
   /** The refusal does not wait for the refund, or a decision could take two round trips. */

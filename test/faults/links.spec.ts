@@ -7,7 +7,7 @@ import { take } from '../../lib/core/operation.js';
 import { RedisContext } from '../../lib/store/redis/context.js';
 import { SingleStore } from '../../lib/store/redis/single.store.js';
 import { addressOf, certificate } from '../support/deployments.js';
-import { atOnce, cleanUp, ownRedis, settled, startService } from '../support/harness.js';
+import { atOnce, cleanUp, ownRedis, startService } from '../support/harness.js';
 import { freePort, until } from '../support/net.mjs';
 import { startProcess } from '../support/processes.js';
 import { startProxy } from '../support/tcp-proxy.js';
@@ -65,9 +65,8 @@ test('about a thousand charges go out at once, and 200,000 waiting behind them i
   const answers = { sent: 0, unsent: 0 };
   const done = (result) => (result.late ? answers.sent++ : answers.unsent++);
 
-  for (let i = 0; i < 201_000; i++) store.apply(charges).catch(done);
+  for (let i = 0; i < 201_000; i++) void store.apply(charges, done as any);
   expect(store.reaches()).toBe(false);
-  await settled();
   expect(Math.round(answers.sent / 1000)).toBe(1);
   expect(answers.sent + answers.unsent).toBe(201_000);
   await until(() => store.reaches());

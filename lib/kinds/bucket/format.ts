@@ -1,5 +1,5 @@
 import type { Format } from '../../core/format.js';
-import { decodeRefunds, REFUND_LUA } from './refunds.lua.js';
+import { CORRECT_LUA, decodeRefunds } from './refunds.lua.js';
 import type { BucketState } from './state.js';
 
 const PLAIN = 0xb1;
@@ -8,44 +8,36 @@ const BLOCKED = 0xb2;
 export const BUCKET_FORMAT: Format<BucketState> = {
   keySpace: '',
 
-  lua: `function(now, input, offset)
-  local declaredRate, chargedRate = decode('<dd', input, offset)
+  lua: {
+    read: `function(value, now, type, _, declaredRate)
+      local size, format, level, writtenAt, rate, blockedMs = value and #value
+      if size == 25 then
+        format, level, writtenAt, rate = decode('<Bddd', value)
+        if format == ${PLAIN} then blockedMs = 0 end
+      elseif size == 33 then
+        format, level, writtenAt, rate, blockedMs = decode('<Bdddd', value)
+        if not (format == ${BLOCKED} and blockedMs >= 0) then blockedMs = nil end
+      end
+      if not (blockedMs and level >= 0 and rate > 0 and level + rate + blockedMs + writtenAt * writtenAt < 1e30) then
+        return nil, 0, 0, declaredRate
+      end
+      local elapsedMs = writtenAt < now and now - writtenAt or 0
+      if type == 'take' or type == 'peek' then
+        if declaredRate > rate then rate = declaredRate end
+      elseif level <= elapsedMs * rate then
+        rate = declaredRate
+      end
+      return writtenAt, level - elapsedMs * rate, blockedMs - elapsedMs, rate
+    end`,
 
-  local function read(value, op)
-    local size, format, level, writtenAt, rate, blockedMs = value and #value
-    if size == 25 then
-      format, level, writtenAt, rate = decode('<Bddd', value)
-      if format == ${PLAIN} then blockedMs = 0 end
-    elseif size == 33 then
-      format, level, writtenAt, rate, blockedMs = decode('<Bdddd', value)
-      if not (format == ${BLOCKED} and blockedMs >= 0) then blockedMs = nil end
-    end
-    if not (blockedMs and level >= 0 and rate > 0 and level + rate + blockedMs + writtenAt * writtenAt < 1e30) then
-      return nil, 0, 0, declaredRate
-    end
-    local elapsedMs = writtenAt < now and now - writtenAt or 0
-    if op.ceiling then
-      if declaredRate > rate then rate = declaredRate end
-    elseif level <= elapsedMs * rate then
-      rate = declaredRate
-    end
-    return writtenAt, level - elapsedMs * rate, blockedMs - elapsedMs, rate
-  end
+    write: `function(level, blockedMs, rate, now, taken, declaredRate)
+      if taken then rate = declaredRate end
+      if blockedMs > 0 then return encode('<Bdddd', ${BLOCKED}, level, now, rate, blockedMs), level / rate end
+      return encode('<Bddd', ${PLAIN}, level, now, rate), level / rate
+    end`,
 
-  local function write(level, blockedMs, rate, _, _, taken)
-    if taken then rate = declaredRate end
-    if blockedMs > 0 then return encode('<Bdddd', ${BLOCKED}, level, now, rate, blockedMs), level / rate end
-    return encode('<Bddd', ${PLAIN}, level, now, rate), level / rate
-  end
-
-  local function correct(used, rate, op, log)
-    if op.units >= 0 then return op.units end
-    local refund = ${REFUND_LUA}
-    return refund(op, log, used, rate, chargedRate, now)
-  end
-
-  return read, write, correct
-end`,
+    correct: CORRECT_LUA,
+  },
 
   decode(bytes, firstByte) {
     const level = bytes.double();

@@ -7,10 +7,12 @@ import type { RefundLog } from './state.js';
 const REFUND_LOG = 0xb3;
 const [HEADER_BYTES, ENTRY_BYTES] = [26, 40];
 
-/** The twin of refunds.ts. It gives what `correct` gives. The helpers are inside, so that only a refund makes them. */
-export const REFUND_LUA = `function(op, log, used, rate, chargedRate, now)
-  local function isBefore(time, order, op)
-    return time < op.chargedAt or (time == op.chargedAt and order < op.chargeOrder)
+/** The twin of refunds.ts. `ofCharge` is the bucket's rate at the charge. */
+export const CORRECT_LUA = `function(settle, used, rate, now, log)
+  if settle.units >= 0 then return settle.units end
+
+  local function isBefore(time, order, settle)
+    return time < settle.chargedAt or (time == settle.chargedAt and order < settle.chargeOrder)
   end
 
   local function isLog(value)
@@ -24,18 +26,18 @@ export const REFUND_LUA = `function(op, log, used, rate, chargedRate, now)
   end
 
   -- Also returns how many entries are newer than the charge.
-  local function undrained(op, entries, rate, now)
-    local recent, ahead = 0, op.levelBefore
+  local function undrained(settle, entries, rate, now)
+    local recent, ahead = 0, settle.levelBefore
     for start = 1, #entries, ${ENTRY_BYTES} do
       local tokens, refundedAt, refundOrder, chargedAt, chargeOrder = decode('<ddddd', entries, start)
-      if isBefore(refundedAt, refundOrder, op) then break end
-      if isBefore(chargedAt, chargeOrder, op) then ahead = ahead - tokens end
+      if isBefore(refundedAt, refundOrder, settle) then break end
+      if isBefore(chargedAt, chargeOrder, settle) then ahead = ahead - tokens end
       recent = recent + 1
     end
     if recent == ${MAX_REFUNDS} then ahead = 0 end
-    local drained = math.max(0, now - op.chargedAt) * rate
-    if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return op.chargedTokens, recent end
-    return math.max(0, math.max(0, ahead) + op.chargedTokens - drained), recent
+    local drained = math.max(0, now - settle.chargedAt) * rate
+    if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return settle.chargedTokens, recent end
+    return math.max(0, math.max(0, ahead) + settle.chargedTokens - drained), recent
   end
 
   local function addPayment(chargedAt, paidFrom, paidUntil, ms, now)
@@ -44,19 +46,19 @@ export const REFUND_LUA = `function(op, log, used, rate, chargedRate, now)
     return from, math.min(now, from + (isStale and 0 or paidUntil - paidFrom) + ms)
   end
 
-  local function addEntry(op, entries, recent, tokens, now)
-    local firstAt, firstOrder = op.chargedAt, op.chargeOrder
+  local function addEntry(settle, entries, recent, tokens, now)
+    local firstAt, firstOrder = settle.chargedAt, settle.chargeOrder
     local older = entries:sub(1, ${ENTRY_BYTES * (MAX_REFUNDS - 1)})
     if recent >= ${MERGE_FROM} then
       local newestTokens, newestAt, _, chargedAt, chargeOrder = decode('<ddddd', entries)
       local width = 1
-      while width < (now - op.chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
+      while width < (now - settle.chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
       if math.floor(newestAt / width) == math.floor(now / width) then
-        if isBefore(chargedAt, chargeOrder, op) then firstAt, firstOrder = chargedAt, chargeOrder end
+        if isBefore(chargedAt, chargeOrder, settle) then firstAt, firstOrder = chargedAt, chargeOrder end
         tokens, older = tokens + newestTokens, entries:sub(${ENTRY_BYTES + 1})
       end
     end
-    return encode('<ddddd', tokens, now, op.order, firstAt, firstOrder) .. older
+    return encode('<ddddd', tokens, now, settle.order, firstAt, firstOrder) .. older
   end
 
   local entries, expiresAt, paidFrom, paidUntil = '', now, 0, 0
@@ -67,16 +69,17 @@ export const REFUND_LUA = `function(op, log, used, rate, chargedRate, now)
   end
   if used == 0 then return 0, log end
 
-  local unitsPerToken, fastestRate, wanted = op.unitsPerToken, math.max(rate, chargedRate), -op.units
-  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, op.chargedAt))
-  local unpaid = math.max(0, now - op.chargedAt - paidMs) * fastestRate
-  local tokens, recent = undrained(op, entries, fastestRate, now)
-  local due = math.min(wanted, math.floor(math.max(tokens, op.chargedTokens - unpaid) * unitsPerToken + 0.5))
+  local unitsPerToken, fastestRate, wanted = settle.unitsPerToken, math.max(rate, settle.ofCharge), -settle.units
+  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, settle.chargedAt))
+  local unpaid = math.max(0, now - settle.chargedAt - paidMs) * fastestRate
+  local tokens, recent = undrained(settle, entries, fastestRate, now)
+  local due = math.min(wanted, math.floor(math.max(tokens, settle.chargedTokens - unpaid) * unitsPerToken + 0.5))
   local refunded = math.min(due, used)
   if due < wanted then
-    paidFrom, paidUntil = addPayment(op.chargedAt, paidFrom, paidUntil, (wanted - due) / unitsPerToken / fastestRate, now)
+    local withheldMs = (wanted - due) / unitsPerToken / fastestRate
+    paidFrom, paidUntil = addPayment(settle.chargedAt, paidFrom, paidUntil, withheldMs, now)
   end
-  if refunded > 0 then entries = addEntry(op, entries, recent, refunded / unitsPerToken, now) end
+  if refunded > 0 then entries = addEntry(settle, entries, recent, refunded / unitsPerToken, now) end
 
   -- A refund matters until the use from before it would have drained, so a later one must not shorten the log's life.
   local lifetimeMs = math.max(used / unitsPerToken / rate, expiresAt - now)

@@ -76,6 +76,17 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return { units: 0 - refund, log };
   }
 
+  override pack({ level, at, blockedMs, rate }: BucketState, cells: Float64Array, start: number): void {
+    cells[start] = level;
+    cells[start + 1] = at;
+    cells[start + 2] = blockedMs;
+    cells[start + 3] = rate;
+  }
+
+  override unpack(cells: Float64Array, start: number): BucketState {
+    return { level: cells[start], at: cells[start + 1], blockedMs: cells[start + 2], rate: cells[start + 3] };
+  }
+
   override needsLog({ units }: SettleAction): boolean {
     return units < 0;
   }
@@ -85,7 +96,7 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   scriptNumbers(action: Action): number[] {
-    return [this.tokensPerMs, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
+    return [this.tokensPerMs, 0, 0, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
   }
 
   msUntil({ level, rate }: BucketState, units: number): number {

@@ -22,74 +22,73 @@ const [HEADER_BYTES, LEASE_BYTES] = [21, 25];
 export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
   keySpace: 'concurrency ',
 
-  lua: `function(now)
-  local function moveBack(value, ms)
-    local parts = { value:sub(1, ${HEADER_BYTES}) }
-    for start = ${HEADER_BYTES + 1}, #value, ${LEASE_BYTES} do
-      local id, slots, expiresAt, waiting = decode('<dddB', value, start)
-      parts[#parts + 1] = encode('<dddB', id, slots, expiresAt - ms, waiting)
-    end
-    return table.concat(parts)
-  end
+  lua: {
+    // Leases stay bytes. We keep the operation's own apart from the others that have not expired, and note its place.
+    read: `function(value, now, type, lease)
+      local leases = { type = type, id = lease, others = '', own = '', place = 0, ownSlots = 0, lifetimeMs = 0 }
+      if not value or #value < ${HEADER_BYTES} then return nil, 0, 0, leases end
+      local format, writtenAt, blockedMs, count = decode('<BddI4', value)
+      local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count
+        and blockedMs >= 0 and blockedMs + writtenAt * writtenAt < 1e30
+      if not isValid then return nil, 0, 0, leases end
 
-  -- Leases stay bytes. We keep the operation's own apart from the others that have not expired, and note its place.
-  local noLeases = { others = '', own = '', place = 0, ownSlots = 0, lastExpiry = now }
-
-  local function read(value, op, lease)
-    if not value or #value < ${HEADER_BYTES} then return nil, 0, 0, noLeases end
-    local format, writtenAt, blockedMs, count = decode('<BddI4', value)
-    local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count
-      and blockedMs >= 0 and blockedMs + writtenAt * writtenAt < 1e30
-    if not isValid then return nil, 0, 0, noLeases end
-    if writtenAt > now then value = moveBack(value, writtenAt - now) else blockedMs = blockedMs - (now - writtenAt) end
-
-    local level, others, own, place, ownSlots, lastExpiry = 0, '', '', nil, 0, now
-    local isTake, from = op.type == 'take', ${HEADER_BYTES + 1}
-    local yields = isTake
-    for start = from, #value, ${LEASE_BYTES} do
-      local id, slots, expiresAt, waiting = decode('<dddB', value, start)
-      if not (slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}) then return nil, 0, 0, noLeases end
-      local isLive = expiresAt > now
-      if id == lease or not isLive then
-        if from < start then others = others .. value:sub(from, start - 1) end
-        from = start + ${LEASE_BYTES}
-      elseif expiresAt > lastExpiry then
-        lastExpiry = expiresAt
+      if writtenAt > now then
+        local parts = { value:sub(1, ${HEADER_BYTES}) }
+        for start = ${HEADER_BYTES + 1}, #value, ${LEASE_BYTES} do
+          local id, slots, expiresAt, waiting = decode('<dddB', value, start)
+          parts[#parts + 1] = encode('<dddB', id, slots, expiresAt - (writtenAt - now), waiting)
+        end
+        value = table.concat(parts)
+      else
+        blockedMs = blockedMs - (now - writtenAt)
       end
-      if isLive and id == lease then own, place, ownSlots = value:sub(start, from - 1), #others, waiting == 0 and slots or 0 end
-      if isLive and id == lease and isTake then
-        yields = false
-      elseif isLive and (waiting == 0 or yields) then
-        level = level + slots
+
+      local level, others, own, place, ownSlots, lastExpiry = 0, '', '', nil, 0, now
+      local yields, from = type == 'take', ${HEADER_BYTES + 1}
+      for start = from, #value, ${LEASE_BYTES} do
+        local id, slots, expiresAt, waiting = decode('<dddB', value, start)
+        if not (slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}) then return nil, 0, 0, leases end
+        local isLive = expiresAt > now
+        if id == lease or not isLive then
+          if from < start then others = others .. value:sub(from, start - 1) end
+          from = start + ${LEASE_BYTES}
+        elseif expiresAt > lastExpiry then
+          lastExpiry = expiresAt
+        end
+        if isLive and id == lease then
+          own, place, ownSlots = value:sub(start, from - 1), #others, waiting == 0 and slots or 0
+        end
+        if isLive and id == lease and type == 'take' then
+          yields = false
+        elseif isLive and (waiting == 0 or yields) then
+          level = level + slots
+        end
       end
-    end
-    if from <= #value then others = others .. value:sub(from) end
-    return writtenAt, level, blockedMs,
-      { others = others, own = own, place = place or #others, ownSlots = ownSlots, lastExpiry = lastExpiry }
-  end
+      leases.others, leases.own, leases.ownSlots = others .. value:sub(from), own, ownSlots
+      leases.place, leases.lifetimeMs = place or #leases.others, lastExpiry - now
+      return writtenAt, level, blockedMs, leases
+    end`,
 
-  local function write(_, blockedMs, leases, op, lease, taken)
-    local list, lifetimeMs, place = leases.others, leases.lastExpiry - now, leases.place
-    if op.type == 'reset' then
-      list, lifetimeMs = '', 0
-    elseif op.type == 'renew' or taken then
-      list = list .. encode('<dddB', lease, op.units / op.unitsPerToken, now + ${LEASE_MS}, 0)
-      if lifetimeMs < ${LEASE_MS} then lifetimeMs = ${LEASE_MS} end
-    elseif op.queues then
-      local waiting = encode('<dddB', lease, op.units / op.unitsPerToken, now + ${QUEUE_PLACE_MS}, 1)
-      list, lifetimeMs = list:sub(1, place) .. waiting .. list:sub(place + 1), math.max(lifetimeMs, ${QUEUE_PLACE_MS})
-    elseif op.type ~= 'settle' then
-      list = list:sub(1, place) .. leases.own .. list:sub(place + 1)
-    end
-    return encode('<BddI4', ${FORMAT}, now, blockedMs, #list / ${LEASE_BYTES}) .. list, lifetimeMs
-  end
+    write: `function(_, blockedMs, leases, now, taken, slots, queues)
+      local list, lifetimeMs, place = leases.others, leases.lifetimeMs, leases.place
+      if leases.type == 'reset' then
+        list, lifetimeMs = '', 0
+      elseif leases.type == 'renew' or taken then
+        list = list .. encode('<dddB', leases.id, slots, now + ${LEASE_MS}, 0)
+        if lifetimeMs < ${LEASE_MS} then lifetimeMs = ${LEASE_MS} end
+      elseif queues == 1 then
+        local waiting = encode('<dddB', leases.id, slots, now + ${QUEUE_PLACE_MS}, 1)
+        list, lifetimeMs = list:sub(1, place) .. waiting .. list:sub(place + 1), math.max(lifetimeMs, ${QUEUE_PLACE_MS})
+      elseif leases.type ~= 'settle' then
+        list = list:sub(1, place) .. leases.own .. list:sub(place + 1)
+      end
+      return encode('<BddI4', ${FORMAT}, now, blockedMs, #list / ${LEASE_BYTES}) .. list, lifetimeMs
+    end`,
 
-  local function correct(_, leases, op)
-    return -math.floor(leases.ownSlots * op.unitsPerToken + 0.5)
-  end
-
-  return read, write, correct
-end`,
+    correct: `function(settle, _, leases)
+      return -math.floor(leases.ownSlots * settle.unitsPerToken + 0.5)
+    end`,
+  },
 
   decode(bytes) {
     const at = bytes.double();

@@ -51,8 +51,8 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return { units: own && !own.waiting ? 0 - this.round(own.slots) : 0 };
   }
 
-  scriptNumbers(): number[] {
-    return [];
+  scriptNumbers(action: Action): number[] {
+    return ['units' in action ? action.units / this.unitsPerToken : 0, Number(action.type === 'take' && action.queues)];
   }
 
   msUntil({ level }: ConcurrencyState, units: number): number {

@@ -13,34 +13,35 @@ const LONGEST_PERIOD_MS = 3 * 366 * 86_400_000;
 export const QUOTA_FORMAT: Format<QuotaState> = {
   keySpace: 'quota ',
 
-  lua: `function(now, input, offset)
-  -- Lua has no calendar, so it is told when three periods end.
-  local firstEnd, secondEnd, thirdEnd, chargedResetAt = decode('<dddd', input, offset)
-  local periodEnd = now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
-  -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
-  if periodEnd <= now then periodEnd = now + thirdEnd - secondEnd end
+  lua: {
+    // Lua has no calendar, so it is told when three periods end.
+    read: `function(value, now, _, _, firstEnd, secondEnd, thirdEnd)
+      local format, level, writtenAt, resetAt, blockedMs
+      if value and #value == 33 then format, level, writtenAt, resetAt, blockedMs = decode('<Bdddd', value) end
+      local isValid = format == ${FORMAT} and level >= 0 and blockedMs >= 0
+        and level + blockedMs + writtenAt * writtenAt < 1e30 and resetAt - writtenAt < ${LONGEST_PERIOD_MS}
+      if not isValid then
+        writtenAt, level, blockedMs = nil, 0, 0
+      elseif writtenAt < now then
+        blockedMs = blockedMs - (now - writtenAt)
+      end
+      if level > 0 and resetAt > now then return writtenAt, level, blockedMs, resetAt end
 
-  local function read(value)
-    if not value or #value ~= 33 then return nil, 0, 0, periodEnd end
-    local format, level, writtenAt, resetAt, blockedMs = decode('<Bdddd', value)
-    local isValid = format == ${FORMAT} and level >= 0 and blockedMs >= 0
-      and level + blockedMs + writtenAt * writtenAt < 1e30 and resetAt - writtenAt < ${LONGEST_PERIOD_MS}
-    if not isValid then return nil, 0, 0, periodEnd end
-    if writtenAt < now then blockedMs = blockedMs - (now - writtenAt) end
-    if level == 0 or resetAt <= now then level, resetAt = 0, periodEnd end
-    return writtenAt, level, blockedMs, resetAt
-  end
+      resetAt = now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
+      -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
+      if resetAt <= now then resetAt = now + thirdEnd - secondEnd end
+      return writtenAt, 0, blockedMs, resetAt
+    end`,
 
-  local function write(level, blockedMs, resetAt)
-    return encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0
-  end
+    write: `function(level, blockedMs, resetAt, now)
+      return encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0
+    end`,
 
-  local function correct(_, _, op)
-    return chargedResetAt > now and op.units or 0
-  end
-
-  return read, write, correct
-end`,
+    // `ofCharge` is the end of the charge's period.
+    correct: `function(settle, _, _, now)
+      return settle.ofCharge > now and settle.units or 0
+    end`,
+  },
 
   decode(bytes) {
     const level = bytes.double();

@@ -40,6 +40,17 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
     return [...this.calendar.endsAfter(redisTime - MARGIN_MS), chargedResetAt];
   }
 
+  override pack({ level, at, blockedMs, resetAt }: QuotaState, cells: Float64Array, start: number): void {
+    cells[start] = level;
+    cells[start + 1] = at;
+    cells[start + 2] = blockedMs;
+    cells[start + 3] = resetAt;
+  }
+
+  override unpack(cells: Float64Array, start: number): QuotaState {
+    return { level: cells[start], at: cells[start + 1], blockedMs: cells[start + 2], resetAt: cells[start + 3] };
+  }
+
   /** An unlimited quota still counts. */
   override unitsToCharge(cost: number): number {
     return this.toUnits(cost);

@@ -1,6 +1,6 @@
-import { applyAll } from '../../core/apply.js';
+import { apply, applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
+import { needsLog, type Operation, type Outcome, type Take } from '../../core/operation.js';
 import type { Store } from '../store.js';
 import { RefundLogs } from './refund-logs.js';
 import { StateTable } from './state-table.js';
@@ -28,6 +28,15 @@ export class MemoryStore implements Store {
       this.refundLogs.save(outcome);
     }
     return outcomes;
+  }
+
+  /** `decide` for one take with no lease: see limiter/consume.ts. */
+  takeOne(take: Take): Outcome {
+    const now = this.clock.now();
+    const entry = this.table.get(take.id);
+    const outcome = apply(take, entry?.state, now + this.clock.epochOffset(now));
+    if (outcome.changed) this.table.save(entry, outcome, now);
+    return outcome;
   }
 
   clear(): void {

@@ -1,10 +1,9 @@
 import { lifetimeMs } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
 import type { Id } from '../../core/id.js';
-import { detached } from '../../core/key.js';
 import type { Outcome } from '../../core/operation.js';
-import type { Rule } from '../../core/rule.js';
 import type { State } from '../../core/state.js';
+import { type Entry, Rows } from './rows.js';
 
 const MAX_ENTRIES = 250_000;
 const SWEEP_EVERY_MS = 5000;
@@ -13,30 +12,12 @@ const EVICTION_SAMPLES = 12;
 /** To forget a block or a lease gives away much more than to forget use. */
 const BLOCK_WEIGHT = 100;
 
-export interface Entry extends Id {
-  rule: Rule;
-  state: State;
-  /** On the process's clock, like `expiresAt`. The state's own time is on the store's. */
-  savedAt: number;
-  expiresAt: number;
-  /** A number for the table's owner. */
-  mark: number;
-  /** Its place in `Limit.entries`. */
-  index: number;
-}
-
-/** The states of one limit. The array is for picking some at random. */
-interface Limit {
-  readonly byCaller: Map<string, Entry>;
-  readonly entries: Entry[];
-}
-
 /** States in the process, never more than `maxEntries`. */
 export class StateTable {
   size = 0;
-  private readonly limits = new Map<string, Limit>();
+  private readonly limits = new Map<string, Rows>();
   /** It gives up a state when the table is full, so that a flood on one limit spares the callers of the others. */
-  private largest: Entry[] = [];
+  private largest = new Rows('');
   private cancelSweep: (() => void) | undefined;
   private seed = 1;
 
@@ -47,85 +28,79 @@ export class StateTable {
   ) {}
 
   get({ limit, caller }: Id): Entry | undefined {
-    return this.limits.get(limit)?.byCaller.get(caller);
+    return this.limits.get(limit)?.find(caller);
   }
 
-  /** A copy of the state, dated on a clock that is `clockOffset` ahead of the process's. */
+  /** The state, dated on a clock that is `clockOffset` ahead of the process's. */
   stateOf(id: Id, clockOffset: number): State | undefined {
     const entry = this.get(id);
     return entry && { ...entry.state, at: entry.savedAt + clockOffset };
   }
 
-  all(): Entry[] {
-    return [...this.limits.values()].flatMap(({ entries }) => entries);
+  idsSavedSince(time: number): Id[] {
+    return [...this.entries()].filter(({ savedAt }) => savedAt >= time).map(({ id }) => id);
   }
 
   /** `entry` is what `get` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
   save(entry: Entry | undefined, outcome: Outcome, now: number, mark: number = 0, keepMs: number = 0): void {
-    const { operation, state } = outcome;
+    const { operation, state, used } = outcome;
+    const { rule } = operation;
     const keptMs = Math.max(lifetimeMs(outcome), keepMs);
-    const expiresAt = now + keptMs;
-    if (entry) {
-      entry.rule = operation.rule;
-      entry.state = state;
-      entry.savedAt = now;
-      entry.expiresAt = expiresAt;
-      entry.mark = mark;
-    } else if (keptMs > 0) {
-      const [{ limit, caller }, { rule }] = [operation.id, operation];
-      this.add({ limit, caller: detached(caller), rule, state, savedAt: now, expiresAt, mark, index: 0 });
-    }
+    if (!entry && keptMs === 0) return;
+    const share = used < rule.capacityUnits ? used / rule.capacityUnits : 1;
+    const blockedShare = rule.holdsSlots ? 1 : state.blockedMs && state.blockedMs / keptMs;
+    entry ??= this.add(operation.id, now);
+    entry.set(rule, state, now, now + keptMs, share * share + BLOCK_WEIGHT * blockedShare, mark);
   }
 
   delete(id: Id): void {
     const entry = this.get(id);
-    if (!entry) return;
-    const { byCaller, entries } = this.limits.get(id.limit)!;
-    // The last entry fills the gap.
-    const last = entries.pop()!;
-    if (last !== entry) entries[(last.index = entry.index)] = last;
-    byCaller.delete(id.caller);
-    if (entries.length === 0) this.limits.delete(id.limit);
-    this.size--;
-    this.onDrop?.(entry);
+    if (entry) this.remove(entry);
   }
 
   clear(): void {
-    for (const entry of this.all()) this.delete(entry);
+    for (const entry of this.entries()) this.remove(entry);
     this.cancelSweep?.();
     this.cancelSweep = undefined;
   }
 
-  private add(entry: Entry): void {
-    if (this.size === this.maxEntries) this.delete(this.leastValuable(entry.savedAt));
-    let limit = this.limits.get(entry.limit);
-    if (!limit) this.limits.set(entry.limit, (limit = { byCaller: new Map(), entries: [] }));
-    limit.byCaller.set(entry.caller, entry);
-    entry.index = limit.entries.push(entry) - 1;
-    if (limit.entries.length > this.largest.length) this.largest = limit.entries;
+  private add({ limit, caller }: Id, now: number): Entry {
+    if (this.size === this.maxEntries) this.remove(this.leastValuable(now));
+    let rows = this.limits.get(limit);
+    if (!rows) this.limits.set(limit, (rows = new Rows(limit)));
+    if (rows.size >= this.largest.size) this.largest = rows;
     this.size++;
     this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true);
+    return rows.add(caller);
   }
 
-  /** Among a few entries at random, the one that gives least away. */
+  private remove({ id, row }: Entry): void {
+    const rows = this.limits.get(id.limit)!;
+    rows.remove(row);
+    if (rows.size === 0) this.limits.delete(id.limit);
+    this.size--;
+    this.onDrop?.(id);
+  }
+
+  /** Among a few entries at random, the one that gives least away: it is nearly empty, or it ends soon. */
   private leastValuable(now: number): Entry {
-    if (this.largest.length === 0) this.findLargest();
-    let [chosen, least] = [this.largest[0], Infinity];
+    if (this.largest.size === 0) this.findLargest();
+    let [chosen, least] = [0, Infinity];
     for (let i = 0; i < EVICTION_SAMPLES; i++) {
       this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
-      const entry = this.largest[Math.floor(((this.seed >>> 0) / 2 ** 32) * this.largest.length)];
-      const value = valueOf(entry, now);
-      if (value < least) [chosen, least] = [entry, value];
+      const { row, expiresAt, weight } = this.largest.at(Math.floor(((this.seed >>> 0) / 2 ** 32) * this.largest.size));
+      const value = (expiresAt - now) * weight;
+      if (value < least) [chosen, least] = [row, value];
     }
-    return chosen;
+    return this.largest.at(chosen);
   }
 
   private findLargest(): void {
-    for (const { entries } of this.limits.values()) if (entries.length > this.largest.length) this.largest = entries;
+    for (const rows of this.limits.values()) if (rows.size > this.largest.size) this.largest = rows;
   }
 
   /** Drops the entries that have expired, a few at a time. */
-  private sweep(left: Iterator<Entry> = this.fromLastToFirst()): void {
+  private sweep(left: Iterator<Entry> = this.entries()): void {
     const now = this.clock.now();
     for (let i = 0; i < ENTRIES_PER_SWEEP; i++) {
       const { done, value: entry } = left.next();
@@ -134,22 +109,15 @@ export class StateTable {
         this.cancelSweep = this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true) : undefined;
         return;
       }
-      if (entry.expiresAt <= now) this.delete(entry);
+      if (entry.expiresAt <= now) this.remove(entry);
     }
     this.cancelSweep = this.clock.schedule(0, () => this.sweep(left), true);
   }
 
-  /** In this order, entries can be deleted on the way. */
-  private *fromLastToFirst(): Iterator<Entry> {
-    for (const { entries } of this.limits.values()) {
-      for (let i = entries.length - 1; i >= 0; i = Math.min(i, entries.length) - 1) yield entries[i];
+  /** From the last row to the first, so that entries can be removed on the way. */
+  private *entries(): Generator<Entry> {
+    for (const rows of this.limits.values()) {
+      for (let row = rows.size - 1; row >= 0; row = Math.min(row, rows.size) - 1) yield rows.at(row);
     }
   }
-}
-
-/** Little is given away with a state that is nearly empty, or that ends soon. */
-function valueOf({ rule, state, savedAt, expiresAt }: Entry, now: number): number {
-  const share = state.level < rule.capacity ? state.level / rule.capacity : 1;
-  const blockedShare = rule.holdsSlots ? 1 : state.blockedMs && state.blockedMs / (expiresAt - savedAt);
-  return (expiresAt - now) * (share * share + BLOCK_WEIGHT * blockedShare);
 }

@@ -4,7 +4,7 @@ import { applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
 import { type Id, IdMap } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
-import type { RemoteStore } from '../remote-store.js';
+import { type RemoteStore, rethrow } from '../remote-store.js';
 import { type Store, Unreachable } from '../store.js';
 import { repayment } from './debts.js';
 import { LastSeen } from './last-seen.js';
@@ -38,9 +38,7 @@ export class FallbackStore implements Store {
     if (!this.remote.reaches(operations[0].id)) return this.answerHere(operations, KNOWN_OUTAGE);
     // Redis learns what it has missed about a caller before it decides that caller's next request.
     if (this.local.debts.size + this.lastSeen.lost.size > 0) for (const { id } of operations) void this.catchUp(id);
-    return this.remote
-      .apply(operations)
-      .then(this.record, (failure: Unreachable) => this.answerHere(operations, failure));
+    return this.remote.apply(operations, (failure) => this.answerHere(operations, failure));
   }
 
   async catchUpAll(): Promise<void> {
@@ -55,16 +53,14 @@ export class FallbackStore implements Store {
     this.local.clear();
   }
 
-  private readonly record = (outcomes: Outcome[]): Outcome[] => {
-    // The offset is from this very reply, so this is when it came. It saves reading the clock.
-    const now = outcomes[0].state.at - this.remote.clockOffset;
+  /** Notes what Redis has answered. */
+  record(outcomes: Outcome[], now: number): void {
     for (const outcome of outcomes) {
       // This call was asked for before the loss was known, and its answer would replace what we have to restore.
       if (this.lastSeen.lost.size > 0 && outcome.operation.type !== 'reset') void this.restore(outcome.operation.id);
       this.lastSeen.record(outcome, now);
     }
-    return outcomes;
-  };
+  }
 
   private async answerHere(operations: readonly Operation[], failure: Unreachable): Promise<Outcome[]> {
     const outcomes = operations.some(isStrict) ? undefined : this.decide(operations, failure);
@@ -104,7 +100,7 @@ export class FallbackStore implements Store {
     const restore = this.lastSeen.takeRestore(id);
     if (!restore) return;
     // To restore twice changes nothing, so after a failure we simply try again.
-    await this.remote.apply([restore]).then(this.record, () => this.lastSeen.lost.set(id, true));
+    await this.remote.apply([restore], rethrow).catch(() => this.lastSeen.lost.set(id, true));
   }
 
   private async repay(id: Id): Promise<void> {
@@ -113,7 +109,7 @@ export class FallbackStore implements Store {
     const payment = repayment(id, debt);
     this.payments.set(id, (this.payments.get(id) ?? 0) + 1);
     try {
-      if (payment) this.record(await this.remote.apply([payment]));
+      if (payment) await this.remote.apply([payment], rethrow);
       this.endPayment(id);
     } catch (failure) {
       void this.local.putBack(id, debt, (failure as Unreachable).late).then(() => {

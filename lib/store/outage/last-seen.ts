@@ -4,7 +4,8 @@ import type { Clock } from '../../core/clock.js';
 import { type Id, IdMap } from '../../core/id.js';
 import { adjust, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
-import { type Entry, StateTable } from '../memory/state-table.js';
+import type { Entry } from '../memory/rows.js';
+import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 
 /** After this many requests with no use by another process between them, a caller counts as ours alone. */
@@ -43,7 +44,7 @@ export class LastSeen {
   }
 
   markLost(isAffected: (id: Id) => boolean, since: number): void {
-    for (const entry of this.table.all()) if (entry.savedAt >= since && isAffected(entry)) this.lost.set(entry, true);
+    for (const id of this.table.idsSavedSince(since)) if (isAffected(id)) this.lost.set(id, true);
   }
 
   /** If Redis has lost this id, the operation that restores it. */
@@ -58,7 +59,7 @@ export class LastSeen {
   }
 
   forget(isAffected: (id: Id) => boolean): void {
-    for (const entry of this.table.all()) if (isAffected(entry)) this.table.delete(entry);
+    for (const id of this.table.idsSavedSince(-Infinity)) if (isAffected(id)) this.table.delete(id);
   }
 
   clear(): void {

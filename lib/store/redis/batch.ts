@@ -1,16 +1,18 @@
 import { leaseOf } from '../../core/action.js';
 import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
 import { ByteReader } from '../../core/bytes.js';
-import { type Id, IdMap, relatedId } from '../../core/id.js';
+import { type Id, IdMap, isSameId, relatedId } from '../../core/id.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
-import { FORMATS, numbersOf } from './lua/operations.js';
+import { bytesOf, writeOperation } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
 const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
+/** Up to this many steps, searching the keys is faster than making a Map. */
+const FEW_STEPS = 8;
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
 
@@ -51,7 +53,7 @@ export class Batch implements ScriptCall {
   /** For each operation, its related key, or 0. */
   private readonly relatedKeys: number[];
   private readonly steps: Step[] = [];
-  private readonly keyNumbers = new IdMap<number>();
+  private readonly keyNumbers: IdMap<number> | undefined;
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
   constructor(
@@ -60,6 +62,7 @@ export class Batch implements ScriptCall {
     private readonly isManualTime: boolean,
   ) {
     this.size = lists.reduce((sum, { length }) => sum + length, 0);
+    if (this.size > FEW_STEPS) this.keyNumbers = new IdMap();
     for (const list of lists) {
       for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
@@ -71,15 +74,8 @@ export class Batch implements ScriptCall {
 
   encode(verb: Verb, prefix: string): Buffer {
     const { operations, steps } = this;
-    const numbers = operations.map((operation) =>
-      numbersOf(operation).concat(operation.rule.scriptNumbers(operation, this.redisTime)),
-    );
     let inputBytes = HEADER_BYTES + steps.length * STEP_BYTES;
-    const places = numbers.map(({ length }, i) => {
-      const place = inputBytes;
-      inputBytes += operations[i].type.length + 4 + 8 * length;
-      return place;
-    });
+    const places = operations.map((operation) => (inputBytes += bytesOf(operation)) - bytesOf(operation));
     return encodeScriptCall(verb, this, prefix, inputBytes, (input) => {
       input
         .double(this.isManualTime ? this.redisTime : NaN)
@@ -92,14 +88,7 @@ export class Batch implements ScriptCall {
           .byte(endsList ? 1 : 0)
           .double(lease);
       }
-      operations.forEach(({ type, rule }, i) => {
-        input
-          .text(type)
-          .byte(0)
-          .byte(FORMATS.indexOf(rule.format) + 1)
-          .uint16(this.relatedKeys[i]);
-        for (const number of numbers[i]) input.double(number);
-      });
+      operations.forEach((operation, i) => writeOperation(input, operation, this.relatedKeys[i], this.redisTime));
     });
   }
 
@@ -144,10 +133,10 @@ export class Batch implements ScriptCall {
   }
 
   private keyNumber(id: Id): number {
-    let number = this.keyNumbers.get(id);
+    let number = this.keyNumbers ? this.keyNumbers.get(id) : this.keys.findIndex((key) => isSameId(key, id)) + 1;
     if (!number) {
       number = this.keys.push(id);
-      this.keyNumbers.set(id, number);
+      this.keyNumbers?.set(id, number);
     }
     return number;
   }

@@ -1,6 +1,7 @@
 import { systemClock } from '../../core/clock.js';
 import { groupBy } from '../../core/group-by.js';
 import type { Operation, Outcome } from '../../core/operation.js';
+import type { OnFailure } from '../remote-store.js';
 import { type LateReply, Unreachable } from '../store.js';
 import { Batch, type BatchReply } from './batch.js';
 import type { Connection } from './connection.js';
@@ -24,8 +25,8 @@ interface Job {
   readonly group: unknown;
   readonly manualTime: number | undefined;
   readonly askedAt: number;
-  resolve(outcomes: Outcome[]): void;
-  reject(failure: Unreachable): void;
+  readonly resolve: (outcomes: Outcome[] | Promise<Outcome[]>) => void;
+  readonly onFailure: OnFailure;
 }
 
 interface Call {
@@ -83,11 +84,11 @@ export class Batcher {
     return this.scheduled === 'turn' ? BATCH_SIZE : Math.ceil(this.peak / 2);
   }
 
-  add(operations: readonly Operation[], group: unknown): Promise<Outcome[]> {
+  add(operations: readonly Operation[], group: unknown, onFailure: OnFailure): Promise<Outcome[]> {
     const { clock } = this.context.settings;
     const manualTime = clock === systemClock ? undefined : clock.now();
-    const answer = new Promise<Outcome[]>((resolve, reject) =>
-      this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, resolve, reject }),
+    const answer = new Promise<Outcome[]>((resolve) =>
+      this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, resolve, onFailure }),
     );
     this.queued += operations.length;
     this.deadline.start();
@@ -112,7 +113,8 @@ export class Batcher {
       // Unanswered charges must become debts before the next connection is up, or Redis would decide without them.
       const reply = Promise.race([answer, call.connection.ended]);
       call.jobs.forEach((job, i) =>
-        job.reject(
+        fail(
+          job,
           new Unreachable(
             failure.message,
             reply.then((late) => lateReply(late, i)),
@@ -120,7 +122,7 @@ export class Batcher {
         ),
       );
     }
-    for (const job of unsent) job.reject(failure);
+    for (const job of unsent) fail(job, failure);
     this.onIdle?.();
   }
 
@@ -205,15 +207,24 @@ export class Batcher {
     this.deadline.answered += call.batch.size;
     if (reply instanceof Error) {
       const failure = new Unreachable(reply.message, wasRejected(reply) ? undefined : Promise.resolve('unknown'));
-      for (const job of call.jobs) job.reject(failure);
+      for (const job of call.jobs) fail(job, failure);
       this.listener.onError(reply);
     } else {
       this.flush(this.inFlight === 0 ? 1 : this.fullSize);
-      reply.outcomes.forEach((outcomes, i) => call.jobs[i].resolve(outcomes));
+      // The offset is from this very reply, so this is when it came.
+      const now = reply.now - this.context.clockOffset;
+      reply.outcomes.forEach((outcomes, i) => {
+        this.context.listener.onAnswer(outcomes, now);
+        call.jobs[i].resolve(outcomes);
+      });
     }
     if (this.queued > 0) this.flushSoon();
     else if (this.inFlight === 0) this.onIdle?.();
   }
+}
+
+function fail({ resolve, onFailure }: Job, failure: Unreachable): void {
+  resolve(onFailure(failure));
 }
 
 function lateReply(reply: BatchReply | Error, index: number): LateReply {

@@ -2,6 +2,7 @@ import calculateSlot from 'cluster-key-slot';
 import type { Cluster } from 'ioredis';
 import { type Id, idText } from '../../core/id.js';
 import { adjust, needsLog, type Operation, type Outcome } from '../../core/operation.js';
+import { type OnFailure, rethrow } from '../remote-store.js';
 import { SplitStore } from '../split.store.js';
 import { Misconfigured, Unreachable } from '../store.js';
 import { ASKING } from './batcher.js';
@@ -23,6 +24,7 @@ export class ClusterStore extends RedisStore {
   private readonly topology: Topology;
   private readonly nodes = new Map<string, RedisNode>();
   private running = false;
+  private last = { caller: '', slot: 0 };
 
   constructor(template: Cluster, context: RedisContext) {
     super(context);
@@ -32,7 +34,11 @@ export class ClusterStore extends RedisStore {
   }
 
   groupOf(id: Id): number {
-    return calculateSlot(this.context.settings.prefix + idText(id));
+    // One decision asks several times, and only the caller is hashed.
+    if (id.caller !== this.last.caller) {
+      this.last = { caller: id.caller, slot: calculateSlot(this.context.settings.prefix + idText(id)) };
+    }
+    return this.last.slot;
   }
 
   reaches(id: Id): boolean {
@@ -40,9 +46,9 @@ export class ClusterStore extends RedisStore {
     return this.running && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
   }
 
-  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+  apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]> {
     const slot = this.groupOf(operations[0].id);
-    return this.send(operations, this.topology.ownerOf(slot), slot, 0);
+    return this.send(operations, this.topology.ownerOf(slot), slot, 0, onFailure);
   }
 
   request(call: ScriptCall): Promise<Buffer> {
@@ -72,21 +78,20 @@ export class ClusterStore extends RedisStore {
     address: string | undefined,
     group: unknown,
     hops: number,
+    onFailure: OnFailure,
   ): Promise<Outcome[]> {
-    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return Promise.reject(NO_NODE);
-    return this.nodeAt(address)
-      .apply(operations, group)
-      .catch((failure: Unreachable) => {
-        const redirect = REDIRECT.exec(failure.message);
-        if (!redirect) throw failure;
-        const [, kind, slot, announced] = redirect;
-        if (kind === undefined) return this.sendKeyByKey(operations, hops + 1);
-        // A node that knows no name for its peer gives the port alone.
-        const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
-        const target = this.topology.translate(host + announced);
-        if (kind === 'MOVED') this.topology.moved(Number(slot), target);
-        return this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1);
-      });
+    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return onFailure(NO_NODE);
+    return this.nodeAt(address).apply(operations, group, (failure) => {
+      const redirect = REDIRECT.exec(failure.message);
+      if (!redirect) return onFailure(failure);
+      const [, kind, slot, announced] = redirect;
+      if (kind === undefined) return this.sendKeyByKey(operations, hops + 1).catch(onFailure);
+      // A node that knows no name for its peer gives the port alone.
+      const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
+      const target = this.topology.translate(host + announced);
+      if (kind === 'MOVED') this.topology.moved(Number(slot), target);
+      return this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1, onFailure);
+    });
   }
 
   /** While a slot migrates, its keys are on two nodes. Only a call with one key is sure to be served. */
@@ -98,6 +103,7 @@ export class ClusterStore extends RedisStore {
         owner,
         part,
         hops,
+        rethrow,
       );
     return new SplitStore({ apply }, idText).apply(operations).catch((failure: Unreachable) => {
       throw operations.length === 1 ? failure : new Unreachable(failure.message, Promise.resolve('unknown'));

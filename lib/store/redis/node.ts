@@ -2,6 +2,7 @@ import type { RedisOptions } from 'ioredis';
 import type { Id } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
 import { within } from '../../core/within.js';
+import type { OnFailure } from '../remote-store.js';
 import { Misconfigured, Unreachable } from '../store.js';
 import { Batcher } from './batcher.js';
 import { Connection, isHangUp } from './connection.js';
@@ -118,10 +119,10 @@ export class RedisNode {
     if (!this.closed) void this.connect();
   }
 
-  apply(operations: readonly Operation[], group: unknown): Promise<Outcome[]> {
+  apply(operations: readonly Operation[], group: unknown, onFailure: OnFailure): Promise<Outcome[]> {
     if (this.batcher.backlog >= MAX_BACKLOG) this.goDown(new Error(`${MAX_BACKLOG} decisions are waiting for it`));
-    if (this.outage || this.closed) return Promise.reject(this.outage ?? SHUT_DOWN);
-    return this.batcher.add(operations, group);
+    if (this.outage || this.closed) return onFailure(this.outage ?? SHUT_DOWN);
+    return this.batcher.add(operations, group, onFailure);
   }
 
   /** For calls that are no decisions. It rejects with `Unreachable`, or with the server's error. */

@@ -1,6 +1,6 @@
 import type { Id } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
-import type { RemoteStore } from '../remote-store.js';
+import type { OnFailure, RemoteStore } from '../remote-store.js';
 import type { RedisContext } from './context.js';
 import type { ScriptCall } from './script-call.js';
 
@@ -18,7 +18,7 @@ export abstract class RedisStore implements RemoteStore {
 
   abstract reaches(id: Id): boolean;
   abstract groupOf(id: Id): unknown;
-  abstract apply(operations: readonly Operation[]): Promise<Outcome[]>;
+  abstract apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
   /** Sends a call that is no decision to the server of its first key. */
   abstract request(call: ScriptCall): Promise<Buffer>;
   abstract open(): Promise<void>;

@@ -1,6 +1,7 @@
 import type { RedisOptions } from 'ioredis';
 import { type Id, idText } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
+import type { OnFailure } from '../remote-store.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
 import { RedisNode } from './node.js';
@@ -43,9 +44,9 @@ export class SingleStore extends RedisStore {
     return this.sharing === 'tag' ? id.caller : idText(id);
   }
 
-  apply(operations: readonly Operation[]): Promise<Outcome[]> {
+  apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]> {
     if (this.sentinels) this.lastUsedAt = this.context.settings.clock.now();
-    return this.node.apply(operations, this.groupOf(operations[0].id));
+    return this.node.apply(operations, this.groupOf(operations[0].id), onFailure);
   }
 
   request(call: ScriptCall): Promise<Buffer> {

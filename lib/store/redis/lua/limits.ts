@@ -1,18 +1,16 @@
-import { APPLY_LUA } from './apply.js';
-import { READ_OPERATION_LUA } from './operations.js';
+import { CORRECTION_LUA } from './correction.js';
+import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
 import { Script } from './script.js';
 
 export const STEP_BYTES = 15;
 
 /**
- * Applies lists of operations in order. It reads the clock once, and reads and writes each key once.
- * ../batch.ts describes ARGV[1] and the reply.
+ * The twin of core/apply.ts. It applies lists of operations in order. It reads the clock once, and reads and writes
+ * each key once. ../batch.ts describes ARGV[1] and the reply.
  */
 export const LIMITS_SCRIPT = new Script(`
 local call, encode, decode, keys, input = redis.call, struct.pack, struct.unpack, KEYS, ARGV[1]
 local NOTHING = '\\0'
-${READ_OPERATION_LUA}
-${APPLY_LUA}
 
 -- Step 1: read the clock. Keys expire by Redis's clock, so under a manual clock they get a day to spare.
 local now, keyCount, stepCount, firstStep = decode('<dHH', input)
@@ -28,32 +26,62 @@ local values, lifetimes = { unpack(found) }, { unpack(found) }
 local refused, related = '', ''
 
 -- Step 3: apply the lists. A take that fits is kept back until the end of its list.
-local operations, keptBack, admitted = {}, nil, true
+local current, lastFormat, read, write, correction
+local type, format, relatedKey, enforced, queues, unitsPerToken, units, blockMs, ceiling, a, b, c
+local keptBack, admitted = nil, true
 for step = 0, stepCount - 1 do
   local key, offset, endsList, lease = decode('<HI4Bd', input, firstStep + step * ${STEP_BYTES})
-  local op, value = operations[offset], values[key]
-  if not op then
-    op = readOperation(input, offset, now)
-    operations[offset] = op
+  if offset ~= current then
+    type, format, relatedKey, enforced, queues, unitsPerToken, units, blockMs, ceiling, a, b, c =
+      decode('${OPERATION_LAYOUT}', input, offset)
+    if format ~= lastFormat then
+      ${chooseFunctions('read', 'write')}
+    end
+    current, lastFormat, correction = offset, format, nil
+    if type ~= 'take' and type ~= 'peek' then
+      local readCorrection = ${CORRECTION_LUA}
+      correction = readCorrection(input, offset, read, write, now)
+    end
   end
 
-  local relatedKey = op.relatedKey
-  local isStored, fits, newValue, lifetimeMs, foundRelated, newRelated, relatedMs =
-    apply(op, value, lease, relatedKey > 0 and values[relatedKey], now)
-  if not isStored and value == found[key] then found[key], values[key] = NOTHING, NOTHING end
-  -- A key that is going to be deleted must be missing for the rest of the batch too.
-  if lifetimeMs == 0 then newValue = NOTHING end
-  if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
-  if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
+  local value = values[key]
+  local writtenAt, level, blockedMs, own = read(value, now, type, lease, a, b, c)
+  if not writtenAt and value == found[key] then found[key], values[key] = NOTHING, NOTHING end
+  local used = level > 0 and level * unitsPerToken + 0.5 or 0
+  used = used - used % 1
+  if blockedMs < 0 then blockedMs = 0 end
 
-  if not fits then
+  -- After the clock steps back, time must count from now.
+  local taken, mustWrite = false, writtenAt and writtenAt > now
+  if correction then
+    local added, newBlockedMs, foundRelated, newRelated, relatedMs =
+      correction(used, blockedMs, own, writtenAt, values[relatedKey])
+    if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
+    if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
+    if added < -used then added = -used end
+    mustWrite = mustWrite and type ~= 'reset' or added ~= 0 or newBlockedMs ~= blockedMs or lease > 0
+    used, blockedMs = used + added, newBlockedMs
+  elseif blockedMs > 0 or used > ceiling then
     refused = refused .. encode('<H', step)
-    if op.enforced then admitted = false end
+    if enforced == 1 then admitted = false end
+    if type == 'take' and blockedMs == 0 and ceiling >= 0 then
+      blockedMs, mustWrite = blockMs, mustWrite or blockMs > 0 or queues == 1
+    end
+  elseif type == 'take' then
+    used, taken = used + units, true
+    if units > 0 then mustWrite = true end
   end
-  if newValue and (endsList == 0 or not admitted) and fits and op.type == 'take' then
-    keptBack = { key, newValue, lifetimeMs, keptBack }
-  elseif newValue then
-    values[key], lifetimes[key] = newValue, lifetimeMs
+
+  if mustWrite then
+    local newValue, lifetimeMs = write(used / unitsPerToken, blockedMs, own, now, taken, a, b, c)
+    if blockedMs > lifetimeMs then lifetimeMs = blockedMs end
+    -- A key that is going to be deleted must be missing for the rest of the batch too.
+    if lifetimeMs == 0 then newValue = NOTHING end
+    if taken and (endsList == 0 or not admitted) then
+      keptBack = { key, newValue, lifetimeMs, keptBack }
+    else
+      values[key], lifetimes[key] = newValue, lifetimeMs
+    end
   end
   if endsList == 1 then
     while keptBack and admitted do

@@ -1,55 +1,47 @@
+import type { ByteWriter } from '../../../core/bytes.js';
+import type { Format } from '../../../core/format.js';
 import type { Operation } from '../../../core/operation.js';
 import { KINDS } from '../../../kinds/index.js';
 
 /** The script knows a format by its place in this list. */
 export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
 
-/** The numbers that every kind of limit needs for this operation. `READ_OPERATION_LUA` reads them. */
-export function numbersOf(operation: Operation): number[] {
-  const { unitsPerToken, enforced } = operation.rule;
-  const common = [
-    unitsPerToken,
-    'units' in operation ? operation.units : 0,
-    'blockMs' in operation ? operation.blockMs : 0,
-  ];
-  switch (operation.type) {
-    case 'take':
-      return [...common, operation.ceiling, Number(enforced), Number(operation.queues)];
-    case 'peek':
-      return [...common, operation.ceiling, 0, 0];
-    case 'settle': {
-      const { state, order, tokens, levelBefore } = operation.charge;
-      return [...common, operation.order, state.at, order, tokens, levelBefore];
-    }
-    case 'repay':
-      return [...common, operation.doubtfulUnits, operation.expectedUnits];
-    default:
-      return common;
+/** What every operation starts with, as Lua's `struct` describes it. A correction may have more: see correction.ts. */
+export const OPERATION_LAYOUT = '<sBHBBddddddd';
+
+export function bytesOf({ type }: Operation): number {
+  return type.length + 6 + 8 * (type === 'settle' ? 13 : type === 'repay' ? 9 : 7);
+}
+
+/** @param relatedKey Its place in KEYS, or 0. */
+export function writeOperation(input: ByteWriter, operation: Operation, relatedKey: number, redisTime: number): void {
+  const { type, rule } = operation;
+  const [first = 0, second = 0, third = 0, ofCharge = 0] = rule.scriptNumbers(operation, redisTime);
+  input
+    .text(type)
+    .byte(0)
+    .byte(FORMATS.indexOf(rule.format) + 1)
+    .uint16(relatedKey)
+    .byte(Number(type === 'take' && rule.enforced))
+    .byte(Number(type === 'take' && operation.queues))
+    .double(rule.unitsPerToken)
+    .double('units' in operation ? operation.units : 0)
+    .double('blockMs' in operation ? operation.blockMs : 0)
+    .double('ceiling' in operation ? operation.ceiling : 0)
+    .double(first)
+    .double(second)
+    .double(third);
+  if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
+  if (type === 'settle') {
+    const { state, order, tokens, levelBefore } = operation.charge;
+    input.double(operation.order).double(state.at).double(order).double(tokens).double(levelBefore).double(ofCharge);
   }
 }
 
-/** An operation's bytes are its type as text that ends with 0, its format, its related key or 0, and then its numbers. */
-export const READ_OPERATION_LUA = `
-local FORMATS = {
-${FORMATS.map(({ lua }) => lua).join(',\n')}
+/** Lua that sets `names` to those functions of the format whose number is in `format`. Redis then makes no others. */
+export function chooseFunctions(...names: (keyof Format['lua'])[]): string {
+  const branches = FORMATS.map(
+    ({ lua }, i) => `if format == ${i + 1} then\n${names.map((name) => `${name} = ${lua[name]}\n`).join('')}`,
+  );
+  return `${branches.join('else')}end`;
 }
-
--- Only a take and a peek have a ceiling.
-local function readOperation(input, offset, now)
-  local type, format, relatedKey, unitsPerToken, units, blockMs, offset = decode('<sBHddd', input, offset)
-  local op = {
-    type = type, relatedKey = relatedKey, unitsPerToken = unitsPerToken, units = units, blockMs = blockMs,
-    ceiling = false, enforced = false, queues = false, read = false, write = false, correct = false,
-  }
-  if type == 'take' or type == 'peek' then
-    local enforced, queues
-    op.ceiling, enforced, queues, offset = decode('<ddd', input, offset)
-    op.enforced, op.queues = enforced == 1, queues == 1
-  elseif type == 'settle' then
-    op.order, op.chargedAt, op.chargeOrder, op.chargedTokens, op.levelBefore, offset = decode('<ddddd', input, offset)
-  elseif type == 'repay' then
-    op.doubtfulUnits, op.expectedUnits, offset = decode('<dd', input, offset)
-  end
-  op.read, op.write, op.correct = FORMATS[format](now, input, offset)
-  return op
-end`;

@@ -1,0 +1,53 @@
+import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
+
+/**
+ * The twin of `applyCorrection` in core/apply.ts, for every operation but a take or a peek. This Lua function reads the
+ * rest of one such operation, and returns the function that applies it.
+ *
+ * That one gives the units to add and the new block. If the operation has a related value, it also gives that value as
+ * it was found, as it is now, and how long it matters.
+ */
+export const CORRECTION_LUA = `function(input, offset, read, write, now)
+  local type, format, _, _, _, unitsPerToken, units, blockMs, _, a, b, c, rest = decode('${OPERATION_LAYOUT}', input, offset)
+
+  if type == 'reset' then
+    return function(used) return -used, 0 end
+  end
+
+  if type == 'repay' then
+    local doubtfulUnits, expectedUnits = decode('<dd', input, rest)
+    return function(used, blockedMs)
+      return units + math.max(0, math.min(doubtfulUnits, expectedUnits - (used + units))), math.max(blockedMs, blockMs)
+    end
+  end
+
+  if type == 'settle' then
+    local order, chargedAt, chargeOrder, chargedTokens, levelBefore, ofCharge = decode('<dddddd', input, rest)
+    local settle = {
+      units = units, unitsPerToken = unitsPerToken, order = order, chargedAt = chargedAt, chargeOrder = chargeOrder,
+      chargedTokens = chargedTokens, levelBefore = levelBefore, ofCharge = ofCharge,
+    }
+    local correct
+    ${chooseFunctions('correct')}
+    return function(used, blockedMs, own, _, log)
+      local added, foundLog, newLog, lifetimeMs = correct(settle, used, own, now, log)
+      return added, blockedMs, foundLog, newLog, lifetimeMs
+    end
+  end
+
+  if type == 'restore' then
+    return function(used, blockedMs, own, isStored, mark)
+      local restoredAt, level = read(mark, now, type, 0, a, b, c)
+      local restored = restoredAt and math.floor(math.max(0, level) * unitsPerToken + 0.5) or used
+      local added, found = math.max(0, units - restored), restoredAt and mark
+      blockedMs = math.max(blockedMs, blockMs)
+      -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
+      if added == 0 or (isStored and not restoredAt) then return added, blockedMs, found end
+      return added, blockedMs, found, write(units / unitsPerToken, 0, own, now, false, a, b, c)
+    end
+  end
+
+  return function(_, blockedMs)
+    return type == 'adjust' and units or 0, math.max(blockedMs, blockMs)
+  end
+end`;
