@@ -54,14 +54,15 @@ describe('the arguments of a call', () => {
     await expectFailure();
   });
 
-  test('are copied for a later guard', async () => {
+  test('are copied for a later guard, which finds the request anyway', async () => {
     const { canActivate } = AuthGuard.prototype;
     replace(
       AuthGuard.prototype,
       'canActivate',
       (context) => ((context.args = [...context.args]), canActivate(context)),
     );
-    await expectFailure();
+    const limited = route(UseGuards(AuthGuard), TokenBucket(daily(1, { key: (req) => req.user.id })));
+    expect(await (await startApp({}, limited)).statuses(2, '/', { user: 'ann' })).toEqual([200, 429]);
   });
 });
 
@@ -126,6 +127,18 @@ describe('GraphQL', () => {
     await expect(startApp({}, { imports: imports(), providers: [Root, Fields], configure })).rejects.toThrow(
       'finds no GraphQLModule',
     );
+  });
+
+  test('arguments that are copied for a later guard fail the call', async () => {
+    const copying = { canActivate: (context) => Boolean((context.args = [...context.args])) };
+    @Resolver()
+    class Late {
+      @Query('book') @UseGuards(copying) @TokenBucket(daily(1, { afterGuards: true })) book() {}
+    }
+    const { request } = await startApp({}, { imports: imports(), providers: [Late] });
+    const init = { method: 'POST', body: '{"query":"{ book { title } }"}' };
+    const { body } = await request('/graphql', { 'content-type': 'application/json' }, init);
+    expect(body.errors[0].message).toContain(UNSUPPORTED);
   });
 
   test('guards that are run in another way fail the call, instead of hiding wrong passwords', async () => {

@@ -13,10 +13,9 @@ export function attach(request: LimitedRequest): void {
   const { context, route, args } = request;
   if (args !== context.getArgs()) throw lostState();
   (args as Carrier)[STATE] = request;
-  if (route.checksLate) expected.set(objectOf(args), context.getHandler());
-  // Parameter decorators always get another array.
-  const needsScope = route.hasUsage || (route.followsHandler && route.transport.copiesArgs);
-  if (needsScope) (route.transport.scope(args) as Carrier)[STATE] = request;
+  // Where we can, we leave it in a second place too. Parameter decorators always get another array.
+  if (route.transport.copiesArgs || route.hasUsage) (route.transport.scope(args) as Carrier)[STATE] = request;
+  else if (route.checksLate) expected.set(objectOf(args), context.getHandler());
 }
 
 export function isAttached(context: ExecutionContext): boolean {
