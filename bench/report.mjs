@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
 import { format, resolveConfig } from 'prettier';
+import { PACERS } from './backfill.mjs';
 import { CONTENDERS } from './works.mjs';
 
 const COLOURS = { buckets: '#12805c', flexible: '#7d8798', throttler: '#b4bbc7', none: '#dfe3ea' };
@@ -21,7 +22,7 @@ const table = (head, rows) =>
   [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 export function summary(works, results) {
-  const { many, flood, http, stacked, pause, size, scale } = results;
+  const { many, flood, http, stacked, pause, size, scale, backfill } = results;
   const rows = races(works, results).flatMap(([title, race]) =>
     Object.entries(race).map(([name, { perSecond, p50, p99, redisMicros }], i) => [
       i === 0 ? title : '',
@@ -50,7 +51,26 @@ export function summary(works, results) {
     scale && `A decision takes ${micros(100_000)} µs over 100,000 keys, and ${micros(1_000_000)} µs over 1,000,000.`,
   ];
   const head = ['Work', 'Library', 'Per second', 'To the fastest peer', 'p50 ms', 'p99 ms', 'Redis CPU µs each'];
-  return [table(head, rows), '', ...notes.filter(Boolean).map((note) => `- ${note}`)].join('\n');
+  const lines = [table(head, rows), '', ...notes.filter(Boolean).map((note) => `- ${note}`)];
+  return [...lines, ...(backfill ? ['', backfillTable(backfill)] : [])].join('\n');
+}
+
+function backfillTable(results) {
+  const head = [
+    'A backfill from three processes',
+    '429s',
+    'Allowance used',
+    'Redis commands for each call',
+    '30 urgent calls from a fourth',
+  ];
+  const rows = Object.entries(results).map(([pacer, { refused, share, commandsEach, urgentMs }]) => [
+    PACERS[pacer],
+    refused,
+    `${(100 * share).toFixed(0)}%`,
+    commandsEach.toFixed(1),
+    urgentMs === Infinity ? 'over 20 s' : `${(urgentMs / 1000).toFixed(2)} s`,
+  ]);
+  return table(head, rows);
 }
 
 /** Each library at its fastest setting. Of ours, only the plain token bucket. */

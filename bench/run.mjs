@@ -2,6 +2,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { RedisServer, startCluster } from '../test/support/redis-server.mjs';
+import { backfill } from './backfill.mjs';
 import { whenCalm } from './calm.mjs';
 import { startDelay } from './delay.mjs';
 import { drive, httpCaller } from './load.mjs';
@@ -111,6 +112,7 @@ async function pauses(work, servers) {
 }
 
 async function perform(label, work, servers) {
+  if (label === 'backfill') return backfill(servers[0]);
   if (label === 'size') return bytesPerBucket(work, servers);
   if (label === 'pause') return pauses(work, servers);
   if (label !== 'scale')

@@ -59,4 +59,5 @@ export const WORKS = {
   pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
   size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },
   scale: base,
+  backfill: {},
 };

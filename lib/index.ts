@@ -5,6 +5,7 @@ export type { CombinedDecision, Decision } from './core/decision.js';
 export { ipKey, type RateLimitKey } from './core/key.js';
 export type { RefusalReason } from './core/operation.js';
 export { RateLimit } from './decorators/limit.decorators.js';
+export { Priority } from './decorators/priority.decorator.js';
 export { RateLimitUsage } from './decorators/rate-limit-usage.decorator.js';
 export { SkipRateLimit } from './decorators/skip-rate-limit.decorator.js';
 export { RateLimitGuard } from './guard/boot/rate-limit.guard.js';

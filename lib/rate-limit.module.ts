@@ -114,7 +114,7 @@ export class RateLimitModule
 
   /** Before the server drains, or it would wait for every held request. */
   async onModuleDestroy(): Promise<void> {
-    this.runtime.limiter.room.close();
+    this.runtime.limiter.queue.close();
     await Promise.all(this.bindings.map((binding) => binding.onClose?.()));
   }
 

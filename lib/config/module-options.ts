@@ -4,8 +4,9 @@ import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
 import { type Duration, type Numeric, Settings } from '../core/settings.js';
 import type { AnyLimit } from '../kinds/index.js';
-import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
+import type { AnyRequest, PriorityOption, RateLimitContext } from '../kinds/options.js';
 import { parseDefinition, type ParsedLimit } from './parse-limit.js';
+import { type ParsedPriority, readPriority } from './priority.js';
 import { type ProxySettings, readProxies } from './proxies.js';
 import { readRedisTarget, type RedisClient } from './redis.js';
 
@@ -43,6 +44,8 @@ export interface RateLimitModuleOptions {
   globalGuard?: boolean;
   /** Called when the guard or the middleware refuses a request. What it throws is logged. */
   onRefused?: (refusal: RefusedRequest, ctx: RateLimitContext) => unknown;
+  /** The priority of a request whose handler has no `@Priority`. Default 0. */
+  priority?: PriorityOption;
   /** What our Redis keys start with. Default `'rl'`. */
   prefix?: string;
   /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
@@ -72,6 +75,7 @@ export interface ModuleSettings extends ProxySettings {
   readonly definitions: readonly ParsedLimit[];
   readonly globalGuard: boolean;
   readonly onRefused: RateLimitModuleOptions['onRefused'];
+  readonly priority: ParsedPriority;
   readonly prefix: string;
   readonly onOutage: OutagePolicy;
   readonly timeoutMs: number;
@@ -89,6 +93,7 @@ const OPTIONS: (keyof RateLimitModuleOptions)[] = [
   'definitions',
   'globalGuard',
   'onRefused',
+  'priority',
   'prefix',
   'onOutage',
   'timeout',
@@ -120,6 +125,7 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     definitions: readLimits(settings, 'definitions'),
     globalGuard: settings.choice('globalGuard', [true, false]),
     onRefused: settings.callback('onRefused', '({ req, key, decision }, ctx) => ...'),
+    priority: readPriority('RateLimitModule', options.priority),
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
     timeoutMs: settings.positiveDuration('timeout', '300ms'),

@@ -30,7 +30,20 @@ export interface ParseOptions {
   readonly mayHavePlan?: boolean;
 }
 
-const COMMON = ['name', 'key', 'cost', 'plan', 'skipIf', 'dryRun', 'afterGuards', 'whenLimited', 'charge', 'kind'];
+const COMMON = [
+  'name',
+  'key',
+  'cost',
+  'plan',
+  'skipIf',
+  'reserved',
+  'maxQueue',
+  'dryRun',
+  'afterGuards',
+  'whenLimited',
+  'charge',
+  'kind',
+];
 const COUNTS = {
   all: undefined,
   failures: (status: number): boolean => status >= 400,
@@ -46,11 +59,15 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
   const unnamed = settings.has('name') ? undefined : how.unnamed;
   const name = unnamed?.name ?? settings.text('name');
   const dryRun = settings.choice('dryRun', [false, true]);
+  const capacity = how.mayHavePlan ? settings.unbounded('capacity') : settings.positive('capacity');
+  const isReserve = (value: number): boolean => value >= 0 && (value < capacity || how.mayHavePlan === true);
   const rule = kind.create(settings, {
     name,
     tag: tagOf(kind, unnamed ? `route ${unnamed.identity}` : `name ${name}`, dryRun),
-    capacity: how.mayHavePlan ? settings.unbounded('capacity') : settings.positive('capacity'),
-    maxWaitMs: settings.duration('maxWait', '30s'),
+    capacity,
+    reserved: settings.number('reserved', 'a number of 0 or more, below capacity', isReserve, 0),
+    maxQueue: settings.unbounded('maxQueue', Infinity),
+    maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
     blockMs: settings.duration('blockFor', '0s'),
     dryRun,
   });

@@ -12,7 +12,8 @@ interface Request {
 /** Charges the cost, if it fits and so does every other enforced take in the list. */
 export interface TakeAction extends Request {
   readonly type: 'take';
-  /** Set for a booking: how far off its turn may be, however full the bucket. */
+  readonly priority: number;
+  /** Set for a call that waits: how far off its turn may be, however full the bucket. */
   readonly withinMs: number | undefined;
   /** The block that a refusal starts. */
   readonly blockMs: number;

@@ -1,4 +1,4 @@
-import { type Outcome, type RefusalReason, requestOf } from './operation.js';
+import { type Operation, type Outcome, type RefusalReason, requestOf } from './operation.js';
 import type { Rule } from './rule.js';
 
 /** The answer of one limit. `remaining` is rounded down. `used` and the times are rounded up. */
@@ -89,9 +89,15 @@ export function longestRefusal(refusals: readonly Outcome[]): Outcome {
   return refusals.reduce((a, b) => (retryAfterMs(b) > retryAfterMs(a) ? b : a));
 }
 
-export function remaining({ operation: { rule }, used, state, reason }: Outcome): number {
+export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
-  return Math.max(0, Math.floor((rule.capacityUnits - used) / rule.unitsPerToken));
+  return Math.max(0, Math.floor((usableUnits(operation) - used) / operation.rule.unitsPerToken));
+}
+
+/** The capacity, less what is reserved for others. */
+function usableUnits(operation: Operation): number {
+  const { rule } = operation;
+  return rule.capacityUnits - (operation.type === 'take' && operation.priority > 0 ? 0 : rule.round(rule.reserved));
 }
 
 /** Not rounded. */
@@ -111,7 +117,7 @@ export function retryAfterMs(outcome: Outcome): number {
 /** When `remaining` next grows, or nothing is in use any more. */
 export function msUntilMore(outcome: Outcome): number {
   const { rule } = outcome.operation;
-  return msUntil(outcome, Math.max(0, rule.capacityUnits - (remaining(outcome) + 1) * rule.unitsPerToken));
+  return msUntil(outcome, Math.max(0, usableUnits(outcome.operation) - (remaining(outcome) + 1) * rule.unitsPerToken));
 }
 
 /** When any block is over and at most `units` are in use. */

@@ -85,7 +85,7 @@ export function sha256(text: string, length: number): string {
   return hash('sha256', text, 'base64url').slice(0, length);
 }
 
-function textOf(key: unknown): string | undefined {
+export function textOf(key: unknown): string | undefined {
   if (typeof key === 'string') return key;
   if (typeof key === 'bigint' || Number.isFinite(key)) return String(key);
   if (typeof key !== 'object' || key === null || Array.isArray(key)) return undefined;

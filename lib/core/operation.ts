@@ -12,6 +12,10 @@ export interface Target {
 export interface Demand extends Target {
   /** In tokens. */
   readonly cost: number;
+  /** Above 0, it may use what the limit has `reserved`. All the demands of one call have the same. */
+  readonly priority: number;
+  /** For a cost of 0: only a block refuses it, however full the limit is. */
+  readonly onlyIfUnblocked?: boolean;
   /** Whether a response with this status counts. Undefined if all do. */
   readonly counts?: (status: number) => boolean;
 }
@@ -52,22 +56,39 @@ let lastLease = Math.floor(Math.random() * 2 ** 52);
 /** All the operations in one batch get the same time. They come from one process, so it can number them. */
 let lastOrder = 0;
 
-export function take(rule: Rule, id: Id, cost: number, withinMs?: number): Take {
-  const units = rule.unitsToCharge(cost);
-  const ceiling = cost > rule.capacity || rule.capacity === 0 ? -1 : rule.ceiling(units, withinMs);
-  const lease = rule.holdsSlots ? ++lastLease : 0;
-  const { blockMs } = rule;
-  return { type: 'take', rule, id, cost, units, ceiling, withinMs, blockMs, lease, queues: false, order: ++lastOrder };
+/** The ceiling of a cost that can never fit. */
+export const NEVER = -1;
+
+/** The most units in use at which the cost is admitted. With `withinMs`, its turn may be that far off. */
+export function ceilingOf(rule: Rule, cost: number, priority: number, withinMs?: number): number {
+  const reserved = priority > 0 ? 0 : rule.reserved;
+  if (cost > rule.capacity - reserved || rule.capacity <= reserved) return NEVER;
+  return rule.ceiling(rule.unitsToCharge(cost), rule.capacityUnits - rule.round(reserved), withinMs);
 }
 
-/** A take that charges nothing, and refuses its list if the caller is blocked. */
-export function requireUnblocked(rule: Rule, id: Id): Take {
-  return { ...take(rule, id, 0, Infinity), blockMs: 0 };
+export function take(rule: Rule, id: Id, cost: number, priority: number = 0, withinMs?: number): Take {
+  const units = rule.unitsToCharge(cost);
+  const ceiling = ceilingOf(rule, cost, priority, withinMs);
+  const lease = rule.holdsSlots ? ++lastLease : 0;
+  const { blockMs } = rule;
+  return {
+    type: 'take',
+    rule,
+    id,
+    cost,
+    units,
+    ceiling,
+    priority,
+    withinMs,
+    blockMs,
+    lease,
+    queues: false,
+    order: ++lastOrder,
+  };
 }
 
 export function peek(rule: Rule, id: Id, cost: number = Math.min(1, rule.capacity)): Peek {
-  const { units, ceiling } = take(rule, id, cost);
-  return { type: 'peek', rule, id, cost, units, ceiling };
+  return { type: 'peek', rule, id, cost, units: rule.unitsToCharge(cost), ceiling: ceilingOf(rule, cost, 0) };
 }
 
 export function adjust(rule: Rule, id: Id, tokens: number, strict: boolean = false): Operation<AdjustAction> {

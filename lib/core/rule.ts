@@ -9,10 +9,15 @@ export interface RuleOptions {
   readonly tag: string;
   /** 0 refuses everything, and Infinity admits everything. */
   readonly capacity: number;
+  /** The last tokens of the capacity, which only a priority above 0 may use. */
+  readonly reserved: number;
   readonly blockMs: number;
   readonly maxWaitMs: number;
+  readonly maxQueue: number;
   readonly dryRun: boolean;
 }
+
+export type Share = Pick<RuleOptions, 'capacity' | 'reserved'>;
 
 /** The units that a settle really adds, or removes if negative. If it has a log, also that log afterwards. */
 export interface Correction {
@@ -36,8 +41,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   readonly name: string;
   readonly tag: string;
   readonly capacity: number;
+  readonly reserved: number;
   readonly blockMs: number;
   readonly maxWaitMs: number;
+  readonly maxQueue: number;
   readonly dryRun: boolean;
   /** Whether it can refuse a request. */
   readonly enforced: boolean;
@@ -49,6 +56,8 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.name = options.name;
     this.tag = options.tag;
     this.capacity = capacity;
+    this.reserved = options.reserved;
+    this.maxQueue = options.maxQueue;
     this.blockMs = options.blockMs;
     this.maxWaitMs = options.maxWaitMs;
     this.dryRun = options.dryRun;
@@ -102,7 +111,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   abstract windowMs(state: S): number | undefined;
 
   /** The rule that each of so many processes follows in an outage. */
-  abstract dividedBy(processes: number, capacity: number): Rule<S>;
+  abstract dividedBy(processes: number, share: Share): Rule<S>;
 
   /** The state that each of so many processes starts from in an outage. */
   abstract shareOf(state: S, processes: number): S;
@@ -131,9 +140,9 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return this.capacity === Infinity ? 0 : this.toUnits(cost);
   }
 
-  /** The most units in use at which a cost of `units` is admitted. A booking may wait `withinMs` for its turn. */
-  ceiling(units: number, _withinMs?: number): number {
-    return this.capacityUnits - units;
+  /** The most units in use at which a cost of `units` is admitted, for a caller who may use `usable` units in all. */
+  ceiling(units: number, usable: number, _withinMs?: number): number {
+    return usable - units;
   }
 
   /** How long a cost of `units` must wait for its turn behind `usedUnits`. */

@@ -1,8 +1,11 @@
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 import ms from 'ms';
 
 /** A length of time with its unit: `'500ms'`, `'5 minutes'`, `'1d'`. */
 export type Duration = string;
+
+/** A duration, or `Infinity` to wait as long as it takes. */
+export type MaxWait = Duration | number;
 
 /** A number, or its digits as they come from the environment. */
 export type Numeric = number | string;
@@ -69,10 +72,27 @@ export class Settings {
       this.reject(option, `A bare number has no unit: write '${text}s' for seconds or '${text}ms' for milliseconds.`);
     }
     if (/\d\s*M$/.test(text)) this.reject(option, "M could be minutes or months: write '1 minute' or '30 days'.");
-    // A unit alone, as in `per: 'minute'`, means one of it.
-    const value = ms((/\d/.test(text) ? text : `1 ${text || '?'}`) as ms.StringValue);
+    // A unit alone, as in `per: 'minute'`, means one of it. Some APIs write several, as in `6m0s`.
+    const parts = /^([\d.]+(h|m|s|ms)){2,}$/.test(text)
+      ? text.split(/(?<=[a-z])(?=\d)/)
+      : [/\d/.test(text) ? text : `1 ${text || '?'}`];
+    const value = parts.reduce((sum, part) => sum + ms(part as ms.StringValue), 0);
     if (value >= 0 && value < 1e13) return Number(value.toPrecision(15));
     return this.reject(option, "Give one number and a unit, such as '500ms', '5 minutes' or '30d'.");
+  }
+
+  /** A duration, or Infinity. */
+  unboundedDuration(option: string, fallback?: Duration): number {
+    return /^infinity$/i.test(this.typed(option)) ? Infinity : this.duration(option, fallback);
+  }
+
+  /** A duration, or the time from `now` until a `Date` or an HTTP date. */
+  durationOrDate(option: string, now: number): number {
+    const given = this.get(option);
+    const isHttpDate = /^[a-z]{3,9}, .+ GMT$/i.test(this.typed(option));
+    if (!types.isDate(given) && !isHttpDate) return this.duration(option);
+    const time = new Date(given as Date | string).getTime();
+    return Number.isNaN(time) ? this.reject(option, 'Give a valid date.') : Math.max(0, time - now);
   }
 
   positiveDuration(option: string, fallback?: Duration): number {

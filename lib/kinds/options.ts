@@ -17,6 +17,9 @@ export interface RateLimitContext {
 /** `req` is the HTTP request (in GraphQL too), a gateway's client, or a microservice's payload. */
 export type RateLimitCallback<Req, Result> = (req: Req, ctx: RateLimitContext) => Result | PromiseLike<Result>;
 
+/** A number, or a callback that gives one for a request. The higher goes first. */
+export type PriorityOption<Req = AnyRequest> = Numeric | RateLimitCallback<Req, Numeric | boolean | null | undefined>;
+
 /** The options of every kind of limit. */
 export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
   /** Routes and service calls with one name share one count per key. Clients see it in headers. */
@@ -29,6 +32,10 @@ export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
   plan?: RateLimitCallback<Req, Plan | null | undefined>;
   /** Return true to leave this request out of this limit. */
   skipIf?: RateLimitCallback<Req, boolean | undefined>;
+  /** The last so many of the capacity are only for a priority above 0. */
+  reserved?: Numeric;
+  /** The most calls that may wait for one key in one process. One more is refused at once. */
+  maxQueue?: Numeric;
   /** Check and report in `events`, but never refuse, hold or send headers. */
   dryRun?: boolean;
   /** Always check after the app's guards. Needed only for callbacks that read async context. */

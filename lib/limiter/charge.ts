@@ -35,15 +35,15 @@ export class Charge<D extends Demand = Demand> {
   /** The state after the latest correction. */
   latest: Outcome;
   /** When its turn comes, on the process's clock. */
-  turnAt: number;
+  readonly turnAt: number;
   /** How long it really waited, once it has. */
   waitedMs: number | undefined;
-  /** The same cost on the bucket's meter of departures, if the call waited. */
+  /** For a held request: the same cost in the bucket that spaces them as they leave. */
   departure: Charge | undefined;
   /** What the charge stands at. */
   private tokens: number;
   private isSettled = false;
-  private correcting: Promise<void> | undefined;
+  private correcting: Promise<unknown> | undefined;
 
   constructor(
     private readonly ledger: Ledger,
@@ -94,22 +94,13 @@ export class Charge<D extends Demand = Demand> {
   }
 
   /** Gives back what has not drained, or releases the slots. A cost that was settled stands. */
-  refund(): Promise<void> | undefined {
+  refund(): Promise<unknown> | undefined {
     return this.isSettled ? undefined : this.moveTo(0);
   }
 
-  /** Gives up a turn that was never used. Returns whether the turns behind it can move up. */
-  cancel(now: number): boolean {
-    if (this.turnAt <= now || !this.outcome.taken || this.tokens === 0) {
-      void this.refund();
-      return false;
-    }
-    // It must be a refund, because the charges behind it learn of those. None of it has drained before its turn,
-    // so we call the charge endless, which keeps any estimate of the drain from cutting the refund short.
-    const refund = settle(this.take, this.outcome, this.tokens, 0);
-    void this.ledger.apply([{ ...refund, charge: { ...refund.charge, tokens: Number.MAX_SAFE_INTEGER } }]);
-    this.tokens = 0;
-    return true;
+  /** For a take that was made for another call, which cost more. */
+  fitToDemand(): Promise<unknown> | undefined {
+    return this.moveTo(this.demand.cost);
   }
 
   private async settle(cost: number): Promise<void> {
@@ -125,7 +116,7 @@ export class Charge<D extends Demand = Demand> {
   }
 
   /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
-  private moveTo(cost: number): Promise<void> | undefined {
+  private moveTo(cost: number): Promise<unknown> | undefined {
     const from = this.tokens;
     if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
       return this.correcting;
@@ -136,10 +127,10 @@ export class Charge<D extends Demand = Demand> {
   }
 
   /** The operations are made only now, because they are numbered in the order in which they are sent. */
-  private async correct(from: number, to: number): Promise<void> {
+  private correct(from: number, to: number): Promise<unknown> {
     const { departure } = this;
     const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
     if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
-    [this.latest] = await this.ledger.correct(operations);
+    return this.ledger.correct(operations, (outcome) => (this.latest = outcome));
   }
 }

@@ -22,8 +22,8 @@ export class Ledger {
   /** Whether the store has been opened. */
   isReady = false;
   readonly events = new Subject<RateLimitEvent>();
-  /** What this process has refunded, released, reset or blocked. */
-  readonly corrections = new Subject<Outcome>();
+  /** Told of what this process has refunded, released, reset or blocked. */
+  onCorrection: ((outcome: Outcome) => void) | undefined;
   readonly clock: Clock;
   readonly overrides: Overrides;
   readonly backend: Backend;
@@ -46,16 +46,18 @@ export class Ledger {
     return this.backend.store.apply(operations);
   }
 
-  /** Applies corrections, and tells the calls that wait for the same limits. */
-  async correct(operations: readonly Operation[]): Promise<Outcome[]> {
-    const outcomes = await this.apply(operations);
-    this.corrections.next(outcomes[0]);
-    return outcomes;
+  /** Applies corrections, and tells the calls that wait for the same limits. Gives the first outcome to `onDone`. */
+  correct(operations: readonly Operation[], onDone?: (outcome: Outcome) => void): Promise<Outcome[]> {
+    return this.apply(operations).then((outcomes) => {
+      onDone?.(outcomes[0]);
+      for (const outcome of outcomes) this.onCorrection?.(outcome);
+      return outcomes;
+    });
   }
 
   /** The take for a demand, under the overrides in force. */
-  takeFor({ rule, id, cost }: Demand, withinMs?: number): Take {
-    return take(this.overrides.apply(rule, id), id, cost, withinMs);
+  takeFor({ rule, id, cost, priority }: Demand, withinMs?: number): Take {
+    return take(this.overrides.apply(rule, id), id, cost, priority, withinMs);
   }
 
   report(decision: Decision, dryRun: boolean): void {

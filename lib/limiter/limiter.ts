@@ -9,21 +9,23 @@ import { Charge } from './charge.js';
 import { holdBackBlock, holdsBackBlock, startBlocks } from './counted-blocks.js';
 import { Ledger } from './ledger.js';
 import { LimitRegistry } from './limit-registry.js';
+import { Queue } from './queue/queue.js';
 import { type Refusal, Reservation } from './reservation.js';
-import { WaitingRoom, type WaitOptions } from './waiting/waiting-room.js';
+import { type Wait, Waiting } from './waiting.js';
 
 /** What the service and the guard share: the declared limits, and the one way to reserve them. */
 export class Limiter {
   readonly registry = new LimitRegistry();
   readonly ledger: Ledger;
-  readonly room: WaitingRoom;
+  readonly queue: Queue;
+  private readonly waiting: Waiting;
   private readonly callers: Callers;
 
   constructor(readonly settings: ModuleSettings) {
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
     this.ledger = new Ledger(settings);
-    this.room = new WaitingRoom(this.ledger);
-    this.ledger.corrections.subscribe((outcome) => this.room.notify(outcome));
+    this.queue = new Queue(this.ledger);
+    this.waiting = new Waiting(this.ledger, this.queue);
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
   }
@@ -38,8 +40,8 @@ export class Limiter {
    * Charges all the demands, which have different ids, or none. If there is no room, the reservation has a `refusal`.
    * With `wait`, it first waits for room, and rejects only with the reason of the signal.
    */
-  reserve<D extends Demand>(demands: readonly D[], wait?: WaitOptions): Promise<Reservation<D>> {
-    if (wait) return this.room.wait(demands, wait);
+  reserve<D extends Demand>(demands: readonly D[], wait?: Wait): Promise<Reservation<D>> {
+    if (wait) return this.waiting.reserve(demands, wait);
     const { ledger } = this;
     const takes = demands.map((demand) => holdBackBlock(demand, ledger.takeFor(demand)));
     let answer = ledger.apply(takes);

@@ -1,4 +1,5 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
+import { Subject } from 'rxjs';
 import { type ParsedLimit, withOverride } from '../config/parse-limit.js';
 import { type Id, idText } from '../core/id.js';
 import type { Rule } from '../core/rule.js';
@@ -47,6 +48,7 @@ export class Overrides {
   /** While we load, the changes that this process makes. The load may have missed them. */
   private changesWhileLoading: Map<string, Entry | undefined> | undefined;
   loading: Promise<void> | undefined;
+  readonly changes = new Subject<void>();
 
   constructor(
     private readonly backend: Pick<Backend, 'now' | 'overrides'>,
@@ -115,6 +117,7 @@ export class Overrides {
       else loaded.delete(field);
     }
     [this.entries, this.version, this.needsRestore] = [loaded, version, false];
+    this.changes.next();
   }
 
   private parse(stored: Map<string, StoredOverride>): Map<string, Entry> {
@@ -136,6 +139,7 @@ export class Overrides {
     this.changesWhileLoading?.set(field, entry);
     // Whatever Redis reports next, even that it is empty, is news.
     this.version = 'changed here';
+    this.changes.next();
   }
 
   private hasRoomFor(field: string): boolean {

@@ -8,12 +8,17 @@ export class RateLimitException extends HttpException {
   /** What an HTTP filter of your own should send. */
   readonly headers: Readonly<Record<string, string>>;
 
-  constructor(readonly decision: Decision) {
+  /** @param why For a wait that failed. It goes into `message`, and never into a response. */
+  constructor(
+    readonly decision: Decision,
+    why?: string,
+  ) {
     const retryAfter = decision.retryAfterMs === Infinity ? undefined : toSeconds(decision.retryAfterMs);
     const isUnavailable = decision.reason === 'unavailable';
     const statusCode = isUnavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
     const message = isUnavailable ? 'Service Unavailable' : 'Too Many Requests';
     super({ statusCode, message, error: message, retryAfter }, statusCode);
+    if (why) this.message = `Cannot wait for rate limit "${decision.name}": ${why}.`;
     this.retryAfter = retryAfter;
     this.headers = retryAfter === undefined ? {} : { 'Retry-After': String(retryAfter) };
   }

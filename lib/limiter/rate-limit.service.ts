@@ -5,10 +5,10 @@ import type { ParsedLimit } from '../config/parse-limit.js';
 import { clientOf } from '../core/address.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
 import { idText, relatedId } from '../core/id.js';
-import { IpKey, type RateLimitKey, sha256 } from '../core/key.js';
+import { IpKey, KEY_KINDS, type RateLimitKey, sha256, textOf } from '../core/key.js';
 import { adjust, type Demand, type Operation, type Outcome, peek } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
-import { type Duration, type Numeric, Settings } from '../core/settings.js';
+import { type Duration, type MaxWait, type Numeric, Settings } from '../core/settings.js';
 import type { LimitNumbers } from '../kinds/index.js';
 import type { AnyRequest } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
@@ -25,11 +25,13 @@ import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js
 
 export interface RunOptions {
   /** Reject, uncharged, if the call would wait longer. Default: the shortest `maxWait` of the limits, or `'30s'`. */
-  maxWait?: Duration;
+  maxWait?: MaxWait;
   /** Ends the wait, and frees the turn. */
   signal?: AbortSignal;
-  /** Among the calls in this process that wait for the same limits and keys, the higher goes first. Default 0. */
+  /** Among the calls in this process that share a limit and key, the higher goes first. Default 0. */
   priority?: Numeric;
+  /** At equal priority, groups take turns. Give each tenant its own. */
+  group?: RateLimitKey;
 }
 
 export interface AcquireOptions extends RunOptions {
@@ -47,7 +49,7 @@ export interface RequestTools {
 
 export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
 
-const RUN_OPTIONS = ['maxWait', 'signal', 'priority'];
+const RUN_OPTIONS = ['maxWait', 'signal', 'priority', 'group'];
 const firstDecision = ({ charges }: Reservation): Decision => charges[0].decision;
 
 /**
@@ -95,8 +97,8 @@ export class RateLimitService {
   /** Waits for the next free turn. Rejects with `RateLimitException` if that is too far off. */
   async acquire(limit: LimitOrName, key: RateLimitKey, options: AcquireOptions = {}): Promise<Decision> {
     const settings = new Settings(`${PLACE}.acquire`, options).allowOnly(['cost', ...RUN_OPTIONS]);
-    const demand = withoutSlots('acquire', this.targets.demand(limit, key, options.cost));
-    return firstDecision(await this.wait([demand], settings));
+    const demand = withoutSlots('acquire', this.targets.demand(limit, key, options.cost, priorityOf(settings)));
+    return firstDecision(admitted(await this.wait([demand], settings)));
   }
 
   /** Waits until all the limits hold, then calls `work` with a usage for each entry. Slots are held until it ends. */
@@ -106,19 +108,20 @@ export class RateLimitService {
     options?: RunOptions,
   ): Promise<T> {
     if (typeof work !== 'function') throw new TypeError(`${PLACE}: run takes a function as its second argument.`);
-    const { demands, indexes } = this.targets.demands(
-      'run',
-      Array.isArray(entries) ? entries : [entries as Consumption],
-    );
-    const reservation = await this.wait(
-      demands,
-      options && new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS),
-    );
+    const settings = options && new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS);
+    const list = Array.isArray(entries) ? entries : [entries as Consumption];
+    const { demands, indexes } = this.targets.demands('run', list, priorityOf(settings));
+    const reservation = admitted(await this.wait(demands, settings));
     try {
       return await work(indexes.map((index) => reservation.charges[index].toUsage()));
     } finally {
       await reservation.end();
     }
+  }
+
+  /** How many calls and requests wait for this limit and key in this process. */
+  waiting(limit: LimitOrName, key: RateLimitKey): number {
+    return this.limiter.queue.waiting(this.targets.demand(limit, key, 0).id);
   }
 
   /** Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`. */
@@ -136,15 +139,15 @@ export class RateLimitService {
     if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
     const demand = withoutSlots('adjust', this.targets.demand(limit, key, 0));
     const [rule, { id }] = [this.ruleFor(demand), demand];
-    // Calls that wait can use tokens that come back.
+    // Held requests can use tokens that come back.
     const ids = amount < 0 && rule.drainMs(1) > 0 ? [id, relatedId(id, 'departures')] : [id];
     const [outcome] = await this.correct(ids.map((each) => adjust(rule, each, amount, true)));
     return toDecision(outcome);
   }
 
-  /** Refuses this key for `duration`, and stops the calls that wait for it. A longer block in force stays. */
-  async block(limit: LimitOrName, key: RateLimitKey, duration: Duration): Promise<void> {
-    const blockMs = new Settings(`${PLACE}.block`, { duration }).duration('duration');
+  /** Refuses this key for a duration or until a date, and stops the calls that wait for it. A longer block in force stays. */
+  async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
+    const blockMs = new Settings(`${PLACE}.block`, { duration }).durationOrDate('duration', this.ledger.backend.now());
     const demand = this.targets.demand(limit, key, 0);
     if (blockMs > 0) await this.correct([{ type: 'block', rule: this.ruleFor(demand), id: demand.id, blockMs }]);
   }
@@ -200,16 +203,14 @@ export class RateLimitService {
     return this.tools.middleware(limits.map((limit) => this.targets.limit(limit)));
   }
 
-  private async wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation> {
+  private wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation> | Reservation {
     const signal = settings?.get('signal') as AbortSignal | undefined;
     const shortestMs = demands.reduce((least, { rule }) => Math.min(least, rule.maxWaitMs), Infinity);
-    const maxWaitMs = settings?.has('maxWait') ? settings.duration('maxWait') : shortestMs;
-    const priority = settings?.has('priority') ? settings.number('priority', 'a number', Number.isFinite) : 0;
+    const maxWaitMs = settings?.has('maxWait') ? settings.unboundedDuration('maxWait') : shortestMs;
+    const given = settings?.get('group') ?? undefined;
+    const group = given === undefined ? '' : (textOf(given) ?? settings!.reject('group', `Give ${KEY_KINDS}.`));
     signal?.throwIfAborted();
-    if (demands.length === 0) return new Reservation([]);
-    const reservation = await this.limiter.reserve(demands, { maxWaitMs, priority, signal });
-    if (reservation.refusal) throw new RateLimitException(reservation.refusal.decision);
-    return reservation;
+    return demands.length > 0 ? this.limiter.reserve(demands, { maxWaitMs, group, signal }) : new Reservation([]);
   }
 
   private ruleFor({ rule, id }: Demand): Rule {
@@ -233,6 +234,16 @@ export class RateLimitService {
     const id = idText(this.targets.id(limit, options.key));
     return [limit, id, sha256(id, 16)];
   }
+}
+
+function priorityOf(settings: Settings | undefined): number {
+  return settings?.has('priority') ? settings.number('priority', 'a number', Number.isFinite) : 0;
+}
+
+function admitted(reservation: Reservation): Reservation {
+  const { refusal } = reservation;
+  if (refusal) throw new RateLimitException(refusal.decision, refusal.why);
+  return reservation;
 }
 
 function withoutSlots(method: string, demand: Demand): Demand {

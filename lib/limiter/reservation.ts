@@ -6,6 +6,8 @@ import type { Charge } from './charge.js';
 export interface Refusal<D extends Demand = Demand> {
   readonly demand: D;
   readonly decision: Decision;
+  /** For a wait: the cause in words. */
+  readonly why?: string;
 }
 
 /** All that one request or call has been charged, and the one handle that ends it. */
@@ -41,17 +43,17 @@ export class Reservation<D extends Demand = Demand> {
   }
 
   /** The work has ended, so its slots are free. */
-  end(): Promise<unknown> {
+  end(): Promise<unknown> | undefined {
     this.hasEnded = true;
     return refundAll(this.charges.filter(({ take }) => take.rule.holdsSlots));
   }
 
   /** The work will not run, so everything is given back. */
-  cancel(): Promise<unknown> {
+  cancel(): Promise<unknown> | undefined {
     return refundAll(this.charges);
   }
 }
 
-function refundAll(charges: readonly Charge[]): Promise<unknown> {
-  return Promise.all(charges.map((charge) => charge.refund()));
+function refundAll(charges: readonly Charge[]): Promise<unknown> | undefined {
+  return charges.length === 1 ? charges[0].refund() : Promise.all(charges.map((charge) => charge.refund()));
 }

@@ -42,7 +42,7 @@ export class Targets {
     return id;
   }
 
-  demand(given: LimitOrName, key: unknown, givenCost: number | undefined): Demand {
+  demand(given: LimitOrName, key: unknown, givenCost: number | undefined, priority: number = 0): Demand {
     const limit = this.limit(given);
     const cost = givenCost !== undefined ? givenCost : typeof limit.cost === 'number' ? limit.cost : 1;
     if (!isCost(cost))
@@ -50,15 +50,20 @@ export class Targets {
     const rule = this.limiter.settings.enabled
       ? limit.rule
       : withOverride(limit.kind, limit.rule, { capacity: Infinity });
-    return { rule, id: this.id(limit, key), cost };
+    return { rule, id: this.id(limit, key), cost, priority };
   }
 
   /** Adds up the entries for one limit and key. `indexes` says which demand each entry is in. */
-  demands(method: string, entries: readonly Consumption[]): { demands: Demand[]; indexes: number[] } {
+  demands(
+    method: string,
+    entries: readonly Consumption[],
+    priority?: number,
+  ): { demands: Demand[]; indexes: number[] } {
     if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
-    const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost));
+    const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost, priority));
+    if (all.length === 1) return { demands: all, indexes: [0] };
     const demands: Demand[] = [];
     const indexes = all.map((demand) => {
       const index = demands.findIndex(({ id }) => isSameId(id, demand.id));

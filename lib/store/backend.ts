@@ -42,7 +42,7 @@ function inMemory({ clock }: ModuleSettings): Backend {
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},
     async close() {
-      await leases.releaseAll();
+      await leases.close();
       memory.clear();
     },
   };
@@ -86,7 +86,8 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),
     async close() {
-      await Promise.all([leases.releaseAll(), fallback.catchUpAll()]);
+      await leases.close();
+      await fallback.catchUpAll();
       await redis.close();
       fallback.clear();
     },

@@ -2,10 +2,12 @@ import { LEASE_MS, leaseOf } from '../core/action.js';
 import { apply } from '../core/apply.js';
 import type { Clock } from '../core/clock.js';
 import { type Operation, type Outcome, type Settle, type Take, undo } from '../core/operation.js';
+import { within } from '../core/within.js';
 import type { Store } from './store.js';
 
 /** Two renewals can fail before a lease ends. */
 const RENEW_EVERY_MS = 4000;
+const CLOSE_WITHIN_MS = 10_000;
 /** Beyond this many, a lease that Redis may still have is left to expire. */
 const MAX_UNRELEASED = 10_000;
 
@@ -18,8 +20,10 @@ interface OwnLease {
 
 /** Renews the leases that pass through it until they are released, and repeats releases that Redis may have missed. */
 export class LeaseKeeperStore implements Store {
-  private readonly own = new Map<number, OwnLease>();
+  private own = new Map<number, OwnLease>();
+  private forgotten = 0;
   private readonly unreleased = new Map<number, { release: Settle; until: number }>();
+  private onIdle: (() => void) | undefined;
   private cancelTimer: (() => void) | undefined;
 
   constructor(
@@ -48,23 +52,24 @@ export class LeaseKeeperStore implements Store {
     this.scheduleRenewal();
   }
 
-  async releaseAll(): Promise<void> {
+  /** Waits for the work that holds slots. A slot whose work still runs after that is left to expire. */
+  async close(): Promise<void> {
+    if (this.own.size > 0) {
+      await within(CLOSE_WITHIN_MS, new Promise<void>((resolve) => (this.onIdle = resolve))).catch(() => {});
+    }
     this.cancelTimer?.();
-    const releases = [
-      ...[...this.own.values()].map(({ take }) => releaseOf(take)),
-      ...[...this.unreleased.values()].map(({ release }) => release),
-    ];
-    await Promise.all(releases.map((release) => this.apply([release])));
+    await Promise.all([...this.unreleased.values()].map(({ release }) => this.inner.apply([release])));
   }
 
   private applyLeases(operations: readonly Operation[]): Promise<Outcome[]> {
     for (const operation of operations) {
       if (!hasLease(operation)) continue;
       if (operation.type === 'take') this.own.set(operation.lease, { take: operation, isHeld: false });
-      else if (this.own.get(operation.lease)?.isHeld) this.own.delete(operation.lease);
+      else if (this.own.get(operation.lease)?.isHeld) this.forget(operation.lease);
     }
     return this.inner.apply(operations).then((outcomes) => {
       operations.forEach((operation, i) => hasLease(operation) && this.track(operation, outcomes[i]));
+      if (this.own.size === 0) this.onIdle?.();
       return outcomes;
     });
   }
@@ -72,7 +77,7 @@ export class LeaseKeeperStore implements Store {
   private track(operation: Take | Settle, outcome: Outcome): void {
     const own = operation.type === 'take' && this.own.get(operation.lease);
     if (own && outcome.taken && outcome.added > 0) own.isHeld = true;
-    else if (own) this.own.delete(operation.lease);
+    else if (own) this.forget(operation.lease);
     if (outcome.taken) {
       this.unreleased.delete(operation.lease);
     } else if (outcome.degraded && this.unreleased.size < MAX_UNRELEASED) {
@@ -81,6 +86,16 @@ export class LeaseKeeperStore implements Store {
       this.unreleased.set(operation.lease, { release, until: this.clock.now() + LEASE_MS });
     }
     this.scheduleRenewal();
+  }
+
+  /**
+   * A V8 workaround: a Map that has lived long keeps all that passes through it alive until a full collection. So we
+   * start a new one now and then.
+   */
+  private forget(lease: number): void {
+    this.own.delete(lease);
+    if (++this.forgotten < 10_000 + 10 * this.own.size) return;
+    [this.own, this.forgotten] = [new Map(this.own), 0];
   }
 
   private scheduleRenewal(): void {

@@ -8,7 +8,12 @@ export function codeOf(refusal: HttpException): { code: string; retryAfter?: num
   return { code, retryAfter: refusal instanceof RateLimitException ? refusal.retryAfter : undefined };
 }
 
+/** What the client may see. The message of a failed wait names a limit of ours. */
+export function messageOf(refusal: HttpException): string {
+  return (refusal.getResponse() as { message?: string }).message ?? refusal.message;
+}
+
 /** In the shape of Nest's own WebSocket and RPC errors. */
 export function payloadOf(refusal: HttpException): object {
-  return { status: 'error', message: refusal.message, ...codeOf(refusal) };
+  return { status: 'error', message: messageOf(refusal), ...codeOf(refusal) };
 }

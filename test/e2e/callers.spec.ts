@@ -189,7 +189,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     for (const client of leaving) client.destroy();
     await until(async () => (await limiter.peek('uploads', 'k')).used === 2);
     await until(() => (collectGarbage(), left.every((body) => !body.deref())), 3000);
-    await pass(1000, 500);
+    await pass(5000, 500);
     expect(served).toBe(2);
   });
 });

@@ -45,7 +45,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       const { request } = await start({ controllers: [Outbound] });
       expect(await inTurn(2, () => request('/'))).toMatchObject([
         { status: 200 },
-        { status: 429, headers: { 'retry-after': '86370' }, body: { retryAfter: 86_370 } },
+        { status: 429, headers: { 'retry-after': '86400' }, body: { retryAfter: 86_400 } },
       ]);
       const own = { catch: (_, host) => host.switchToHttp().getResponse().status(418).send() };
       const filtered = await start({ controllers: [Outbound], providers: [{ provide: APP_FILTER, useValue: own }] });

@@ -4,12 +4,11 @@ import { LeakyBucket, leakyBucket, ManualClock } from 'nestjs-buckets';
 import { bothStores, sharedRedis, startApp, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { untilWaiting } from '../support/waiting-room.js';
-import { timeKeeper } from '../support/waiting.js';
+import { every, timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
 const forAll = leakyBucket({ name: 'all', capacity: 50, rate: 10, key: () => 'k' });
 const perUser = leakyBucket({ name: 'user', capacity: 5, rate: 1, key: (req) => req.headers.user });
-const every = (stepMs, count, from = 0) => Array.from({ length: count }, (_, i) => from + i * stepMs);
 
 async function start(options, limits, platform = 'express') {
   const clock = new ManualClock(0);
@@ -91,27 +90,28 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect(await statuses()).toEqual([200, 429, 200]);
   });
 
-  test.each(['express', 'fastify'])('on %s, clients that leave free their turns', async (platform) => {
-    const { app, send, pass, served } = await start(store(), [forAll], platform);
-    const leaving = new AbortController();
-    await send('a');
-    await send('xxx', leaving.signal);
-    await send('bc');
-    leaving.abort();
-    await untilWaiting(app, 2);
-    await send('d');
-    await pass(700);
-    expect(served).toEqual(every(100, 4).map((at, i) => ({ user: 'abcd'[i], at })));
-  });
+  test.each(['express', 'fastify'])(
+    'on %s, clients that leave free their turns for later requests',
+    async (platform) => {
+      const { app, send, pass, served } = await start(store(), [forAll], platform);
+      const leaving = new AbortController();
+      await send('a');
+      await send('xxx', leaving.signal);
+      await send('bc');
+      leaving.abort();
+      await untilWaiting(app, 2);
+      await send('d');
+      await pass(700);
+      expect(served).toEqual([0, 300, 400, 500].map((at, i) => ({ user: 'adbc'[i], at })));
+    },
+  );
 
   test('held requests and acquire share one limit', async () => {
     const { clock, limiter, send, pass, times } = await start(store(), [forAll]);
     await send('abc');
     const acquired = [0, 1, 2].map(() => limiter.acquire('all', 'k').then(() => clock.now()));
-    await pass();
-    clock.advance(1000);
     await pass(500);
-    expect([...times(), ...(await Promise.all(acquired))].sort((a, b) => a - b)).toEqual([0, ...every(100, 5, 1000)]);
+    expect([...times(), ...(await Promise.all(acquired))].sort((a, b) => a - b)).toEqual(every(100, 6));
   });
 });
 

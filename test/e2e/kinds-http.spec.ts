@@ -313,15 +313,17 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       await until(() => app.slots.counts.released === 1, 2000);
     });
 
-    test('a shutdown frees the slots of handlers that still run', async () => {
+    test('a shutdown waits for a handler that still runs, and then frees its slot', async () => {
       const [options, staged] = [redis.options(), stagedApp(ConcurrencyLimit(slots))];
       const app = await start(staged, options);
       const plan = staged.plan({ route: 'value', stage: 'handler' });
       const call = app.call(plan.path);
       await plan.gate.reached();
       await call.hangUp();
-      expect(await redis.server.callerKeys(options.prefix)).toHaveLength(1);
-      await app.app.close();
+      const closed = app.app.close();
+      await app.slots.stay(1);
+      plan.gate.open();
+      await closed;
       expect(await redis.server.callerKeys(options.prefix)).toEqual([]);
     });
   });

@@ -145,7 +145,7 @@ describe('events', () => {
 
   test('that find the waiting room full are handled at once, and counted', async () => {
     const { app, emit, handled } = await start({}, TokenBucket(daily(1)));
-    Object.assign(app.get(Limiter).room, { maxWaiting: 2 });
+    Object.assign(app.get(Limiter).queue, { maxWaiting: 2 });
     await emit([0]);
     await until(() => handled.length === 1);
     await emit(upTo(6, 1));

@@ -43,7 +43,7 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     const { app, limiter, clock } = await start();
     const limit = leakyBucket({ name: 'paced', capacity: 10, rate: 1 });
     const [, cancelled, slow] = await inTurn(3, (i) => charge(app, limit, 'k', [1, 5, 4][i]));
-    cancelled!.cancel(clock.now());
+    await cancelled!.refund();
     expect((await limiter.peek(limit, 'k')).used).toBe(5);
     clock.advance(5000);
     await limiter.consume(limit, 'k', 10);

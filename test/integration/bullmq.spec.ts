@@ -1,27 +1,16 @@
 import { randomUUID } from 'node:crypto';
-import { expect, test } from '@jest/globals';
-import { DelayedError, type Job, Queue, Worker } from 'bullmq';
+import { expect, jest, test } from '@jest/globals';
+import { Queue, Worker } from 'bullmq';
 import { Redis } from 'ioredis';
-import { leakyBucket, ManualClock, RateLimitException, type RateLimitService } from 'nestjs-buckets';
+import { ManualClock } from 'nestjs-buckets';
 import { atOnce, cleanUp, sharedRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
+import { importRecipes } from '../support/recipes.js';
 import { untilWaiting } from '../support/waiting-room.js';
-import { timeKeeper } from '../support/waiting.js';
+import { startWaiters, timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
-const mail = leakyBucket({ name: 'mail', capacity: 1, rate: 10 });
-
-/** The recipe for a processor. */
-const processor = (limiter: RateLimitService, send: (data: unknown) => unknown) => async (job: Job, token?: string) => {
-  try {
-    return await limiter.run({ limit: mail, key: job.data.tenant }, () => send(job.data), { maxWait: '5s' });
-  } catch (error) {
-    if (!(error instanceof RateLimitException) || error.retryAfter === undefined) throw error;
-    // The turn is far off, or the app is closing. This frees the worker, and uses up none of the job's attempts.
-    await job.moveToDelayed(Date.now() + error.decision.retryAfterMs, token);
-    throw new DelayedError();
-  }
-};
+const { mail, processMail } = await importRecipes('recipes/workers.md');
 
 async function start(workerCount: number) {
   const [name, clock] = [randomUUID(), new ManualClock(0)];
@@ -31,11 +20,11 @@ async function start(workerCount: number) {
   const queue = new Queue(name, { connection });
   cleanUp(() => queue.close());
   const sent: [string, number][] = [];
-  const send = ({ tenant }: any) => void sent.push([tenant, clock.now()]);
+  (globalThis as any).send = ({ tenant }: any) => void sent.push([tenant, clock.now()]);
   const apps = await atOnce(workerCount, () => startService(options));
   const pass = timeKeeper(clock, ...apps.map(({ app }) => app));
   for (const { app, limiter } of apps) {
-    const worker = new Worker(name, processor(limiter, send), { connection, concurrency: 4 });
+    const worker = new Worker(name, (job, token) => processMail(limiter, job, token), { connection, concurrency: 4 });
     cleanUp(() => app.close().then(() => worker.close()));
   }
   const add = (count, tenant) => queue.addBulk(Array(count).fill({ name: 'mail', data: { tenant } }));
@@ -69,4 +58,25 @@ test('the jobs that wait at shutdown go back to the queue', async () => {
   await apps[0].app.close();
   await until(async () => (await queue.getDelayedCount()) === 3);
   expect([sent.length, await queue.getFailedCount()]).toEqual([1, 0]);
+});
+
+test('with a concurrency of 50, a job is put off about once', async () => {
+  // The jobs are played on the manual clock, because BullMQ's own delays take real time.
+  const { limiter, clock, pass } = await startWaiters({});
+  const now = jest.spyOn(Date, 'now').mockImplementation(() => clock.now());
+  cleanUp(() => now.mockRestore());
+  let [ready, running, delays, sent] = [297, 0, 0, 0];
+  (globalThis as any).send = () => sent++;
+  const moveToDelayed = (until) => (delays++, clock.schedule(until - clock.now(), () => (ready++, work())));
+  const work = () => {
+    for (; ready > 0 && running < 50; ready--, running++) {
+      processMail(limiter, { data: { tenant: 'a' }, moveToDelayed })
+        .catch(() => {})
+        .finally(() => (running--, work()));
+    }
+  };
+  work();
+  await pass(30_500, 100);
+  expect(sent).toBe(297);
+  expect(delays).toBeLessThanOrEqual(297 * 1.1);
 });

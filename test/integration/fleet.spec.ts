@@ -3,6 +3,7 @@ import { concurrencyLimit, ManualClock, quota, tokenBucket } from 'nestjs-bucket
 import { startFleet } from '../support/fleet.js';
 import { admitted, atOnce, cleanUp, inTurn, ownRedis, settled, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
+import { gate } from '../support/slots.js';
 import { startProxy } from '../support/tcp-proxy.js';
 
 const bucket = tokenBucket({ name: 'bucket', capacity: 100, rate: 1, per: '1d' });
@@ -36,7 +37,8 @@ describe('in an outage', () => {
     }
     const slots = concurrencyLimit({ name: 'slots', capacity: 8 });
     let running = 0;
-    const hold = () => new Promise(() => running++);
+    const work = gate();
+    const hold = () => (running++, work.pass());
     for (let i = 0; i < 40; i++)
       limiters[i % 4].run({ limit: slots, key: 'k' }, hold, { maxWait: '0s' }).catch(() => {});
     await until(() => running >= 8);

@@ -220,19 +220,17 @@ describe('two processes', () => {
     },
   );
 
-  test.each([0, 1])(
-    'one that closes frees its slots at once, also one that it is still asking for (%#)',
-    async (held) => {
-      const { a, b } = await start();
-      await inTurn(held, () => occupy(a.limiter));
-      await redis.server.admin.call('CLIENT', 'PAUSE', 100);
-      const asking = occupy(a.limiter).catch((error) => error);
-      await new Promise(setImmediate);
-      await a.app.close();
-      expect(await asking).toMatchObject({ decision: { reason: 'unavailable' } });
-      expect(await usedOf(b.limiter, slots)).toBe(0);
-    },
-  );
+  test('one that closes waits for a slot that it is still asking for, and frees it when the work ends', async () => {
+    const { a, b } = await start();
+    await redis.server.admin.call('CLIENT', 'PAUSE', 100);
+    const asking = occupy(a.limiter);
+    await new Promise(setImmediate);
+    const closed = a.app.close();
+    const end = await asking;
+    expect(await usedOf(b.limiter, slots)).toBe(1);
+    await Promise.all([end(), closed]);
+    expect(await usedOf(b.limiter, slots)).toBe(0);
+  });
 });
 
 describe('in an outage', () => {

@@ -1,81 +1,81 @@
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
-import { createServer } from 'node:http';
-import { json } from 'node:stream/consumers';
-import { setTimeout as sleep } from 'node:timers/promises';
+// The recipes for workers, as docs/recipes/workers.md has them.
 import { expect, test } from '@jest/globals';
-import { atOnce, cleanUp, sharedRedis } from '../support/harness.js';
+import { ownRedis, sharedRedis, timed } from '../support/harness.js';
+import { importRecipes } from '../support/recipes.js';
+import { startWaiters } from '../support/waiting.js';
 
 const redis = sharedRedis();
-const PER_SECOND = { requests: 50, tokens: 10_000 };
-/** What the workers may send at once, in seconds' worth. */
-const BURST = 0.5;
-const [RUN_MS, BACK_OFF_MS, INJECT_AT_MS] = [5000, 1000, 2000];
+const { backfill, complete, forTenant, tokens } = await importRecipes('recipes/workers.md');
+const WINDOW_MS = 60_000;
 
-/** One model of a mock provider. It has a bucket of one second for each limit, and once asks everybody to back off. */
-class Model {
-  readonly used = { requests: 0, tokens: 0 };
-  /** For each 429 that was not injected: how long after the injected one its call was made. */
-  readonly refusedAfterMs: number[] = [];
-  injectedAt = -Infinity;
-  private readonly level = { requests: 0, tokens: 0 };
-  private startedAt: number | undefined;
-  private at = 0;
-
-  /** Returns the tokens used, or undefined for a 429. */
-  answer({ maxTokens, madeAt }): number | undefined {
-    const now = Date.now();
-    const elapsedMs = now - (this.startedAt ??= now);
-    if (elapsedMs >= INJECT_AT_MS && this.injectedAt < 0) return void (this.injectedAt = now);
-
-    const cost = { requests: 1, tokens: maxTokens * 0.75 };
-    const kinds = ['requests', 'tokens'];
-    for (const kind of kinds)
-      this.level[kind] = Math.max(0, this.level[kind] - ((now - this.at) * PER_SECOND[kind]) / 1000);
-    this.at = now;
-    if (now < this.injectedAt + BACK_OFF_MS || kinds.some((kind) => this.level[kind] + cost[kind] > PER_SECOND[kind]))
-      return void this.refusedAfterMs.push(madeAt - this.injectedAt);
-    for (const kind of kinds) {
-      this.level[kind] += cost[kind];
-      if (elapsedMs < RUN_MS) this.used[kind] += cost[kind];
+/** A provider that allows 600 requests and 60,000 tokens in any minute. A reply takes 2 s. */
+function provide(clock, usedTokens = 500) {
+  const provider = { calls: [] as number[], refusals: 0, retryAfter: undefined as string | undefined };
+  (globalThis as any).callProvider = async () => {
+    const recent = provider.calls.filter((at) => at > clock.now() - WINDOW_MS).length + 1;
+    const { retryAfter } = provider;
+    provider.retryAfter = undefined;
+    if (retryAfter || recent > 600 || recent * usedTokens > 60_000) {
+      provider.refusals++;
+      return new Response(null, { status: 429, headers: retryAfter ? { 'retry-after': retryAfter } : {} });
     }
-    return cost.tokens;
-  }
-
-  /** The bursts at the start and after the back-off come on top of the rate, so they must not hide a shortfall. */
-  shareOf(kind: string): number {
-    return this.used[kind] / (PER_SECOND[kind] * ((RUN_MS - BACK_OFF_MS) / 1000 + 2 * BURST));
-  }
+    provider.calls.push(clock.now());
+    await new Promise((resolve) => clock.schedule(2000, resolve));
+    return Response.json({ usedTokens });
+  };
+  return provider;
 }
 
-test("three workers use 90% of a provider's limits, and get no 429 but those around one that it injects", async () => {
-  const models = { short: new Model(), long: new Model() };
-  const server = createServer(async (req, res) => {
-    if (req.method !== 'POST') return res.end();
-    const call: any = await json(req);
-    const usedTokens = models[call.model].answer(call);
-    if (usedTokens === undefined) return res.writeHead(429, { 'Retry-After': BACK_OFF_MS / 1000 }).end();
-    await sleep(20);
-    res.end(JSON.stringify({ usedTokens }));
-  }).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  cleanUp(() => server.close().closeAllConnections());
+test.each([
+  ['tokens', 500, 600, 120, undefined],
+  ['tokens, with estimates of 4,000,', 500, 4000, 120, { capacity: 18_000 }],
+  ['requests', 20, 20, 600, undefined],
+])(
+  'three processes use 90%% of a window that %s fill, and get no 429',
+  async (_, used, expected, allowance, numbers) => {
+    const { limiters, clock, note, pass } = await startWaiters(redis.options(), 3);
+    const provider = provide(clock, used);
+    if (numbers) for (const limiter of limiters) await limiter.override(tokens, numbers);
+    for (let job = 0; job < 3 * allowance; job++) note(job, complete(limiters[job % 3], 'Hello', 4000, expected));
+    // Steps of a whole number of turns, or the steps themselves would waste some of the rate.
+    await pass(1.25 * WINDOW_MS, used === 20 ? 102 : 100);
+    const inLastWindow = provider.calls.filter((at) => at > clock.now() - WINDOW_MS).length;
+    expect(provider.refusals).toBe(0);
+    expect(inLastWindow / allowance).toBeGreaterThanOrEqual(0.9);
+  },
+);
 
-  const options = { ...redis.options(), url: `http://127.0.0.1:${(server.address() as any).port}` };
-  const workers = await atOnce(3, async () => {
-    const worker = fork('test/support/provider-worker.mjs', [JSON.stringify(options)], { execArgv: [] });
-    cleanUp(() => worker.kill() && once(worker, 'exit'));
-    await once(worker, 'message');
-    return worker;
-  });
-  // Requests are what holds back the short prompts, and tokens the long ones.
-  for (const worker of workers) worker.send({ short: [20, 60, 100], long: [200, 400, 800] });
-  await sleep(RUN_MS + 200);
+test.each(['30', '30.0', 'Thu, 01 Jan 1970 00:00:30 GMT', '0m30s'])(
+  'Retry-After: %s stops all processes for that long, and fails no job',
+  async (retryAfter) => {
+    const { limiters, clock, left, failed, note, pass } = await startWaiters(redis.options(), 3);
+    const provider = Object.assign(provide(clock), { retryAfter });
+    for (const limiter of limiters) note('job', complete(limiter, 'Hello', 4000, 500));
+    await pass(35_000, 1000);
+    expect([provider.refusals, provider.calls[0], left.length, failed]).toEqual([1, 30_000, 3, []]);
+  },
+);
 
-  for (const { injectedAt, refusedAfterMs } of Object.values(models)) {
-    expect(injectedAt).toBeGreaterThan(0);
-    expect(refusedAfterMs.filter((ms) => Math.abs(ms) > 100)).toEqual([]);
-  }
-  expect(models.short.shareOf('requests')).toBeGreaterThanOrEqual(0.9);
-  expect(models.long.shareOf('tokens')).toBeGreaterThanOrEqual(0.9);
+test('tenants take turns, and urgent calls pass the backfill of another process', async () => {
+  const { limiters, left, note, pass } = await startWaiters(redis.options(), 2);
+  const call = (process, tenant, isUrgent = false) =>
+    note(
+      tenant,
+      forTenant(limiters[process], tenant, isUrgent, () => {}),
+    );
+  for (let job = 0; job < 500; job++) call(0, `large ${job % 2}`);
+  await pass(1000);
+  for (let job = 0; job < 3; job++) call(0, 'small');
+  for (let job = 0; job < 10; job++) call(1, `urgent ${job}`, true);
+  await pass(2100);
+  const timesOf = (name) => left.filter(([tenant]) => String(tenant).startsWith(name)).map(([, at]) => at);
+  expect([timesOf('urgent'), timesOf('small').length]).toEqual([Array(10).fill(1000), 3]);
+});
+
+test('a plain script sends at the rate, and ends', async () => {
+  const sent: object[] = [];
+  (globalThis as any).send = (mail) => sent.push(mail);
+  const [mails, { url }] = [[{ to: 1 }, { to: 2 }, { to: 3 }], await ownRedis()];
+  const { ms } = await timed(() => backfill(url, mails));
+  expect([sent, ms >= 195]).toEqual([mails, true]);
 });

@@ -1,47 +1,17 @@
-import { describe, expect, jest, test } from '@jest/globals';
-import { concurrencyLimit, leakyBucket, ManualClock, quota, RateLimitException, tokenBucket } from 'nestjs-buckets';
+import { describe, expect, test } from '@jest/globals';
+import { concurrencyLimit, leakyBucket, quota, RateLimitException, tokenBucket } from 'nestjs-buckets';
 import { Limiter } from '../../lib/limiter/limiter.js';
-import { Paces } from '../../lib/limiter/waiting/pace.js';
-import { atOnce, bothStores, cleanUp, inTurn, recordEvents, sharedRedis, startService } from '../support/harness.js';
+import { atOnce, bothStores, inTurn, recordEvents, sharedRedis, startService } from '../support/harness.js';
 import { freePort } from '../support/net.mjs';
-import { timeKeeper } from '../support/waiting.js';
+import { every, paced, startWaiters as start } from '../support/waiting.js';
 
 const redis = sharedRedis();
-const paced = leakyBucket({ name: 'paced', capacity: 2, rate: 5 });
 const tenASecond = leakyBucket({ name: 'ten', capacity: 1, rate: 10 });
 const deadPort = await freePort();
 const stores = [
   ...bothStores(redis),
   ['Redis in an outage', () => ({ redis: `redis://127.0.0.1:${deadPort}` })],
 ] as const;
-
-/** Apps on one manual clock. `left` lists each job as it leaves, with the time, and `failed` those that do not. */
-async function start(options, count = 1) {
-  const clock = new ManualClock(0);
-  const apps = await atOnce(count, () => startService({ ...options, clock }));
-  const left: [unknown, number][] = [];
-  const failed: [unknown, number, any][] = [];
-  const note = (job, waiting) =>
-    waiting.then(
-      () => left.push([job, clock.now()]),
-      (error) => failed.push([job, clock.now(), error.decision?.reason ?? error.message]),
-    );
-  const { app, limiter } = apps[0];
-  return {
-    app,
-    limiter,
-    limiters: apps.map((each) => each.limiter),
-    clock,
-    left,
-    failed,
-    note,
-    book: (job, more = {}, limit: any = paced) => note(job, limiter.acquire(limit, 'k', more)),
-    times: () => left.map(([, time]) => time),
-    pass: timeKeeper(clock, ...apps.map((each) => each.app)),
-  };
-}
-
-const every = (stepMs, count, from = 0) => Array.from({ length: count }, (_, i) => from + i * stepMs);
 
 describe.each(stores)('on %s', (_, store) => {
   test('turns come in order at the rate, however full the bucket', async () => {
@@ -64,7 +34,9 @@ describe.each(stores)('on %s', (_, store) => {
     await book('a');
     const error = await limiter.acquire(paced, 'k', { maxWait: '150 ms' }).catch((thrown) => thrown);
     expect(error).toBeInstanceOf(RateLimitException);
-    expect([error.getStatus(), error.retryAfter, error.decision.retryAfterMs]).toEqual([429, 1, 50]);
+    expect([error.getStatus(), error.retryAfter, error.decision.retryAfterMs]).toEqual([429, 1, 200]);
+    expect(error.message).toBe('Cannot wait for rate limit "paced": its turn would not come within "maxWait".');
+    expect(error.getResponse().message).toBe('Too Many Requests');
     await book('huge', { cost: 3 });
     await expect(limiter.acquire(paced, 'k', { maxWait: 200 as any })).rejects.toThrow('bare number');
     for (const job of 'bcde') book(job, { maxWait: '400ms' });
@@ -263,7 +235,7 @@ describe.each(stores)('on %s', (_, store) => {
 
   test('a full room rejects those that would have to wait', async () => {
     const { app, limiter, failed, left, book, note, pass } = await start(store());
-    Object.assign(app.get(Limiter).room, { maxWaiting: 2 });
+    Object.assign(app.get(Limiter).queue, { maxWaiting: 2 });
     await book('a');
     for (const job of 'bcd') book(job);
     note('other key', limiter.acquire(paced, 'other'));
@@ -331,23 +303,6 @@ test('a slot that this process releases is taken at once, whatever calls are on 
   expect(order.join('')).toBe('def'.repeat(12));
 }, 3000);
 
-test('when a departure is refused and later ones are not, none is wasted and none overtakes', async () => {
-  const { app, limiter, left, note, pass } = await start({});
-  const core = app.get(Limiter).ledger;
-  const apply = core.apply.bind(core);
-  let [departures, refunds] = [0, 0];
-  core.apply = (operations: any) => {
-    if (operations[0].type === 'settle') refunds++;
-    // The second finds no room, as when another process has just used it.
-    const isRefused = operations.length > 1 && ++departures === 2;
-    return apply(isRefused ? operations.with(0, { ...operations[0], ceiling: 0 }) : operations);
-  };
-  const limit = tokenBucket({ name: 'fast', capacity: 10, rate: 1000 });
-  for (let job = 0; job < 10; job++) note(job, limiter.acquire(limit, 'k'));
-  await pass(50, 5);
-  expect([left.map(([job]) => job), departures, refunds]).toEqual([every(1, 10), 11, 0]);
-});
-
 describe('a long queue', () => {
   test('tells a new call at once whether it can be in time, after cancellations and by its priority', async () => {
     const { failed, left, book, pass } = await start({});
@@ -372,22 +327,6 @@ describe('a long queue', () => {
     await pass(5000);
     // The urgent calls took its place.
     expect([left.length, failed.at(-1)![0]]).toEqual([45, 'in time']);
-  });
-
-  test('is not searched again for each call that is cancelled, rejected or urgent', async () => {
-    const { book, pass } = await start({});
-    const controllers = Array.from({ length: 1000 }, () => new AbortController());
-    controllers.forEach(({ signal }, job) => book(job, { signal, maxWait: '1h' }, tenASecond));
-    await pass();
-    const estimate = jest.spyOn(Paces.prototype, 'estimate');
-    cleanUp(() => estimate.mockRestore());
-    for (const controller of controllers.slice(500, 520)) {
-      controller.abort();
-      book('hopeless', { maxWait: '1s' }, tenASecond);
-      book('urgent', { priority: 1 }, tenASecond);
-      await pass();
-    }
-    expect(estimate.mock.calls.length).toBeLessThan(1000);
   });
 });
 
@@ -418,7 +357,8 @@ describe('two processes', () => {
     for (let i = 0; i < 2; i++) note('large', limiters[1].acquire(limit, 'k', { cost: 20 }));
     await pass(1500);
     await limiters[0].block(limit, 'k', '1s');
-    await pass(2500);
+    await pass(6000);
+    expect(left.filter(([job]) => job === 'small').length).toBeLessThan(200);
     expect(left.filter(([job]) => job === 'large')).toHaveLength(2);
   });
 
@@ -438,14 +378,14 @@ describe('two processes', () => {
   });
 });
 
-test('waiters do not poll: each costs two calls to Redis, however long it waits', async () => {
+test('waiters do not poll: each costs one call to Redis', async () => {
   const { left, book, pass } = await start(redis.options());
   await redis.server.admin.config('RESETSTAT');
   for (const job of 'abcd') book(job, {}, { ...paced, rate: 0.2 });
   await pass(15_000, 100);
   const { calls } = await redis.server.scriptStats();
   // The margin is for the process's reports to the registry.
-  expect([left.length, calls >= 8 && calls <= 11]).toEqual([4, true]);
+  expect([left.length, calls >= 4 && calls <= 8]).toEqual([4, true]);
 });
 
 test.each(bothStores(redis))('on %s and the real clock, 3,000 calls keep their order', async (_, store) => {

@@ -80,11 +80,11 @@ test.concurrent('a holder that is killed loses its slot within 15 s, while anoth
   expect([await rival.ask('used'), await rival.ask('take')]).toEqual([1, 'taken']);
 });
 
-test.concurrent('a holder that closes frees its slot at once', async () => {
+test.concurrent('a holder that closes keeps its slot while the work runs, though the close ends', async () => {
   const [holder, rival] = await start(1, {}, {});
   expect([await holder.ask('take'), await rival.ask('take')]).toEqual(['taken', 'refused']);
   await holder.ask('close');
-  expect(await rival.ask('take')).toBe('taken');
+  expect([await rival.ask('take'), await rival.ask('take', '20s')]).toEqual(['refused', 'taken']);
 });
 
 test.concurrent.each(['one Redis', 'a Cluster'])(

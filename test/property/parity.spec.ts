@@ -87,7 +87,7 @@ class Model {
     if (type !== 'booking') return take(rule, id, a);
     // A call that waits for a slot asks again under the same lease.
     const again = flag && earlier && { lease: earlier.operation.lease };
-    return hasSlots ? { ...take(rule, id, a), ...again, queues: true } : take(rule, id, a, ms);
+    return hasSlots ? { ...take(rule, id, a), ...again, queues: true } : take(rule, id, a, 0, ms);
   }
 
   apply(operations, now) {

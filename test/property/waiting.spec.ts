@@ -21,6 +21,7 @@ const action = fc.oneof(
       times: fc.integer({ min: 1, max: 4 }),
       uses: fc.subarray([0, 1, 2], { minLength: 1 }),
       cost: fc.constantFrom(0, 0.5, 1, 1, 1, 2, CAPACITY, CAPACITY + 1),
+      group: fc.constantFrom(undefined, 'a', 'b'),
       priority: fc.integer({ min: -1, max: 1 }),
       maxWaitMs: fc.constantFrom(0, 150, 700, 3_600_000, 3_600_000),
       workMs: fc.constantFrom(0, 60),
@@ -32,6 +33,7 @@ const action = fc.oneof(
   { weight: 2, arbitrary: fc.record({ type: fc.constant('ticks'), count: fc.nat(12) }) },
   fc.record({ type: fc.constant('stall'), ms: fc.integer({ min: 100, max: 1500 }) }),
   fc.record({ type: fc.constant('block'), app: index, limit: fc.nat(2), ms: fc.integer({ min: 1, max: 600 }) }),
+  fc.record({ type: fc.constant('override'), app: index, limit: fc.nat(1), divisor: fc.constantFrom(1, 2) }),
   fc.record({ type: fc.constant('settle'), call: index, cost: fc.constantFrom(0, 1, 4) }),
 );
 const scenario = fc.record({
@@ -59,6 +61,7 @@ test.each([
   ['one app on memory', 1, () => ({}), 150],
   ['one app on Redis', 1, redis.options, 8],
   ['two apps on Redis', 2, redis.options, 12],
+  ['three apps on Redis', 3, redis.options, 8],
 ])('%s: limits hold as calls leave, every wait ends, and nothing is left', async (_, count, store, runs) => {
   const clock = new ManualClock(0);
   const options = { ...store(), clock };
@@ -92,7 +95,7 @@ test.each([
       if (controller.abortedAt < now) faults.push('a cancelled call left');
     }
 
-    function call({ app, uses, cost, priority, maxWaitMs, workMs }) {
+    function call({ app, uses, cost, priority, group, maxWaitMs, workMs }) {
       const own: any = { uses, cost, controller: new AbortController(), hasEnded: false };
       const entries = uses.map((i) => ({ limit: limits[i], key, cost: i < 2 ? cost : 1 }));
       const work = async (usages) => {
@@ -103,7 +106,7 @@ test.each([
       };
       const mayBeRefused = maxWaitMs < 1000 || (cost > CAPACITY && uses[0] < 2);
       void apps[app % count].limiter
-        .run(entries, work, { priority, maxWait: `${maxWaitMs}ms`, signal: own.controller.signal })
+        .run(entries, work, { priority, group, maxWait: `${maxWaitMs}ms`, signal: own.controller.signal })
         .catch((error) => {
           const isRight = error instanceof RateLimitException ? mayBeRefused : own.controller.signal.aborted;
           if (!isRight) faults.push(`a call failed with ${error} (${error.decision?.reason})`);
@@ -130,6 +133,9 @@ test.each([
         blocks.push({ limit, ms, at: clock.now() });
         await apps[app % count].limiter.block(limits[limit], key, `${ms}ms`);
       },
+      // Never above the declared rate, so the meters still bound what leaves.
+      override: ({ app, limit, divisor }) =>
+        apps[app % count].limiter.override(limits[limit], { rate: rates[limit] / divisor }, { key }),
       async settle({ call, cost }) {
         await pass();
         const own = calls[call % calls.length];
@@ -146,12 +152,16 @@ test.each([
     expect(faults).toEqual([]);
     expect(calls.filter(({ hasEnded }) => !hasEnded).length).toBe(0);
     for (const { app, limiter } of apps) {
-      const { lines, watched, waiters } = app.get(Limiter).room as any;
-      expect([lines.size, watched.size, waiters.size]).toEqual([0, 0, 0]);
+      const { lines, lanes, waiters } = app.get(Limiter).queue as any;
+      expect([lines.size, lanes.size, waiters.size]).toEqual([0, 0, 0]);
       expect((await limiter.peek(limits[2], key)).used).toBe(0);
     }
+    // No booking or place in a queue is left behind: every limit has its whole room again in due time.
+    clock.advance(Math.max(1000, ...meters.map(({ level, perMs }) => (2 * (level + CAPACITY)) / perMs)));
+    const entries = limits.map((limit) => ({ limit, key, cost: limit.capacity }));
+    await apps[0].limiter.run(entries, () => {}, { maxWait: '0s' });
   }
 
-  await fc.assert(fc.asyncProperty(scenario, play), seeded(runs));
+  await fc.assert(fc.asyncProperty(scenario, play), { ...seeded(runs), endOnFailure: true });
   expect(callsLeft).toBeGreaterThan(runs * 5);
 });

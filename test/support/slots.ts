@@ -1,12 +1,14 @@
 import { expect } from '@jest/globals';
 import { Limiter } from '../../lib/limiter/limiter.js';
-import { settled } from './harness.js';
+import { cleanUp, settled } from './harness.js';
 import { until } from './net.mjs';
 
 /** A promise that the test resolves, and that knows how many have come to wait for it. */
 export function gate() {
   let open;
   const opened = new Promise<void>((resolve) => (open = resolve));
+  // Or closing the app would wait for the work behind it.
+  cleanUp(open);
   const self = {
     open,
     arrived: 0,

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { leakyBucket, ManualClock } from 'nestjs-buckets';
 import { Limiter } from '../../lib/limiter/limiter.js';
-import { settled } from './harness.js';
+import { atOnce, settled, startService } from './harness.js';
 
 /**
  * Moves a manual clock in steps. After each, it waits until the app has no call on its way to the store, so a turn
@@ -24,3 +25,33 @@ export function timeKeeper(clock, ...apps) {
     }
   };
 }
+
+export const paced = leakyBucket({ name: 'paced', capacity: 2, rate: 5 });
+
+/** Apps on one manual clock. `left` lists each job as it leaves, with the time, and `failed` those that do not. */
+export async function startWaiters(options, count = 1) {
+  const clock = new ManualClock(0);
+  const apps = await atOnce(count, () => startService({ ...options, clock }));
+  const left: [unknown, number][] = [];
+  const failed: [unknown, number, any][] = [];
+  const note = (job, waiting) =>
+    waiting.then(
+      () => left.push([job, clock.now()]),
+      (error) => failed.push([job, clock.now(), error.decision?.reason ?? error.message]),
+    );
+  const { app, limiter } = apps[0];
+  return {
+    app,
+    limiter,
+    limiters: apps.map((each) => each.limiter),
+    clock,
+    left,
+    failed,
+    note,
+    book: (job, more = {}, limit: any = paced) => note(job, limiter.acquire(limit, 'k', more)),
+    times: () => left.map(([, time]) => time),
+    pass: timeKeeper(clock, ...apps.map((each) => each.app)),
+  };
+}
+
+export const every = (stepMs, count, from = 0) => Array.from({ length: count }, (_, i) => from + i * stepMs);

@@ -38,6 +38,6 @@ test('a release that Redis may have missed does not hit the same lease when a wa
 
 test('closing repeats the releases that Redis may have missed', async () => {
   const { keeper, sent } = await afterRefusalInOutage();
-  void keeper.releaseAll();
+  void keeper.close();
   expect(sent).toEqual(['take', 'settle']);
 });

@@ -35,7 +35,7 @@ describe('a limit', () => {
     [{ per: '60' }, /"per" is '60'\. A bare number/],
     [{ per: '1M' }, /"per" .* minutes or months/],
     [{ per: '1 month' }, /"per" .* '30d'/],
-    [{ per: '1h30m' }, /"per" .* one number and a unit/],
+    [{ per: '1h or 30m' }, /"per" .* one number and a unit/],
     [{ per: '' }, /"per" is ''/],
     [{ per: '0s' }, /"per" .* above 0/],
     [{ blockFor: '-1s' }, /"blockFor"/],

@@ -7,6 +7,7 @@ const FIRST = 'nestjs-buckets:first-declaration';
 export type Declaration =
   | { readonly type: 'limit'; readonly kind: KnownKind; readonly options: unknown }
   | { readonly type: 'reference'; readonly name: unknown; readonly options: unknown }
+  | { readonly type: 'priority'; readonly priority: unknown }
   | { readonly type: 'skip'; readonly names: readonly unknown[] }
   | { readonly type: 'usage'; readonly name: string | undefined };
 

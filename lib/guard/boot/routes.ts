@@ -118,10 +118,16 @@ export class Routes {
     if (bindings.length === 0 && own.limits.length > 0) {
       throw new TypeError(`${own.limits[0].place}: this is no handler, so no guard runs for it. ${NO_HANDLER_ADVICE}`);
     }
+    const priority =
+      [...classLayers, own].findLast((layer) => layer.priority !== undefined)?.priority ??
+      this.limiter.settings.priority;
     const handlers = bindings.map((binding): Handler => {
       const limits = stack([...(binding.standsAlone?.(site) ? [] : this.around(binding, classLayers)), own]);
       const hasUsage = checkUsage(handler, place, limits);
-      return { binding, route: limits.length > 0 ? createRoute(site, binding.transport, limits, hasUsage) : undefined };
+      return {
+        binding,
+        route: limits.length > 0 ? createRoute(site, binding.transport, limits, priority, hasUsage) : undefined,
+      };
     });
     const guarded = handlers.filter(({ binding }) => binding.transport.hasGuards);
     if (guarded.some(({ binding }) => !binding.hasAppLimits)) this.messageHosts.add(host.type);

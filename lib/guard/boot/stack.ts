@@ -1,4 +1,5 @@
 import { type ParsedLimit, parseLimit } from '../../config/parse-limit.js';
+import { type ParsedPriority, readPriority } from '../../config/priority.js';
 import { Settings } from '../../core/settings.js';
 import type { LimitRegistry } from '../../limiter/limit-registry.js';
 import { declarationsOf } from './declarations.js';
@@ -9,6 +10,7 @@ export interface Layer {
   readonly limits: readonly ParsedLimit[];
   readonly skipsAll: boolean;
   readonly skips: readonly string[];
+  readonly priority?: ParsedPriority;
 }
 
 /** @param definitions The limits that `@RateLimit` can name. */
@@ -16,6 +18,7 @@ export function readLayer(target: object, place: string, identity: string, defin
   const limits: ParsedLimit[] = [];
   const skips: string[] = [];
   let skipsAll = false;
+  let priority: ParsedPriority | undefined;
   for (const declaration of declarationsOf(target)) {
     if (declaration.type === 'limit') {
       const count = limits.filter(({ named }) => !named).length;
@@ -27,6 +30,8 @@ export function readLayer(target: object, place: string, identity: string, defin
       );
     } else if (declaration.type === 'reference') {
       limits.push(readReference(`@RateLimit on ${place}`, declaration.name, declaration.options, definitions));
+    } else if (declaration.type === 'priority') {
+      priority = readPriority(`@Priority on ${place}`, declaration.priority);
     } else if (declaration.type === 'skip') {
       if (!declaration.names.every((name) => typeof name === 'string')) {
         throw new TypeError(`@SkipRateLimit on ${place}: give nothing, or names: @SkipRateLimit('search', 'daily').`);
@@ -35,7 +40,7 @@ export function readLayer(target: object, place: string, identity: string, defin
       skips.push(...declaration.names.map((name) => name.trim()));
     }
   }
-  return { place, limits, skipsAll, skips };
+  return { place, limits, skipsAll, skips, priority };
 }
 
 /** The limits in force under these layers, which go from the farthest to the handler's own. */

@@ -8,6 +8,7 @@ import type { Limiter } from '../../limiter/limiter.js';
 import { logOnce } from '../../limiter/logger.js';
 import type { LabelledLimit } from './headers.js';
 import { RequestSpy } from './request-spy.js';
+import { needsPriority, type Route } from './route.js';
 import { withoutStack } from './without-stack.js';
 
 /** A request whose key or cost is not valid. */
@@ -18,6 +19,9 @@ export interface Caller {
   readonly req: AnyRequest;
   readonly ctx: RateLimitContext;
   readonly limiter: Limiter;
+  /** 0 until a callback has given it. */
+  readonly priority: number;
+  readonly route: Route;
   /** Who is counted when no `key` says otherwise. */
   address(): IpKey;
 }
@@ -82,7 +86,13 @@ async function tryCallbacks(limit: LabelledLimit, caller: Caller): Promise<Early
   const cost = await tryEarly(limit.cost, caller);
   const knowsCaller = key.isFinal && !isBlank(key.value) && skip?.isFinal !== false;
   // A cost may come from something that we cannot watch. If it is still no cost after the guards, the request fails.
-  if (knowsCaller && cost.isFinal && isCost(cost.value) && !limit.plan) {
+  if (
+    knowsCaller &&
+    cost.isFinal &&
+    isCost(cost.value) &&
+    !limit.plan &&
+    !needsPriority(limit, caller.route.priority)
+  ) {
     return { type: 'charge', limit, demand: demandFor(limit, caller, key.value, cost.value) };
   }
   const guess = {
@@ -151,11 +161,11 @@ function unlessDryRun<T>(limit: LabelledLimit, answer: Promise<T>, instead: T): 
   });
 }
 
-function demandFor(limit: LabelledLimit, { limiter }: Caller, key: unknown, cost: unknown): LimitDemand {
+function demandFor(limit: LabelledLimit, { limiter, priority }: Caller, key: unknown, cost: unknown): LimitDemand {
   const id = limiter.idOf(limit.rule, key);
   if (id === undefined) throw new InvalidInputException('The rate limit key must be one string or number.');
   if (!isCost(cost)) throw new InvalidInputException('The rate limit cost must be a finite number, 0 or more.');
-  return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost, counts: limit.counts };
+  return { limit, key: key as RateLimitKey, rule: limit.rule, id, cost, priority, counts: limit.counts };
 }
 
 /** The callbacks read something that we could not watch, and their early answer was wrong. */

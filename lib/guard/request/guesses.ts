@@ -28,13 +28,14 @@ export function guessesOf(caller: Caller, answers: readonly EarlyAnswer[], hasAd
     const overridden = limiter.ledger.overrides.apply(limit.rule, id);
     const rule = overridden.capacity > 0 ? overridden : limit.rule;
     const cost = Math.min(guess.cost, rule.capacity);
-    return { limit, key, rule, id: relatedId(id, 'rejections'), cost, counts: limit.counts };
+    return { limit, key, rule, id: relatedId(id, 'rejections'), cost, priority: 0, counts: limit.counts };
   });
 }
 
 /** The refusal, if one of the second buckets has no room for another guess. It charges nothing. */
 export async function checkGuesses(ledger: Ledger, guesses: readonly LimitDemand[]): Promise<GuardRefusal | undefined> {
-  const outcomes = await ledger.apply(guesses.map(({ rule, id, cost }) => ({ ...take(rule, id, cost), units: 0 })));
+  // With a priority, because nothing is reserved in a second bucket.
+  const outcomes = await ledger.apply(guesses.map(({ rule, id, cost }) => ({ ...take(rule, id, cost, 1), units: 0 })));
   const index = outcomes.findIndex(({ reason }) => reason === 'exhausted' || reason === 'blocked');
   if (index < 0) return undefined;
   const [demand, latest] = [guesses[index], outcomes[index]];

@@ -35,6 +35,7 @@ export class LimitedRequest implements Caller {
   readonly args: Args;
   readonly req: unknown;
   readonly ctx: RateLimitContext;
+  priority: number;
   private answers: EarlyAnswer[] = [];
   /** While the request is in the app's guards: what to charge if they reject it. */
   private guesses: LimitDemand[] = [];
@@ -54,6 +55,7 @@ export class LimitedRequest implements Caller {
   ) {
     this.args = context.getArgs();
     this.req = route.transport.request(this.args);
+    this.priority = typeof route.priority === 'number' ? route.priority : 0;
     this.ctx = { execution: context, get: runtime.get };
   }
 
@@ -128,7 +130,7 @@ export class LimitedRequest implements Caller {
     if (!response) return undefined;
     writeLimitHeaders(response, this.limiter.settings.headers, also ? [...this.charges, also] : this.charges);
     // A connection kept alive would hold up the server's closing.
-    if (this.limiter.room.closed) response.header('Connection', 'close');
+    if (this.limiter.queue.closed) response.header('Connection', 'close');
     return response;
   }
 
@@ -162,7 +164,8 @@ export class LimitedRequest implements Caller {
 
   /** Reserves the other limits, and waits if they allow it. */
   private async reserveRest(answers: readonly EarlyAnswer[]): Promise<Verdict> {
-    const { transport } = this.route;
+    const { transport, priority } = this.route;
+    if (typeof priority === 'function') this.priority = await priority(this.req, this.ctx);
     const demands: LimitDemand[] = [];
     const waiting: LimitDemand[] = [];
     for (const early of answers) {
@@ -205,7 +208,7 @@ export class LimitedRequest implements Caller {
     // The handler will not run, so it will not release the parents' slots.
     if (route.holdsSlots) this.holdAll()();
     // The headers should show the refunds. At shutdown, there is no time for that.
-    if (!limiter.room.closed) await refunds;
+    if (!limiter.queue.closed) await refunds;
 
     const failure = { args, handler: route.handler, error, mayDrop: refusal?.demand.limit.dropsEvents ?? false };
     if (route.transport.handlesAnyway?.(failure)) return true;

@@ -1,5 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { ParsedLimit } from '../../config/parse-limit.js';
+import type { ParsedPriority } from '../../config/priority.js';
 import { type LabelledLimit, labelLimits } from './headers.js';
 import type { Transport } from './transport.js';
 
@@ -15,6 +16,8 @@ export interface Site {
 export interface Route extends Site {
   readonly transport: Transport;
   readonly limits: readonly LabelledLimit[];
+  /** A callback only if some limit has a use for its answer. */
+  readonly priority: ParsedPriority;
   /** Whether it is checked again after the app's guards. */
   readonly checksLate: boolean;
   /** Whether a charge may be refunded because of the response. */
@@ -31,6 +34,7 @@ export function createRoute(
   site: Site,
   transport: Transport,
   stacked: readonly ParsedLimit[],
+  priority: ParsedPriority,
   hasUsage: boolean,
 ): Route {
   const limits = labelLimits(
@@ -38,11 +42,15 @@ export function createRoute(
   );
   const watchesStatus = limits.some(({ counts }) => counts);
   const holdsSlots = limits.some(({ rule }) => rule.holdsSlots);
-  const needsGuards = limits.some((limit) => hasCallbacks(limit) || limit.afterGuards);
+  const needsGuards = limits.some(
+    (limit) => hasCallbacks(limit) || limit.afterGuards || needsPriority(limit, priority),
+  );
+  const hasOrder = limits.some((limit) => limit.rule.reserved > 0 || waitsFor(limit, transport));
   return {
     ...site,
     transport,
     limits,
+    priority: hasOrder ? priority : 0,
     // Holding comes last, so that a request that a guard rejects never waits.
     checksLate: needsGuards || holdsSlots || limits.some(({ rule }) => rule.mayDelay),
     watchesStatus,
@@ -55,6 +63,11 @@ export function createRoute(
 
 function hasCallbacks({ key, plan, skipIf, cost }: ParsedLimit): boolean {
   return Boolean(key || plan || skipIf || typeof cost !== 'number');
+}
+
+/** Whether the limit depends on a priority that is known only after the guards. */
+export function needsPriority({ rule }: ParsedLimit, priority: ParsedPriority): boolean {
+  return rule.reserved > 0 && typeof priority === 'function';
 }
 
 /** Whether the guard waits for this limit instead of refusing. */

@@ -23,17 +23,12 @@ export async function waitForTurn(
   if (needsClient && transport.hasLeft(args)) left.abort();
   const stopListening = needsClient ? transport.onLeave(args, () => left.abort()) : undefined;
   const maxWaitMs = transport.waitsAlways ? Infinity : maxWaitOf(held, demands, turnInMs);
-  const options = { signal: left.signal, maxWaitMs };
   try {
-    // One wait takes either buckets that are booked or buckets that are not. Only events can have both.
-    if (held.length === 0 || demands.every(({ rule }) => rule.drainMs(1) === 0)) {
-      return await limiter.reserve(demands, { ...options, booked: held });
-    }
-    const first = await limiter.reserve<LimitDemand>([], { ...options, booked: held });
-    return first.refusal ? first : await limiter.reserve(demands, options);
+    return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held });
   } catch (error) {
-    if (left.signal.aborted) return undefined;
-    throw error;
+    if (!left.signal.aborted) throw error;
+    for (const charge of held) void charge.refund();
+    return undefined;
   } finally {
     stopListening?.();
   }

@@ -1,4 +1,4 @@
-import { type Duration, type Numeric, type Settings, writeDuration } from '../../core/settings.js';
+import { type Duration, type MaxWait, type Numeric, type Settings, writeDuration } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { BUCKET_FORMAT } from './format.js';
@@ -23,7 +23,7 @@ export interface LeakyBucketOptions<Req = AnyRequest> extends TokenBucketOptions
   /** How many may go at once before the rest are paced. Default 1. With `capacity`, nothing is held. */
   immediate?: Numeric;
   /** A request that would be held longer is refused. Default `'30s'`. */
-  maxWait?: Duration;
+  maxWait?: MaxWait;
 }
 
 /** What `tokenBucket` and `leakyBucket` return. Spread it to vary an option: `{ ...limit, cost: 5 }`. */

@@ -1,5 +1,5 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions } from '../../core/rule.js';
+import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { BUCKET_FORMAT } from './format.js';
 import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
@@ -117,22 +117,22 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return this.drainMs(this.capacityUnits);
   }
 
-  dividedBy(processes: number, capacity: number): BucketRule {
+  dividedBy(processes: number, share: Share): BucketRule {
     const immediate = Math.max(this.immediate / processes, 1);
-    return new BucketRule({ ...this, capacity, immediate, periodMs: this.periodMs * processes });
+    return new BucketRule({ ...this, ...share, immediate, periodMs: this.periodMs * processes });
   }
 
   shareOf(state: BucketState, processes: number): BucketState {
     return { ...state, level: state.level / processes, rate: state.rate / processes };
   }
 
-  override ceiling(units: number, withinMs?: number): number {
-    const inTime = this.unheldLevel(units) + Math.floor((withinMs ?? this.maxWaitMs) * this.unitsPerMs);
-    return withinMs === undefined ? Math.min(inTime, this.capacityUnits - units) : inTime;
+  override ceiling(units: number, usable: number, withinMs?: number): number {
+    const inTime = this.unheldLevel(units, usable) + Math.floor((withinMs ?? this.maxWaitMs) * this.unitsPerMs);
+    return withinMs === undefined ? Math.min(inTime, usable - units) : inTime;
   }
 
   override delayMs(usedUnits: number, units: number): number {
-    const ahead = usedUnits - this.unheldLevel(units);
+    const ahead = usedUnits - this.unheldLevel(units, this.capacityUnits);
     return ahead > 0 ? this.drainMs(ahead) : 0;
   }
 
@@ -141,8 +141,8 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   /** The most units in use at which a cost of `units` goes without being held. */
-  private unheldLevel(units: number): number {
-    return Math.min(this.immediateUnits - Math.min(units, this.unitsPerToken), this.capacityUnits - units);
+  private unheldLevel(units: number, usable: number): number {
+    return Math.min(this.immediateUnits - Math.min(units, this.unitsPerToken), usable - units);
   }
 }
 

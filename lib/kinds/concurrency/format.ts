@@ -25,12 +25,11 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
   lua: {
     // Leases stay bytes. We keep the operation's own apart from the others that have not expired, and note its place.
     read: `function(value, now, type, lease)
-      local leases = { type = type, id = lease, others = '', own = '', place = 0, ownSlots = 0, lifetimeMs = 0 }
-      if not value or #value < ${HEADER_BYTES} then return nil, 0, 0, leases end
+      if not value or #value < ${HEADER_BYTES} then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
       local format, writtenAt, blockedMs, count = decode('<BddI4', value)
       local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count
         and blockedMs >= 0 and blockedMs + writtenAt * writtenAt < 1e30
-      if not isValid then return nil, 0, 0, leases end
+      if not isValid then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
 
       if writtenAt > now then
         local parts = { value:sub(1, ${HEADER_BYTES}) }
@@ -47,7 +46,8 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
       local yields, from = type == 'take', ${HEADER_BYTES + 1}
       for start = from, #value, ${LEASE_BYTES} do
         local id, slots, expiresAt, waiting = decode('<dddB', value, start)
-        if not (slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}) then return nil, 0, 0, leases end
+        local isSound = slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}
+        if not isSound then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
         local isLive = expiresAt > now
         if id == lease or not isLive then
           if from < start then others = others .. value:sub(from, start - 1) end
@@ -64,29 +64,29 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
           level = level + slots
         end
       end
-      leases.others, leases.own, leases.ownSlots = others .. value:sub(from), own, ownSlots
-      leases.place, leases.lifetimeMs = place or #leases.others, lastExpiry - now
-      return writtenAt, level, blockedMs, leases
+      if from <= #value then others = others .. value:sub(from) end
+      return writtenAt, level, blockedMs, { type, lease, others, own, place or #others, ownSlots, lastExpiry - now }
     end`,
 
     write: `function(_, blockedMs, leases, now, taken, slots, queues)
-      local list, lifetimeMs, place = leases.others, leases.lifetimeMs, leases.place
-      if leases.type == 'reset' then
+      local type, lease, list, own, place, _, lifetimeMs = unpack(leases)
+      if type == 'reset' then
         list, lifetimeMs = '', 0
-      elseif leases.type == 'renew' or taken then
-        list = list .. encode('<dddB', leases.id, slots, now + ${LEASE_MS}, 0)
+      elseif type == 'renew' or taken then
+        list = list .. encode('<dddB', lease, slots, now + ${LEASE_MS}, 0)
         if lifetimeMs < ${LEASE_MS} then lifetimeMs = ${LEASE_MS} end
       elseif queues == 1 then
-        local waiting = encode('<dddB', leases.id, slots, now + ${QUEUE_PLACE_MS}, 1)
+        local waiting = encode('<dddB', lease, slots, now + ${QUEUE_PLACE_MS}, 1)
         list, lifetimeMs = list:sub(1, place) .. waiting .. list:sub(place + 1), math.max(lifetimeMs, ${QUEUE_PLACE_MS})
-      elseif leases.type ~= 'settle' then
-        list = list:sub(1, place) .. leases.own .. list:sub(place + 1)
+      elseif type ~= 'settle' then
+        list = list:sub(1, place) .. own .. list:sub(place + 1)
       end
       return encode('<BddI4', ${FORMAT}, now, blockedMs, #list / ${LEASE_BYTES}) .. list, lifetimeMs
     end`,
 
     correct: `function(settle, _, leases)
-      return -math.floor(leases.ownSlots * settle.unitsPerToken + 0.5)
+      local ownSlots = leases[6]
+      return -math.floor(ownSlots * settle.unitsPerToken + 0.5)
     end`,
   },
 

@@ -1,4 +1,4 @@
-import type { Duration, Numeric } from '../../core/settings.js';
+import type { MaxWait, Numeric } from '../../core/settings.js';
 import type { Kind } from '../kind.js';
 import type { AnyRequest, CommonOptions, Defined } from '../options.js';
 import { CONCURRENCY_FORMAT } from './format.js';
@@ -8,7 +8,7 @@ export interface ConcurrencyLimitOptions<Req = AnyRequest> extends CommonOptions
   /** The most that run at once, in all processes together. */
   capacity: Numeric;
   /** How long a request waits for a slot. Without it the guard refuses at once, and `run` waits 30 s. */
-  maxWait?: Duration;
+  maxWait?: MaxWait;
 }
 
 /** What `concurrencyLimit` returns. */

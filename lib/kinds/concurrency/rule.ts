@@ -1,5 +1,5 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
-import { type Correction, Rule } from '../../core/rule.js';
+import { type Correction, Rule, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, QUEUE_PLACE_MS } from './format.js';
 
@@ -73,8 +73,8 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return undefined;
   }
 
-  dividedBy(_: number, capacity: number): ConcurrencyRule {
-    return new ConcurrencyRule({ ...this, capacity });
+  dividedBy(_: number, share: Share): ConcurrencyRule {
+    return new ConcurrencyRule({ ...this, ...share });
   }
 
   shareOf(state: ConcurrencyState, processes: number): ConcurrencyState {

@@ -1,5 +1,5 @@
 import type { Action, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions } from '../../core/rule.js';
+import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import type { Calendar } from './calendar.js';
 import { QUOTA_FORMAT, type QuotaState } from './format.js';
@@ -73,8 +73,8 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
     return this.calendar.lengthAt(at);
   }
 
-  dividedBy(_: number, capacity: number): QuotaRule {
-    return new QuotaRule({ ...this, capacity });
+  dividedBy(_: number, share: Share): QuotaRule {
+    return new QuotaRule({ ...this, ...share });
   }
 
   shareOf(state: QuotaState, processes: number): QuotaState {

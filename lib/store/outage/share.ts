@@ -6,10 +6,12 @@ export function operationShare(operation: Operation, processes: number): Operati
   const { rule, id } = operation;
   // A share smaller than one request would refuse everything.
   const least = Math.min('cost' in operation ? operation.cost : 1, rule.capacity);
-  const share = rule.dividedBy(processes, Math.max(rule.capacity / processes, least));
+  const reserved = rule.reserved / processes;
+  const capacity = Math.max(rule.capacity / processes, Math.min(least + reserved, rule.capacity));
+  const share = rule.dividedBy(processes, { capacity, reserved });
   switch (operation.type) {
     case 'take': {
-      const { units, ceiling } = take(share, id, operation.cost, operation.withinMs);
+      const { units, ceiling } = take(share, id, operation.cost, operation.priority, operation.withinMs);
       return { ...operation, rule: share, units: operation.units && units, ceiling };
     }
     case 'peek':

@@ -12,6 +12,8 @@ const RULE = KINDS[0].create(new Settings('probe', { rate: 1, per: '10s' }), {
   name: 'probe',
   tag: '',
   capacity: 1,
+  reserved: 0,
+  maxQueue: 0,
   maxWaitMs: 0,
   blockMs: 0,
   dryRun: false,

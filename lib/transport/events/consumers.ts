@@ -46,7 +46,7 @@ export class Consumers {
     }
     this.giveBackOrHandle(args, error);
     // Only at shutdown, because nothing reports the end of an event that one of the app's guards rejects.
-    if (this.limiter.room.closed && !this.unfinished.has(args)) {
+    if (this.limiter.queue.closed && !this.unfinished.has(args)) {
       let finish!: () => void;
       this.unfinished.set(args, { finished: new Promise((resolve) => (finish = resolve)), finish });
     }
@@ -90,7 +90,7 @@ export class Consumers {
 
   /** Ends every wait, while replies can still be sent. */
   private async endWaits(): Promise<void> {
-    this.limiter.room.close();
+    this.limiter.queue.close();
     if (this.servers.length === 0 && this.unfinished.size === 0) return;
     await nextTurnOfTheLoop();
     await within(FINISH_WITHIN_MS, Promise.all([...this.unfinished.values()].map(({ finished }) => finished))).catch(
@@ -112,13 +112,13 @@ export class Consumers {
         return await close();
       } finally {
         // A server also closes when it gives up connecting, and the rest of the app may go on.
-        if (--this.closing === 0 && !this.isStopped) this.limiter.room.reopen();
+        if (--this.closing === 0 && !this.isStopped) this.limiter.queue.reopen();
       }
     };
   }
 
   private count(outcome: 'handled' | 'returned', error: unknown): void {
-    const cause = causeOf(error, this.limiter.room.closed);
+    const cause = causeOf(error, this.limiter.queue.closed);
     const counts = this.counts.get(cause) ?? { handled: 0, returned: 0, example: exampleOf(error) };
     counts[outcome]++;
     this.counts.set(cause, counts);

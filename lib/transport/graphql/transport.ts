@@ -6,7 +6,7 @@ import type { AnyRequest } from '../../kinds/options.js';
 import { hasBasicAuthorization, realRequestOf } from '../http/real-request.js';
 import { connectionOf, ifOpen } from '../http/transport.js';
 import { onClose } from '../on-close.js';
-import { codeOf } from '../refusal.js';
+import { codeOf, messageOf } from '../refusal.js';
 import { releasingAtEnd } from './subscription.js';
 
 export const graphql: Transport = {
@@ -46,7 +46,7 @@ export class GraphqlRefusal extends IntrinsicException {
   readonly extensions: object;
 
   constructor(refusal: HttpException) {
-    super(refusal.message, { cause: refusal });
+    super(messageOf(refusal), { cause: refusal });
     this.extensions = codeOf(refusal);
   }
 }

@@ -6,6 +6,7 @@ import type { Args } from '../../guard/nest.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { onClose } from '../on-close.js';
+import { messageOf } from '../refusal.js';
 import { patternOf } from '../rpc/binding.js';
 
 interface Metadata {
@@ -51,7 +52,7 @@ export const grpc: Transport = {
       const { retryAfterMs } = refusal.decision;
       metadata.set('grpc-retry-pushback-ms', String(retryAfterMs === Infinity ? -1 : Math.ceil(retryAfterMs)));
     }
-    return throwError(() => ({ code: CODES[refusal.getStatus()], message: refusal.message, metadata }));
+    return throwError(() => ({ code: CODES[refusal.getStatus()], message: messageOf(refusal), metadata }));
   },
 };
 

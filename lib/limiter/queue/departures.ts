@@ -1,0 +1,107 @@
+import { refuses } from '../../core/apply.js';
+import { isSameId } from '../../core/id.js';
+import type { Outcome, Take } from '../../core/operation.js';
+import { Charge } from '../charge.js';
+import type { Ledger } from '../ledger.js';
+import type { Attempt, Lane, Waiter } from './line.js';
+import { tooCostly } from './refusals.js';
+
+/** A turn that has been past for longer was missed in a stall. To use it would put two calls close together. */
+const STALL_MS = 20;
+
+/** Follows takes from when they are sent until a call leaves with them, or they are given back. */
+export class Departures {
+  /** @param onDone Called once for each attempt, at its end. */
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly onDone: (lane: Lane) => void,
+  ) {}
+
+  add(owner: Waiter, takes: readonly Take[]): Attempt {
+    const { attempts } = owner.lane;
+    const attempt = { owner, takes, outcomes: [], turnAt: Infinity, isEarly: false };
+    owner.stage = 'taking';
+    owner.lane.users++;
+    // A call that tries again changes places with the later calls that have been sent meanwhile.
+    for (let i = attempts.push(attempt) - 1; i > 0; i--) {
+      const other = attempts[i - 1].owner;
+      if (other.order < owner.order || !canUse(owner, other) || !canUse(other, owner)) break;
+      [attempts[i - 1].owner, attempts[i].owner] = [owner, other];
+    }
+    return attempt;
+  }
+
+  refuse(attempt: Attempt, outcomes: readonly Outcome[]): void {
+    const { owner } = attempt;
+    const { lane } = owner;
+    const index = outcomes.findIndex((outcome) => refuses(outcome) && outcome.reason === 'too-costly');
+    if (index >= 0) owner.finish(tooCostly(owner.demands[index], outcomes[index].operation.rule));
+    lane.attempts.splice(lane.attempts.indexOf(attempt), 1);
+    this.end(owner);
+    this.release(lane);
+  }
+
+  /** @param answeredAt When the answer came, or would have come without a stall. */
+  admit(attempt: Attempt, outcomes: readonly Outcome[], answeredAt: number): void {
+    attempt.outcomes = outcomes;
+    attempt.turnAt = answeredAt + Math.max(...outcomes.map(earlyMs));
+    attempt.isEarly = attempt.turnAt > this.ledger.clock.now();
+    if (attempt === attempt.owner.lane.attempts[0]) this.release(attempt.owner.lane);
+  }
+
+  /** Lets the calls leave whose turns have come. */
+  private release(lane: Lane): void {
+    const { clock } = this.ledger;
+    const now = clock.now();
+    lane.cancelTimer?.();
+    while (lane.attempts[0]?.turnAt <= now) this.handOver(lane.attempts.shift()!, now);
+    const nextAt = lane.attempts[0]?.turnAt ?? Infinity;
+    if (nextAt < Infinity) lane.cancelTimer = clock.schedule(nextAt - now, () => this.release(lane));
+  }
+
+  private handOver({ owner, takes, outcomes, turnAt, isEarly }: Attempt, now: number): void {
+    // A late answer counts as a stall only once for each call, or a process that is always slow would serve nobody.
+    const isStale =
+      now - turnAt > STALL_MS && (isEarly || !owner.wasStalled) && takes.some(({ rule }) => rule.drainMs(1) > 0);
+    owner.wasStalled ||= isStale;
+    const heir = isStale ? undefined : heirOf(owner);
+    const charges = takes.map((take, i) => new Charge(this.ledger, (heir ?? owner).demands[i], take, outcomes[i]));
+    for (const charge of charges) {
+      // To refund what has drained would only load Redis, just when the process is behind.
+      const hasDrained = charge.take.rule.lifetimeMs(charge.outcome.state) <= now - turnAt + earlyMs(charge.outcome);
+      if (heir) void charge.fitToDemand();
+      else if (!hasDrained || charge.take.rule.holdsSlots) void charge.refund();
+    }
+    heir?.finish(charges);
+    this.end(owner);
+  }
+
+  private end(owner: Waiter): void {
+    if (owner.stage === 'taking') owner.lane.add(owner);
+    this.onDone(owner.lane);
+  }
+}
+
+/** Who leaves with what was taken for `owner`. */
+function heirOf(owner: Waiter): Waiter | undefined {
+  const { first, lines } = owner.lane;
+  if (owner.stage !== 'done') return first && first.order < owner.order && canUse(first, owner) ? first : owner;
+  return [first, ...lines.map(({ parked }) => parked.next?.first)].find((other) => other && canUse(other, owner));
+}
+
+/** Whether what was taken for `owner` is as good for `heir`. */
+function canUse(heir: Waiter, owner: Waiter): boolean {
+  if (heir.demands.length !== owner.demands.length || heir.lane.priority < owner.lane.priority) return false;
+  return heir.demands.every(({ id, rule, cost }, i) => {
+    const own = owner.demands[i];
+    const isSameLimit = isSameId(id, own.id) && rule.capacity === own.rule.capacity;
+    return isSameLimit && (rule.holdsSlots ? cost === own.cost : cost <= own.cost);
+  });
+}
+
+/** How long before its turn a take was admitted. */
+function earlyMs({ operation, used, added, taken }: Outcome): number {
+  const { rule, ceiling, withinMs = 0 } = operation as Take;
+  if (!taken || !rule.enforced || withinMs === Infinity || rule.drainMs(1) === 0) return 0;
+  return Math.max(0, rule.drainMs(used - added - ceiling + Math.floor(withinMs / rule.drainMs(1))));
+}

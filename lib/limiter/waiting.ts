@@ -1,0 +1,99 @@
+import { refuses } from '../core/apply.js';
+import { IdMap, relatedId } from '../core/id.js';
+import type { Demand, Take } from '../core/operation.js';
+import { Charge } from './charge.js';
+import type { Ledger } from './ledger.js';
+import type { Queue, WaitOptions } from './queue/queue.js';
+import { Reservation } from './reservation.js';
+
+export interface Wait extends WaitOptions {
+  /** The turns that leaky buckets have given a request already. */
+  readonly held?: readonly Charge[];
+}
+
+/** Turns a call that may wait into what the queue needs, and the queue's answer into a reservation. */
+export class Waiting {
+  /** For each id that a call is trying to get without the queue: the calls that have come for it since. */
+  private readonly trying = new IdMap<(() => void)[]>();
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly queue: Queue,
+  ) {}
+
+  reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
+    // The time of the boot is no part of the wait.
+    if (!this.ledger.isReady) return this.ledger.open().then(() => this.reserve(demands, wait));
+    const needsNoQueue = !wait.held?.length && demands.every((demand) => this.isUncontested(demand));
+    return needsNoQueue ? this.tryAtOnce(demands, wait) : this.inQueue(demands, wait, this.ledger.clock.now());
+  }
+
+  private isUncontested({ rule, id }: Demand): boolean {
+    return rule.drainMs(1) === 0 && this.queue.waiting(id) === 0 && !this.trying.has(id);
+  }
+
+  /** A fast path. Slots and quotas have no turns, so a call that finds room needs no line. */
+  private tryAtOnce<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
+    const { ledger } = this;
+    const startedAt = ledger.clock.now();
+    const takes = demands.map((demand) => withoutBlock(ledger.takeFor(demand)));
+    const followers: (() => void)[] = [];
+    for (const { id } of demands) this.trying.set(id, followers);
+    return ledger.apply(takes).then((outcomes) => {
+      for (const { id } of demands) this.trying.delete(id);
+      for (const goOn of followers) goOn();
+      const charges = demands.map((demand, i) => new Charge(ledger, demand, takes[i], outcomes[i]));
+      if (!wait.signal?.aborted && !outcomes.some(refuses)) return this.admit(charges, 0);
+      for (const charge of charges) void charge.refund();
+      return this.inQueue(demands, wait, startedAt);
+    });
+  }
+
+  private async inQueue<D extends Demand>(
+    demands: readonly D[],
+    wait: Wait,
+    startedAt: number,
+  ): Promise<Reservation<D>> {
+    const { clock } = this.ledger;
+    const { held = [] } = wait;
+    // An earlier call may yet come to the queue, and must get there first.
+    const followers = demands.map(({ id }) => this.trying.get(id)).find(Boolean);
+    if (followers) await new Promise<void>((resolve) => followers.push(resolve));
+
+    const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
+    const notBefore = Math.max(...held.map(({ turnAt }) => turnAt));
+    const extra = held.flatMap((charge) => departureOf(charge, demands[0]?.priority ?? charge.demand.priority));
+    const result = await this.queue.wait([...demands, ...extra], { ...wait, maxWaitMs, notBefore });
+    if (Array.isArray(result)) {
+      held.forEach((charge, i) => (charge.departure = result[demands.length + 2 * i]));
+      return this.admit(result.slice(0, demands.length) as Charge<D>[], clock.now() - startedAt);
+    }
+    this.ledger.report(result.decision, false);
+    const demand = held[extra.indexOf(result.demand) >> 1]?.demand ?? result.demand;
+    return new Reservation([], { ...result, demand: demand as D });
+  }
+
+  private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
+    for (const charge of charges) {
+      charge.waitedMs = waitedMs;
+      if (this.ledger.events.observed) charge.report();
+    }
+    return new Reservation(charges);
+  }
+}
+
+/**
+ * What a held request needs as it leaves. Its turn was fixed when it came, so it knows nothing of a later stall or
+ * block. A second bucket with the same numbers spaces the requests as they really leave.
+ */
+function departureOf({ take: { rule, id, cost } }: Charge, priority: number): Demand[] {
+  return [
+    { rule, id: relatedId(id, 'departures'), cost, priority },
+    { rule, id, cost: 0, priority, onlyIfUnblocked: true },
+  ];
+}
+
+/** To wait is not to be refused, so it must not start a block. */
+function withoutBlock(take: Take): Take {
+  return take.blockMs > 0 ? { ...take, blockMs: 0 } : take;
+}

@@ -1,0 +1,229 @@
+// Deadlines, priorities, groups and overrides in the queue. waiting.spec.ts has the pacing itself.
+import { describe, expect, test } from '@jest/globals';
+import { concurrencyLimit, leakyBucket, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
+import { atOnce, bothStores, inTurn, settled, sharedRedis, startService } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+import { gate } from '../support/slots.js';
+import { every, startWaiters as start } from '../support/waiting.js';
+
+const redis = sharedRedis();
+const ten = leakyBucket({ name: 'ten', capacity: 1, rate: 10 });
+const perTenant = leakyBucket({ name: 'tenant', capacity: 1, rate: 2 });
+const forever = { maxWait: Infinity };
+
+/** `AbortSignal.timeout` on the manual clock. */
+function timeout(clock, ms) {
+  const controller = new AbortController();
+  clock.schedule(ms, () => controller.abort());
+  return controller.signal;
+}
+
+describe.each(bothStores(redis))('on %s', (_, store) => {
+  test('after 200 calls have each timed out, the next waits one turn at most', async () => {
+    const { clock, left, book, pass } = await start(store());
+    for (let job = 0; job < 200; job++) book(job, { signal: timeout(clock, 300 + job / 100) }, ten);
+    await pass(310, 5);
+    book('next', {}, ten);
+    await pass(100, 5);
+    expect(left).toEqual([0, 1, 2, 3, 'next'].map((job, i) => [job, i * 100]));
+  });
+
+  test("an urgent call gets the next turn, past 200 tenants that have the account's limit and their own", async () => {
+    const { limiter, left, note, book, pass } = await start(store());
+    for (let job = 0; job < 400; job++) {
+      const entries = [
+        { limit: ten, key: 'k' },
+        { limit: perTenant, key: job % 200 },
+      ];
+      note(
+        job,
+        limiter.run(entries, () => {}, forever),
+      );
+    }
+    await pass(250);
+    book('urgent', { priority: 100 }, ten);
+    await pass(150);
+    expect(left).toEqual([0, 1, 2, 'urgent', 3].map((job, i) => [job, i * 100]));
+  });
+
+  test('an urgent call that its own limit holds up holds up nobody else', async () => {
+    const { limiter, left, note, book, pass } = await start(store());
+    const entries = [ten, perTenant].map((limit) => ({ limit, key: 'k' }));
+    for (const job of 'AB')
+      note(
+        job,
+        limiter.run(entries, () => {}, { priority: 1 }),
+      );
+    for (const job of 'abcde') book(job, {}, ten);
+    await pass(600);
+    expect(left).toEqual([...'AabcdBe'].map((job, i) => [job, i * 100]));
+  });
+
+  test('a call that needs two busy limits is not passed for ever', async () => {
+    const { limiter, left, note, book, pass } = await start(store());
+    const other = leakyBucket({ name: 'other', capacity: 1, rate: 10 });
+    for (let job = 0; job < 30; job++) book(job, {}, ten);
+    await pass(50);
+    for (let job = 0; job < 30; job++) book(job, {}, other);
+    await pass();
+    const entries = [ten, other].map((limit) => ({ limit, key: 'k' }));
+    note(
+      'both',
+      limiter.run(entries, () => {}, { priority: 1 }),
+    );
+    await pass(400, 10);
+    expect(left.map(([job]) => job)).toContain('both');
+  });
+
+  test.each(['large', undefined])(
+    'five calls of a small tenant alternate with 10,000 of the group %s',
+    async (group) => {
+      const { left, book, pass } = await start(store());
+      for (let job = 0; job < 10_000; job++) book('large', { group, ...forever }, ten);
+      await pass();
+      for (let job = 0; job < 5; job++) book('small', { group: 'small' }, ten);
+      await pass(1000);
+      expect(left.slice(1).map(([job]) => job)).toEqual(Array(5).fill(['large', 'small']).flat());
+    },
+  );
+
+  test('an override reaches the waiters at once, and one of 0 rejects them', async () => {
+    const { limiter, times, failed, book, pass } = await start(store());
+    const slow = { ...ten, rate: 6, per: '1m' };
+    for (const job of 'abcdef') book(job, forever, slow);
+    await pass();
+    await limiter.override(slow, { rate: 100, per: '1s' });
+    await pass(40, 10);
+    await limiter.override(slow, { capacity: 0 });
+    await pass(100);
+    expect([times(), failed]).toEqual([every(10, 5), [['f', expect.any(Number), 'too-costly']]]);
+  });
+
+  test('a wait never starts a block', async () => {
+    const { limiter, failed, book, pass } = await start(store());
+    const limits = [{ ...ten, blockFor: '1h' }, quota({ name: 'q', capacity: 1, per: 'minute', blockFor: '1h' })];
+    for (const limit of limits) await inTurn(2, (job) => book(job, { maxWait: '50ms' }, limit));
+    await pass(60_000, 60_000);
+    expect(failed.map(([, , reason]) => reason)).toEqual(['exhausted', 'exhausted']);
+    expect(await atOnce(2, async (i) => (await limiter.peek(limits[i], 'k')).allowed)).toEqual([true, true]);
+  });
+
+  test('maxQueue bounds those who have to wait, and waiting counts them', async () => {
+    const { limiter, left, failed, book, pass } = await start(store());
+    const limit = tokenBucket({ name: 'short', capacity: 3, rate: 1, maxQueue: '2' });
+    for (const job of 'abcdef') book(job, {}, limit);
+    await pass();
+    expect([left.length, limiter.waiting(limit, 'k'), failed]).toEqual([3, 2, [['f', 0, 'exhausted']]]);
+    await expect(limiter.acquire(limit, 'k')).rejects.toMatchObject({
+      message: expect.stringContaining('"maxQueue" is 2'),
+      decision: { retryAfterMs: 3000 },
+    });
+    await pass(2000, 500);
+    expect([left.length, limiter.waiting(limit, 'k')]).toEqual([5, 0]);
+  });
+
+  test('a rejected call is told of the urgent calls ahead of it', async () => {
+    const { limiter, book, pass } = await start(store());
+    const error = book('first', {}, ten)
+      .then(() => limiter.acquire(ten, 'k', { maxWait: '200ms' }))
+      .catch((e) => e);
+    await pass();
+    for (let job = 0; job < 20; job++) book(job, { priority: 1 }, ten);
+    await pass(200);
+    // The turn would have come 1,900 ms later. The estimate may count the call that is just leaving twice.
+    expect([1900, 2000]).toContain((await error).decision.retryAfterMs);
+  });
+
+  test.each([
+    [tokenBucket({ name: 'r', capacity: 5, rate: 1, per: '1d', reserved: 2 })],
+    [quota({ name: 'r', capacity: 5, per: 'day', reserved: '2' })],
+    [concurrencyLimit({ name: 'r', capacity: 5, reserved: 2 })],
+  ])('what is reserved is only for a priority above 0 (%#)', async (limit) => {
+    const [{ limiter }, work] = [await start(store()), gate()];
+    const tryAll = async (priority) => {
+      const before = work.arrived;
+      let refused = 0;
+      for (let i = 0; i < 4; i++)
+        limiter.run({ limit, key: 'k' }, work.pass, { maxWait: '0s', priority }).catch(() => refused++);
+      await until(() => work.arrived - before + refused === 4);
+      return 4 - refused;
+    };
+    expect(await limiter.peek(limit, 'k')).toMatchObject({ capacity: 5, remaining: 3 });
+    expect([await tryAll(0), await tryAll(1)]).toEqual([3, 2]);
+    work.open();
+  });
+
+  test.each([
+    [new Date(90_000), 90_000],
+    ['Thu, 01 Jan 1970 00:01:30 GMT', 90_000],
+    ['6m0s', 360_000],
+    ['1m1.5s', 61_500],
+    [new Date(-5), 0],
+  ])('block takes %p', async (until, retryAfterMs) => {
+    const { limiter } = await start(store());
+    await limiter.block(ten, 'k', until);
+    expect((await limiter.peek(ten, 'k')).retryAfterMs).toBe(retryAfterMs);
+  });
+});
+
+test('of 20,000 calls that wait for a used-up quota, one asks Redis', async () => {
+  const { book, pass } = await start(redis.options());
+  const limit = quota({ name: 'q', capacity: 1, per: 'day' });
+  for (let job = 0; job < 20_000; job++) book(job, forever, limit);
+  await pass();
+  await redis.server.admin.config('RESETSTAT');
+  await pass(20_000, 1000);
+  // The margin is for the process's reports to the registry.
+  expect((await redis.server.scriptStats()).calls).toBeLessThanOrEqual(4 + 4);
+});
+
+describe('three processes', () => {
+  test('use the whole rate, and share it, though the calls of one keep timing out', async () => {
+    const { limiters, clock, left, times, note, pass } = await start(redis.options(), 3);
+    for (let i = 0; i < 1000; i++)
+      note(0, limiters[0].acquire(ten, 'k', { signal: timeout(clock, 5 * i), ...forever }));
+    for (const process of [1, 2]) for (let i = 0; i < 50; i++) note(process, limiters[process].acquire(ten, 'k'));
+    await pass(4000, 5);
+    const shares = [0, 1, 2].map((process) => left.filter(([each]) => each === process).length);
+    expect(times().length).toBeGreaterThanOrEqual(39);
+    expect(Math.min(...shares)).toBeGreaterThanOrEqual(8);
+  });
+
+  test('use the whole rate when each is offered five times as much, with deadlines', async () => {
+    const { limiters, clock, left, note, pass } = await start(redis.options(), 3);
+    for (let ms = 0; ms < 6000; ms += 20) {
+      for (const limiter of limiters) note(0, limiter.acquire(ten, 'k', { signal: timeout(clock, 2000) }));
+      await pass(20, 10);
+    }
+    expect(left.length).toBeGreaterThanOrEqual(58);
+  });
+
+  test('hear of a reset in another within 5 s', async () => {
+    const { limiters, left, book, pass } = await start(redis.options(), 3);
+    const limit = quota({ name: 'q', capacity: 1, per: 'day' });
+    for (const job of 'ab') book(job, forever, limit);
+    await pass();
+    await limiters[1].reset(limit, 'k');
+    await pass(5000, 1000);
+    expect(left).toEqual([
+      ['a', 0],
+      ['b', 5000],
+    ]);
+  });
+});
+
+test('closing waits for the work that holds slots, and frees none early', async () => {
+  const options = { ...redis.options(), clock: new ManualClock() };
+  const [closing, other] = await atOnce(2, () => startService(options));
+  const [limit, work] = [concurrencyLimit({ name: 'slots', capacity: 6 }), gate()];
+  const calls = atOnce(6, () => closing.limiter.run({ limit, key: 'k' }, work.pass));
+  await work.reached(6);
+  let isClosed = false;
+  const closed = closing.app.close().then(() => (isClosed = true));
+  const used = async () => (await other.limiter.peek(limit, 'k')).used;
+  await inTurn(20, () => settled().then(used));
+  expect([await used(), isClosed]).toEqual([6, false]);
+  work.open();
+  await Promise.all([calls, closed]);
+  expect(await used()).toBe(0);
+});
