@@ -83,11 +83,17 @@ export class LimitedRequest implements Caller {
   }
 
   /** Before the app's guards. */
-  checkEarly(): Promise<boolean> {
+  checkEarly(): boolean | Promise<boolean> {
     const { transport, watchesStatus, holdsSlots, checksLate } = this.route;
     if (watchesStatus) this.watchStatus();
     if (holdsSlots) transport.onEnd?.(this.args, this.hold());
-    return this.answer(checksLate ? this.reserveEarly() : this.reserveRest(this.limits.map(postponed)));
+    if (!checksLate) return this.answer(this.reserveRest(this.limits.map(postponed)));
+    const mayGuess = transport.mayCarryPassword(this.args);
+    const known = this.limits.map((limit) => withoutTrial(limit, this, mayGuess));
+    if (this.parents.length > 0 || known.includes(undefined)) return this.answer(this.reserveEarly(known, mayGuess));
+    // Every limit waits for the guards. Nest goes on sooner without a promise.
+    this.answers = known as EarlyAnswer[];
+    return true;
   }
 
   /** After the app's guards. */
@@ -142,12 +148,11 @@ export class LimitedRequest implements Caller {
   }
 
   /** Reserves the limits that need nothing from the guards. */
-  private async reserveEarly(): Promise<Verdict> {
+  private async reserveEarly(known: (EarlyAnswer | undefined)[], mayGuess: boolean): Promise<Verdict> {
     const { transport, watchesStatus } = this.route;
-    const mayGuess = transport.mayCarryPassword(this.args);
     const demands: LimitDemand[] = [];
-    for (const limit of this.limits) {
-      const answer = withoutTrial(limit, this, mayGuess) ?? (await askEarly(limit, this));
+    for (const [i, limit] of this.limits.entries()) {
+      const answer = known[i] ?? (await askEarly(limit, this));
       this.answers.push(answer);
       if (answer.type === 'charge') demands.push(answer.demand);
     }

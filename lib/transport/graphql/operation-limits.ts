@@ -12,10 +12,10 @@ const onEnd: Transport['onEnd'] = (args, listener) =>
 
 /** The limits with `charge: 'operation'`. The first field that has one checks it, and the others share the answer. */
 class Operation extends LimitedRequest {
-  private early: Promise<boolean> | undefined;
+  private early: boolean | Promise<boolean> | undefined;
   private late: Promise<boolean> | undefined;
 
-  override checkEarly(): Promise<boolean> {
+  override checkEarly(): boolean | Promise<boolean> {
     return (this.early ??= super.checkEarly());
   }
 

@@ -65,7 +65,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
     args[0][PASSED] = [...earlier, request];
     exposeToBrowsers(route.transport, args);
     // Nest hands a middleware's error to the app's global filters. If the client has left, `end` frees the slots.
-    request.checkEarly().then((admitted) => (admitted ? next() : res.end()), next);
+    Promise.resolve(request.checkEarly()).then((admitted) => (admitted ? next() : res.end()), next);
   };
 }
 

@@ -110,7 +110,7 @@ async function limitConnection(
     return false;
   };
 
-  if (!(await request.checkEarly().catch(refuse))) return decide!(false);
+  if (!(await Promise.resolve(request.checkEarly()).catch(refuse))) return decide!(false);
   // A turn in a leaky bucket must come before the gateway's own work, and that need not hold up the messages.
   const isDecided = !request.isPostponed;
   if (isDecided && !(await request.checkLate().catch(refuse))) return decide!(false);
