@@ -1,3 +1,5 @@
+import { detached } from './key.js';
+
 /** One caller of one limit. */
 export interface Id {
   /** The limit's tag. */
@@ -20,6 +22,12 @@ export function isSameId(a: Id, b: Id): boolean {
 /** As in Redis. The braces are a Cluster hash tag, so one caller's ids share a slot. */
 export function idText({ limit, caller }: Id): string {
   return `{${caller}}${limit}`;
+}
+
+/** The reverse of `idText`. Undefined for other text. */
+export function parseId(text: string): Id | undefined {
+  const end = text.lastIndexOf('}');
+  return end < 0 ? undefined : { limit: detached(text.slice(end + 1)), caller: detached(text.slice(1, end)) };
 }
 
 /** A Map whose keys are ids. */

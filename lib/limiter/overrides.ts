@@ -1,7 +1,7 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Subject } from 'rxjs';
 import { type ParsedLimit, withOverride } from '../config/parse-limit.js';
-import { type Id, idText } from '../core/id.js';
+import { type Id, IdMap, parseId } from '../core/id.js';
 import type { Rule } from '../core/rule.js';
 import { kindNamed, type LimitKind, type LimitNumbers } from '../kinds/index.js';
 import type { Backend } from '../store/backend.js';
@@ -40,7 +40,9 @@ interface Entry extends StoredOverride {
  * limit's tag, or for one key, the id.
  */
 export class Overrides {
-  private entries = new Map<string, Entry>();
+  private readonly entries = new Map<string, Entry>();
+  /** Those for one key again, because to build a field's text for each decision is slow. */
+  private readonly byId = new IdMap<Entry>();
   private readonly varied = new WeakMap<Rule, Map<string, Rule>>();
   private version = '';
   /** Redis has lost its overrides, and we have yet to write ours back. */
@@ -55,10 +57,10 @@ export class Overrides {
     private readonly enabled: boolean,
   ) {}
 
-  /** The rule with the limit's override applied, and then the key's. */
+  /** The rule with the limit's override applied, and then the key's. A related id comes with that done. */
   apply(rule: Rule, id: Id): Rule {
-    if (this.entries.size === 0 || !this.enabled) return rule;
-    return this.applyEntry(this.applyEntry(rule, this.entries.get(rule.tag)), this.entries.get(idText(id)));
+    if (this.entries.size === 0 || !this.enabled || id.limit !== rule.tag) return rule;
+    return this.applyEntry(this.applyEntry(rule, this.entries.get(rule.tag)), this.byId.get(id));
   }
 
   async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
@@ -116,7 +118,10 @@ export class Overrides {
       if (entry) loaded.set(field, entry);
       else loaded.delete(field);
     }
-    [this.entries, this.version, this.needsRestore] = [loaded, version, false];
+    this.entries.clear();
+    this.byId.clear();
+    for (const [field, entry] of loaded) this.put(field, entry);
+    [this.version, this.needsRestore] = [version, false];
     this.changes.next();
   }
 
@@ -134,18 +139,25 @@ export class Overrides {
   }
 
   private change(field: string, entry: Entry | undefined): void {
-    if (entry) this.entries.set(field, entry);
-    else this.entries.delete(field);
+    this.put(field, entry);
     this.changesWhileLoading?.set(field, entry);
     // Whatever Redis reports next, even that it is empty, is news.
     this.version = 'changed here';
     this.changes.next();
   }
 
+  private put(field: string, entry: Entry | undefined): void {
+    const id = parseId(field);
+    if (entry) this.entries.set(field, entry);
+    else this.entries.delete(field);
+    if (id && entry) this.byId.set(id, entry);
+    else if (id) this.byId.delete(id);
+  }
+
   private hasRoomFor(field: string): boolean {
     if (this.entries.size < MAX_OVERRIDES || this.entries.has(field)) return true;
     const now = this.backend.now();
-    for (const [other, { expiresAt }] of this.entries) if (expiresAt <= now) this.entries.delete(other);
+    for (const [other, { expiresAt }] of this.entries) if (expiresAt <= now) this.put(other, undefined);
     return this.entries.size < MAX_OVERRIDES;
   }
 

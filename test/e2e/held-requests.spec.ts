@@ -56,6 +56,15 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect(await statuses()).toEqual(Array(25).fill(200));
   });
 
+  test("a key's own override paces its requests, whatever the limit's override says", async () => {
+    const { limiter, send, pass, times } = await start(store(), [forAll]);
+    await limiter.override('all', { rate: 1 });
+    await limiter.override('all', { rate: 5 }, { key: 'k' });
+    await send('abc');
+    await pass(400);
+    expect(times()).toEqual([0, 200, 400]);
+  });
+
   test('after a stall, requests still go 100 ms apart', async () => {
     const { clock, send, pass, times } = await start(store(), [forAll]);
     await send('abcdef');

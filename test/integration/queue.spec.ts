@@ -2,7 +2,7 @@
 import { describe, expect, test } from '@jest/globals';
 import { concurrencyLimit, leakyBucket, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
 import { atOnce, bothStores, inTurn, settled, sharedRedis, startService } from '../support/harness.js';
-import { until } from '../support/net.mjs';
+import { freePort, until } from '../support/net.mjs';
 import { gate } from '../support/slots.js';
 import { every, startWaiters as start } from '../support/waiting.js';
 
@@ -97,6 +97,15 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     await limiter.override(slow, { capacity: 0 });
     await pass(100);
     expect([times(), failed]).toEqual([every(10, 5), [['f', expect.any(Number), 'too-costly']]]);
+  });
+
+  test('a call is rejected at its deadline, though urgent calls are next', async () => {
+    const { failed, book, pass } = await start(store());
+    await book('first', {}, ten);
+    for (let job = 0; job < 30; job++) book(job, { priority: 1 }, ten);
+    book('impatient', { maxWait: '150ms' }, ten);
+    await pass(200);
+    expect(failed).toEqual([['impatient', 150, 'exhausted']]);
   });
 
   test('a wait never starts a block', async () => {
@@ -210,6 +219,26 @@ describe('three processes', () => {
       ['b', 5000],
     ]);
   });
+});
+
+test("in an outage under 'allow', nobody waits", async () => {
+  const { times, book, pass } = await start({ redis: `redis://127.0.0.1:${await freePort()}`, onOutage: 'allow' });
+  for (let job = 0; job < 20; job++) book(job, { maxWait: '1s' }, ten);
+  await pass();
+  expect(times()).toEqual(Array(20).fill(0));
+});
+
+test('two processes take turns for a slot that is stacked with a bucket', async () => {
+  const { limiters, left, note, clock, pass } = await start(redis.options(), 2);
+  const limits = [
+    tokenBucket({ name: 'roomy', capacity: 99, rate: 99 }),
+    concurrencyLimit({ name: 'slot', capacity: 1 }),
+  ];
+  const entries = limits.map((limit) => ({ limit, key: 'k' }));
+  const work = () => new Promise<void>((resolve) => clock.schedule(200, resolve));
+  for (let i = 0; i < 8; i++) note(i % 2, limiters[i % 2].run(entries, work));
+  await pass(2400, 10);
+  expect(left.map(([process]) => process).join('')).toMatch(/^.((01){3}|(10){3}).$/);
 });
 
 test('closing waits for the work that holds slots, and frees none early', async () => {

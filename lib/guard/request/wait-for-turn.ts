@@ -5,6 +5,9 @@ import type { Args } from '../nest.js';
 import type { LimitDemand } from './callbacks.js';
 import type { Transport } from './transport.js';
 
+/** A request whose turn was in time is not refused because those before it have left this much too late. */
+const GRACE_MS = 100;
+
 /**
  * Holds a call until its turns in leaky buckets have come, and the limits that it waits for have room.
  * Resolves to undefined if its client leaves meanwhile.
@@ -37,5 +40,5 @@ export async function waitForTurn(
 function maxWaitOf(held: readonly Charge<LimitDemand>[], demands: readonly LimitDemand[], turnInMs: number): number {
   // The wait for a slot begins when the request's turn has come.
   if (demands.length > 0) return turnInMs + Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
-  return Math.max(...held.map(({ demand }) => demand.limit.rule.maxWaitMs));
+  return GRACE_MS + Math.max(...held.map(({ demand }) => demand.limit.rule.maxWaitMs));
 }

@@ -3,7 +3,7 @@ import { isSameId } from '../../core/id.js';
 import type { Outcome, Take } from '../../core/operation.js';
 import { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
-import type { Attempt, Lane, Waiter } from './line.js';
+import type { Attempt, Lane, Line, Waiter } from './line.js';
 import { tooCostly } from './refusals.js';
 
 /** A turn that has been past for longer was missed in a stall. To use it would put two calls close together. */
@@ -37,7 +37,7 @@ export class Departures {
     const index = outcomes.findIndex((outcome) => refuses(outcome) && outcome.reason === 'too-costly');
     if (index >= 0) owner.finish(tooCostly(owner.demands[index], outcomes[index].operation.rule));
     lane.attempts.splice(lane.attempts.indexOf(attempt), 1);
-    this.end(owner);
+    this.end(owner, lane.lines[outcomes.findIndex(refuses)]);
     this.release(lane);
   }
 
@@ -76,8 +76,8 @@ export class Departures {
     this.end(owner);
   }
 
-  private end(owner: Waiter): void {
-    if (owner.stage === 'taking') owner.lane.add(owner);
+  private end(owner: Waiter, refusedBy?: Line): void {
+    if (owner.stage === 'taking') owner.lane.add(owner, refusedBy);
     this.onDone(owner.lane);
   }
 }

@@ -56,13 +56,7 @@ export class Dispatcher {
     const now = this.ledger.clock.now();
     for (let lane = line.parked.next; lane; lane = line.parked.next) {
       const waiter = lane.first!;
-      const refusal =
-        lane.isKnown &&
-        refusalFor(
-          waiter,
-          lane.costs.map(() => 0),
-          now,
-        );
+      const refusal = lane.isKnown && refusalFor(waiter, [], now);
       if (refusal) {
         waiter.finish(refusal);
         continue;

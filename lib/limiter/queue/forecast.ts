@@ -64,7 +64,9 @@ export class Forecast {
 
   /** The earliest time at which the demand fits, behind `costAhead`. Infinity if it needs a slot to come free. */
   turnAt(demand: Demand, costAhead: number, now: number, earlyMs: number = 0): number {
-    const { state, degraded } = this.last!;
+    const { state, degraded, operation, added, taken } = this.last!;
+    // Under `onOutage: 'allow'`, a take is admitted but not counted.
+    if (operation.type === 'take' && added > 0 && !taken) return -Infinity;
     const rule = this.ruleFor(demand);
     const cost = degraded ? Math.min(demand.cost, rule.capacity) : demand.cost;
     const ceiling = ceilingOf(rule, cost, demand.priority, demand.onlyIfUnblocked ? Infinity : earlyMs);

@@ -109,8 +109,8 @@ export class Lane {
     return this.lines.every(({ forecast }) => forecast.last);
   }
 
-  /** A new call goes last, and one that comes back goes near the front. */
-  add(waiter: Waiter): void {
+  /** A new call goes last, and one that comes back goes near the front. `refusedBy` is the line that sent it back. */
+  add(waiter: Waiter, refusedBy?: Line): void {
     let next = this.last && this.last.order > waiter.order ? this.first : undefined;
     while (next && next.order < waiter.order) next = next.next;
     const previous = next ? next.previous : this.last;
@@ -119,7 +119,7 @@ export class Lane {
     waiter.stage = 'queued';
     waiter.demands.forEach(({ cost }, i) => (this.costs[i] += cost));
     if (this.parkedIn) this.parkedIn.parked.update(this);
-    else this.parkIn(this.lines.find(({ parked }) => parked.next) ?? this.lines[0]);
+    else this.parkIn(refusedBy ?? this.lines.find(({ parked }) => parked.next) ?? this.lines[0]);
   }
 
   remove(waiter: Waiter): void {

@@ -9,6 +9,7 @@ import { onAbort } from './on-abort.js';
 import { countAsWaiting, refusalFor, tooLate } from './refusals.js';
 
 const MAX_WAITING = 100_000;
+const OVERDUE_CHECK_MS = 10;
 /** Node's timers go no further. A longer wait is still rejected if its turn is too late. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -134,19 +135,15 @@ export class Queue {
     return true;
   }
 
-  /** A call whose takes have been sent gets their answer. If that is no, the dispatcher rejects it. */
+  /** A call is not rejected while an answer from the store may yet admit it. */
   private async onDeadline(waiter: Waiter): Promise<void> {
     // Its turn may have come at the same moment, so the dispatcher goes first.
     for (const line of waiter.lane.lines) this.dispatcher.wake(line);
     await Promise.resolve();
-    if (waiter.stage !== 'queued' || !waiter.lane.isKnown) return;
-    waiter.finish(
-      tooLate(
-        waiter,
-        waiter.lane.costs.map(() => 0),
-        this.ledger.clock.now(),
-      ),
-    );
+    const { stage, lane } = waiter;
+    const { clock } = this.ledger;
+    if (stage === 'queued' && lane.isKnown) waiter.finish(tooLate(waiter, [], clock.now()));
+    else if (stage !== 'done') clock.schedule(OVERDUE_CHECK_MS, () => void this.onDeadline(waiter));
   }
 
   /** Rejects the calls of a lane that can no longer be served in time. */

@@ -5,7 +5,7 @@ import type { Rule } from '../../core/rule.js';
 import type { Refusal } from '../reservation.js';
 import type { Waiter, WaitRefusal } from './line.js';
 
-/** Why the call need not wait at all, if that is known. `costsAhead` are those of its own lane, for each line. */
+/** Why the call need not wait at all, if that is known. `costsAhead` are those of its own lane, for each line, if any. */
 export function refusalFor(waiter: Waiter, costsAhead: readonly number[], now: number): WaitRefusal | undefined {
   const { lane, demands, deadline } = waiter;
   let hasToWait = false;
@@ -18,7 +18,7 @@ export function refusalFor(waiter: Waiter, costsAhead: readonly number[], now: n
     if (forecast.last!.reason === 'unavailable' && deadline < Infinity) {
       return { demand, decision: unavailable(rule, true), why: 'Redis is not available' };
     }
-    const turnAt = forecast.turnAt(demand, costsAhead[i], now);
+    const turnAt = forecast.turnAt(demand, costsAhead[i] ?? 0, now);
     // A slot can come free at any moment.
     if (turnAt === Infinity ? deadline <= now : turnAt > Math.max(deadline, now))
       return tooLate(waiter, costsAhead, now);
@@ -62,7 +62,7 @@ export function tooCostly(demand: Demand, rule: Rule): WaitRefusal {
 
 function refusalAt({ lane, demands }: Waiter, index: number, costsAhead: readonly number[], now: number): Refusal {
   const [{ forecast, costs }, demand] = [lane.lines[index], demands[index]];
-  let ahead = costsAhead[index];
+  let ahead = costsAhead[index] ?? 0;
   for (const [priority, cost] of costs) if (priority > lane.priority) ahead += cost;
   const { last } = forecast;
   const rule = forecast.ruleFor(demand);
