@@ -132,7 +132,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       platform === 'fastify' ? module.createNestApplication(new FastifyAdapter()) : module.createNestApplication();
     const socketPath = join(tmpdir(), `buckets-${process.pid}.sock`);
     cleanUp(() => app.close());
-    await app.listen(socketPath);
+    await app.listen(platform === 'fastify' ? ({ path: socketPath } as any) : socketPath);
     const sent = { socketPath, path: '/address', agent: false, headers: { 'x-forwarded-for': CLIENT } };
     expect(await text(await new Promise((resolve) => get(sent, resolve)))).toBe(address);
     expect(errors()).toHaveLength(logged);
