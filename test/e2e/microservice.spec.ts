@@ -143,7 +143,7 @@ test('a microservice that closes by itself does not end waiting in the rest of t
 describe('events', () => {
   const start = async (options, ...decorators) => startConsumer(options, await tcpTransport(), decorators);
 
-  test('that find the waiting room full are handled at once, and counted', async () => {
+  test('that find the queue full are handled at once, and counted', async () => {
     const { app, emit, handled } = await start({}, TokenBucket(daily(1)));
     Object.assign(app.get(Limiter).queue, { maxWaiting: 2 });
     await emit([0]);

@@ -90,7 +90,8 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
         await limiter.adjust(limitOf('a', before), ++key, before.capacity);
         clock.advance(timeOf(before, idle / 2));
         const { allowed, retryAfterMs } = await limiter.consume(limit, key, cost);
-        fc.pre(!allowed && retryAfterMs < 1e10);
+        // A level of thousands of times the new capacity is past the documented precision.
+        fc.pre(!allowed && retryAfterMs < 1e10 && before.capacity <= 1000 * limit.capacity);
         expect(retryAfterMs).toBeLessThanOrEqual(Math.ceil((before.capacity * before.perMs) / before.rate));
         clock.advance(retryAfterMs - 1);
         expect(await limiter.consume(limit, key, cost)).toMatchObject({ allowed: false, retryAfterMs: 1 });

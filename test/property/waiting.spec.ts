@@ -79,6 +79,9 @@ test.each([
     const meters = rates.map((rate) => new Meter(rate / 1000));
     const [calls, blocks, faults]: any[][] = [[], [], []];
     let running = 0;
+    // A call with two buckets is charged in both at once, and may then wait up to 20 ms more for the later turn.
+    const hasTwoBuckets = actions.some(({ uses }) => uses?.includes(0) && uses.includes(1));
+    const togetherMs = (hasTwoBuckets ? 2 : 1) * TOGETHER_MS;
 
     function onLeave({ uses, cost, controller }) {
       const now = clock.now();
@@ -86,7 +89,7 @@ test.each([
       for (const i of uses.filter((i) => i < 2)) {
         const meter = meters[i];
         meter.add(cost, now);
-        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + TOGETHER_MS * meter.perMs;
+        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + togetherMs * meter.perMs;
         if (meter.level > most + 1e-6) faults.push(`${limits[i].name} was at ${meter.level}, over ${most}`);
       }
       if (uses.includes(2) && ++running > SLOTS) faults.push('too many ran at once');

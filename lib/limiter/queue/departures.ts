@@ -43,10 +43,11 @@ export class Departures {
 
   /** @param answeredAt When the answer came, or would have come without a stall. */
   admit(attempt: Attempt, outcomes: readonly Outcome[], answeredAt: number): void {
+    const isFirst = attempt === attempt.owner.lane.attempts[0];
     attempt.outcomes = outcomes;
     attempt.turnAt = answeredAt + Math.max(...outcomes.map(earlyMs));
-    attempt.isEarly = attempt.turnAt > this.ledger.clock.now();
-    if (attempt === attempt.owner.lane.attempts[0]) this.release(attempt.owner.lane);
+    attempt.isEarly = attempt.turnAt > this.ledger.clock.now() || !isFirst;
+    if (isFirst) this.release(attempt.owner.lane);
   }
 
   /** Lets the calls leave whose turns have come. */

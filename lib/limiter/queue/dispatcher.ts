@@ -25,6 +25,7 @@ export class Dispatcher {
   /** The shortest of late. */
   roundTripMs = 0;
   private hasTimedTrip = false;
+  private rounds = 0;
   private readonly due = new Set<Line>();
   private readonly departures: Departures;
 
@@ -45,6 +46,7 @@ export class Dispatcher {
   }
 
   private serveDueLines(): void {
+    this.rounds++;
     for (const line of this.due) {
       this.due.delete(line);
       this.serve(line);
@@ -86,7 +88,9 @@ export class Dispatcher {
         line.contest.bookedCost > 0,
       );
     };
-    return rival?.lane.priority === waiter.lane.priority ? Math.max(timeFor(waiter), timeFor(rival)) : timeFor(waiter);
+    // Only once in a round. A call that would be first in two lines would otherwise move between them for ever.
+    const yields = rival?.lane.priority === waiter.lane.priority && waiter.passedUp?.round !== this.rounds;
+    return yields ? Math.max(timeFor(waiter), timeFor(rival)) : timeFor(waiter);
   }
 
   private withinMs({ deadline }: Waiter, demand: Demand, { contest }: Line, now: number): number {
@@ -98,7 +102,7 @@ export class Dispatcher {
   private move(waiter: Waiter, from: Line, to: Line): void {
     // Unless it goes back and forth: it gave up its turn in `to`, and others have used that. It would never get both.
     if (waiter.passedUp?.line === to && to.served > waiter.passedUp.served) from.keptFor = waiter;
-    waiter.passedUp = { line: from, served: from.served };
+    waiter.passedUp = { line: from, served: from.served, round: this.rounds };
     waiter.lane.parkIn(to);
     this.wake(to);
   }

@@ -55,7 +55,9 @@ export class Forecast {
     if (!rule.enforced) return -Infinity;
     if (!this.last) return this.asking > 0 ? Infinity : -Infinity;
     const turnAt = this.turnAt(demand, 0, now, Math.max(0, earlyMs));
-    if (turnAt <= now) return demand.priority > 0 && this.last.reason === 'exhausted' ? turnAt : this.notBefore;
+    const { operation, reason } = this.last;
+    const outranksRefused = reason === 'exhausted' && operation.type === 'take' && demand.priority > operation.priority;
+    if (turnAt <= now) return outranksRefused ? turnAt : this.notBefore;
     if (this.asking > 0 || isBooked) return rule.drainMs(1) > 0 ? turnAt : Infinity;
     const { least, most, shareOfWait } = SLOT_POLL_MS;
     const pollMs = Math.min(most, Math.max(least, (this.askedAt - this.lastRoomAt) * shareOfWait));

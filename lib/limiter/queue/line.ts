@@ -22,8 +22,8 @@ export interface Waiter {
   hasToWait: boolean | undefined;
   /** Whether a stall of the process has cost it a turn already. */
   wasStalled: boolean;
-  /** The line that it last left for another, and how many calls that line had served. */
-  passedUp: { line: Line; served: number } | undefined;
+  /** The line that it last left for another, how many calls that line had served, and the dispatcher's round. */
+  passedUp: { line: Line; served: number; round: number } | undefined;
   previous: Waiter | undefined;
   next: Waiter | undefined;
   finish(result: Charge[] | WaitRefusal): void;
@@ -41,7 +41,7 @@ export interface Attempt {
   outcomes: readonly Outcome[];
   /** Infinity until the store has answered. */
   turnAt: number;
-  /** Whether the answer came before that time. */
+  /** Whether it had to be held after the answer came. */
   isEarly: boolean;
 }
 
