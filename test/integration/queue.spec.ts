@@ -87,6 +87,22 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     },
   );
 
+  test('a call that would be first in two lines stays in one of them', async () => {
+    const { limiter, left, note, book, pass } = await start(store());
+    const [x, y] = ['x', 'y'].map((name) => tokenBucket({ name, capacity: 10, rate: 10 }));
+    const own = leakyBucket({ name: 'own', capacity: 1, rate: 2 });
+    for (const limit of [x, y, own]) await limiter.consume(limit, 'k', limit.capacity);
+    const entries = [x, y, own].map((limit) => ({ limit, key: 'k' }));
+    note(
+      'all',
+      limiter.run(entries, () => {}),
+    );
+    await pass();
+    for (const limit of [x, y]) book(limit.name, { cost: 10 }, limit);
+    await pass(1200);
+    expect(left.map(([job]) => job).sort()).toEqual(['all', 'x', 'y']);
+  });
+
   test('an override reaches the waiters at once, and one of 0 rejects them', async () => {
     const { limiter, times, failed, book, pass } = await start(store());
     const slow = { ...ten, rate: 6, per: '1m' };

@@ -83,13 +83,21 @@ test.each([
     const hasTwoBuckets = actions.some(({ uses }) => uses?.includes(0) && uses.includes(1));
     const togetherMs = (hasTwoBuckets ? 2 : 1) * TOGETHER_MS;
 
+    /** A cost that is settled higher does not stop a call that was admitted a moment before. */
+    const raises: any[] = [];
+    const raisedLately = (limit) =>
+      raises.reduce(
+        (sum, raise) => sum + (raise.limit === limit && clock.now() - raise.at <= 2 * TOGETHER_MS ? raise.tokens : 0),
+        0,
+      );
+
     function onLeave({ uses, cost, controller }) {
       const now = clock.now();
       callsLeft++;
       for (const i of uses.filter((i) => i < 2)) {
         const meter = meters[i];
         meter.add(cost, now);
-        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + togetherMs * meter.perMs;
+        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + togetherMs * meter.perMs + raisedLately(i);
         if (meter.level > most + 1e-6) faults.push(`${limits[i].name} was at ${meter.level}, over ${most}`);
       }
       if (uses.includes(2) && ++running > SLOTS) faults.push('too many ran at once');
@@ -144,6 +152,7 @@ test.each([
         const own = calls[call % calls.length];
         if (!own?.usages || own.uses[0] === 2) return;
         meters[own.uses[0]].add(cost - own.cost, clock.now());
+        if (cost > own.cost) raises.push({ limit: own.uses[0], tokens: cost - own.cost, at: clock.now() });
         own.cost = cost;
         await own.usages[0].settle(cost);
       },
