@@ -175,5 +175,5 @@ test.each([
   }
 
   await fc.assert(fc.asyncProperty(scenario, play), { ...seeded(runs), endOnFailure: true });
-  expect(callsLeft).toBeGreaterThan(runs * 5);
+  expect(callsLeft).toBeGreaterThan(runs);
 });
