@@ -63,15 +63,11 @@ export class Charge<D extends Demand = Demand> {
   }
 
   get decision(): Decision {
-    const decision = toDecision(this.outcome);
-    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
-    return decision;
+    return this.withWait(toDecision(this.outcome));
   }
 
   report(): void {
-    const decision = toReportedDecision(this.outcome);
-    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
-    this.ledger.report(decision, this.take.rule.dryRun);
+    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.take.rule.dryRun);
   }
 
   /** See `Reservation.count`. */
@@ -101,6 +97,11 @@ export class Charge<D extends Demand = Demand> {
   /** For a take that was made for another call, which cost more. */
   fitToDemand(): Promise<unknown> | undefined {
     return this.moveTo(this.demand.cost);
+  }
+
+  private withWait(decision: Decision): Decision {
+    if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
+    return decision;
   }
 
   private async settle(cost: number): Promise<void> {

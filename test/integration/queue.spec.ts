@@ -191,10 +191,10 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
   });
 });
 
-test('of 20,000 calls that wait for a used-up quota, one asks Redis', async () => {
+test('of 100,000 calls that wait for a used-up quota, one asks Redis', async () => {
   const { book, pass } = await start(redis.options());
   const limit = quota({ name: 'q', capacity: 1, per: 'day' });
-  for (let job = 0; job < 20_000; job++) book(job, forever, limit);
+  for (let job = 0; job < 100_000; job++) book(job, forever, limit);
   await pass();
   await redis.server.admin.config('RESETSTAT');
   await pass(20_000, 1000);

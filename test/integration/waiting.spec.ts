@@ -105,6 +105,14 @@ describe.each(stores)('on %s', (_, store) => {
     expect(times()).toEqual([0, ...every(100, 5, 1000)]);
   });
 
+  test('a process that stalls again and again serves many calls between the stalls', async () => {
+    const { book, pass, left } = await start(store());
+    for (let job = 0; job < 500; job++) void book(job, {}, { ...paced, rate: 1000 });
+    await pass(1000, 50);
+    expect(left.length).toBeGreaterThanOrEqual(100);
+    expect(left.map(([job]) => job)).toEqual([...left.keys()]);
+  });
+
   test('after a stall at a high rate, no more than 20 ms of turns go together', async () => {
     const { times, book, pass, clock } = await start(store());
     for (let job = 0; job < 300; job++) book(job, {}, { ...tenASecond, rate: 1000 });

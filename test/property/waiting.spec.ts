@@ -44,16 +44,20 @@ const scenario = fc.record({
 /** A bucket that sees only the calls that leave, as a provider does. */
 class Meter {
   level = 0;
-  /** Among the calls of this moment. Two apps can see them in another order than Redis did, so any may be the last. */
-  largest = 0;
   private at = 0;
+  private readonly calls: { tokens: number; at: number }[] = [];
 
   constructor(readonly perMs: number) {}
 
   add(tokens: number, now: number): void {
     const before = Math.max(0, this.level - (now - this.at) * this.perMs);
-    this.largest = Math.max(tokens, now === this.at ? this.largest : 0);
+    this.calls.push({ tokens, at: now });
     [this.level, this.at] = [Math.max(0, before + tokens), now];
+  }
+
+  /** Calls that leave together can do so in another order than they were charged in, so any may be the last. */
+  largestWithin(ms: number): number {
+    return Math.max(...this.calls.filter(({ at }) => at >= this.at - ms).map(({ tokens }) => tokens));
   }
 }
 
@@ -97,7 +101,8 @@ test.each([
       for (const i of uses.filter((i) => i < 2)) {
         const meter = meters[i];
         meter.add(cost, now);
-        const most = (i === 0 ? CAPACITY : Math.max(1, meter.largest)) + togetherMs * meter.perMs + raisedLately(i);
+        const largest = meter.largestWithin(hasTwoBuckets ? togetherMs : 0);
+        const most = (i === 0 ? CAPACITY : Math.max(1, largest)) + togetherMs * meter.perMs + raisedLately(i);
         if (meter.level > most + 1e-6) faults.push(`${limits[i].name} was at ${meter.level}, over ${most}`);
       }
       if (uses.includes(2) && ++running > SLOTS) faults.push('too many ran at once');
@@ -176,4 +181,55 @@ test.each([
 
   await fc.assert(fc.asyncProperty(scenario, play), { ...seeded(runs), endOnFailure: true });
   expect(callsLeft).toBeGreaterThan(runs);
+});
+
+const arrival = fc.record({
+  app: index,
+  afterMs: fc.constantFrom(0, 0, 0, 50, 150),
+  cost: fc.constantFrom(0.5, 1, 1, 2),
+  group: fc.constantFrom(undefined, 'a', 'b'),
+  priority: fc.integer({ min: 0, max: 1 }),
+  givesUp: fc.constantFrom('abort', 'maxWait'),
+  patienceMs: fc.constantFrom(50, 100, 300, 60_000),
+});
+
+test.each([
+  ['one app on memory', 1, () => ({}), 40],
+  ['three apps on Redis', 3, redis.options, 4],
+])('%s: no turn is wasted while somebody waits', async (_, count, store, runs) => {
+  const clock = new ManualClock(0);
+  const options = { ...store(), clock };
+  const apps = await atOnce(count, () => startService(options));
+  const pass = timeKeeper(clock, ...apps.map(({ app }) => app));
+  const limit = leakyBucket({ name: 'paced', capacity: 2, rate: 10 });
+  let key = 0;
+
+  async function play(arrivals) {
+    key++;
+    let [waiting, freeAt, idleMs, excusedMs] = [0, clock.now(), 0, 0];
+    async function step() {
+      await pass();
+      if (waiting > 0 && clock.now() > freeAt) idleMs += 10;
+      await pass(10, 10);
+    }
+    for (const { app, afterMs, cost, group, priority, givesUp, patienceMs } of arrivals) {
+      for (let ms = 0; ms < afterMs; ms += 10) await step();
+      const controller = new AbortController();
+      if (givesUp === 'abort') clock.schedule(patienceMs, () => controller.abort());
+      const maxWait = givesUp === 'abort' ? Infinity : `${patienceMs}ms`;
+      waiting++;
+      const { limiter } = apps[app % count];
+      void limiter
+        .acquire(limit, key, { cost, group, priority, maxWait, signal: controller.signal })
+        .then(() => (freeAt = Math.max(freeAt, clock.now()) + cost * 100))
+        // An app whose last call gives up may have just taken a turn. It gives that back, but cannot tell the others.
+        .catch(() => (excusedMs += count > 1 && limiter.waiting(limit, key) === 0 ? cost * 100 : 0))
+        .finally(() => waiting--);
+    }
+    while (waiting > 0) await step();
+    expect(idleMs).toBeLessThanOrEqual(excusedMs);
+  }
+
+  const arrivals = fc.array(arrival, { minLength: 5, maxLength: 25, size: 'max' });
+  await fc.assert(fc.asyncProperty(arrivals, play), { ...seeded(runs), endOnFailure: true });
 });

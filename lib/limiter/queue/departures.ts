@@ -6,8 +6,13 @@ import type { Ledger } from '../ledger.js';
 import type { Attempt, Lane, Line, Waiter } from './line.js';
 import { tooCostly } from './refusals.js';
 
-/** A turn that has been past for longer was missed in a stall. To use it would put two calls close together. */
+/** After a stall, only so many milliseconds' worth of turns may go together. */
 const STALL_MS = 20;
+
+interface Missed {
+  readonly line: Line;
+  readonly until: number;
+}
 
 /** Follows takes from when they are sent until a call leaves with them, or they are given back. */
 export class Departures {
@@ -61,11 +66,11 @@ export class Departures {
   }
 
   private handOver({ owner, takes, outcomes, turnAt, isEarly }: Attempt, now: number): void {
-    // A late answer counts as a stall only once for each call, or a process that is always slow would serve nobody.
-    const isStale =
-      now - turnAt > STALL_MS && (isEarly || !owner.wasStalled) && takes.some(({ rule }) => rule.drainMs(1) > 0);
-    owner.wasStalled ||= isStale;
-    const heir = isStale ? undefined : heirOf(owner);
+    const missed = missedTurns(owner.lane.lines, takes, turnAt, now);
+    // After a stall, a call asks again. But not for ever, or a process that is always slow would serve nobody.
+    const mayGo = missed.length === 0 || (owner.wasStalled && (catchUp(missed, now) || !isEarly));
+    owner.wasStalled ||= !mayGo;
+    const heir = mayGo ? heirOf(owner) : undefined;
     const charges = takes.map((take, i) => new Charge(this.ledger, (heir ?? owner).demands[i], take, outcomes[i]));
     for (const charge of charges) {
       // To refund what has drained would only load Redis, just when the process is behind.
@@ -81,6 +86,21 @@ export class Departures {
     if (owner.stage === 'taking') owner.lane.add(owner, refusedBy);
     this.onDone(owner.lane);
   }
+}
+
+/** The lines in which the turn is too old. `until` is where it would end if it were the oldest that may be used. */
+function missedTurns(lines: readonly Line[], takes: readonly Take[], turnAt: number, now: number): Missed[] {
+  return takes.flatMap(({ rule, units }, i) => {
+    const from = Math.max(lines[i].caughtUpTo, now - STALL_MS);
+    return turnAt < from && rule.drainMs(1) > 0 ? { line: lines[i], until: from + rule.drainMs(units) } : [];
+  });
+}
+
+/** Swaps missed turns for recent ones, if there are any left. At a high rate, to ask again for all is itself a stall. */
+function catchUp(missed: readonly Missed[], now: number): boolean {
+  if (missed.some(({ until }) => until > now)) return false;
+  for (const { line, until } of missed) line.caughtUpTo = until;
+  return true;
 }
 
 /** Who leaves with what was taken for `owner`. */

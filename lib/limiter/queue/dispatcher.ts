@@ -148,9 +148,12 @@ export class Dispatcher {
       if (!isRefused) line.served++;
       this.wake(line);
     });
-    if (isRefused) this.departures.refuse(attempt, outcomes);
-    else this.departures.admit(attempt, outcomes, sentAt + this.roundTripMs);
-    if (isRefused) giveTurnBack();
+    if (isRefused) {
+      this.departures.refuse(attempt, outcomes);
+      giveTurnBack();
+    } else {
+      this.departures.admit(attempt, outcomes, sentAt + this.roundTripMs);
+    }
     for (const each of new Set(news.flatMap(({ lanes }) => [...lanes]))) this.listener.onNews(each);
   }
 }

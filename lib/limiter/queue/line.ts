@@ -56,6 +56,8 @@ export class Line {
   waiting = 0;
   readonly costs = new Map<number, number>();
   served = 0;
+  /** The turns before this time have gone to calls that missed their own in a stall. */
+  caughtUpTo = -Infinity;
   /** A call that waits in another line, and for which this line's next turn is kept. */
   keptFor: Waiter | undefined;
   cancelTimer: (() => void) | undefined;
