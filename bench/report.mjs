@@ -6,7 +6,7 @@ import { CONTENDERS } from './works.mjs';
 
 const COLOURS = { buckets: '#12805c', flexible: '#7d8798', throttler: '#b4bbc7', none: '#dfe3ea' };
 /** A charge takes at least this much of a call, so the bytes that Redis read bound how many reached it. */
-const CHARGE_BYTES = 15;
+const CHARGE_BYTES = 7;
 
 const count = (value) => Number(value.toPrecision(3)).toLocaleString('en-US');
 const fixed = (value) => Number(value.toPrecision(2)).toString();

@@ -15,7 +15,6 @@ import { bindEnhancers } from './guard/boot/enhancers.js';
 import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
 import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 import { Routes, ROUTES } from './guard/boot/routes.js';
-import { handlerInterceptor } from './guard/request/interceptor.js';
 import { Runtime, RUNTIME } from './guard/request/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
@@ -97,7 +96,6 @@ export class RateLimitModule
     });
     // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
     if (runtime.limiter.settings.globalGuard || routes.messageHosts.size > 0) config.addGlobalGuard(this.globalGuard);
-    if (routes.all.some(({ route }) => route.holdsSlots)) config.addGlobalInterceptor(handlerInterceptor);
     config.addGlobalFilter(new RefusalFilter(adapterHost));
     routes.messageHosts.forEach(bindRefusalFilter);
     bindEnhancers(routes.all);

@@ -19,6 +19,7 @@ export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'skipI
   readonly afterGuards: boolean;
   /** Whether the guard waits for a slot instead of refusing. */
   readonly waitsForSlot: boolean;
+  readonly maxHoldMs: number;
   readonly dropsEvents: boolean;
   readonly perOperation: boolean;
 }
@@ -89,6 +90,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
       : COUNTS[settings.choice('count', ['all', 'failures', 'successes'])],
     afterGuards: settings.choice('afterGuards', [false, true]),
     waitsForSlot: rule.holdsSlots && settings.has('maxWait') && rule.maxWaitMs > 0,
+    maxHoldMs: settings.unboundedDuration('maxHold', '15m'),
     dropsEvents: settings.choice('whenLimited', ['wait', 'drop']) === 'drop',
     perOperation: settings.choice('charge', ['field', 'operation']) === 'operation',
   };

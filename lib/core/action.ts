@@ -17,9 +17,10 @@ export interface TakeAction extends Request {
   readonly withinMs: number | undefined;
   /** The block that a refusal starts. */
   readonly blockMs: number;
-  /** For slots: the id of the lease to create, and whether a refusal earns a place in the queue. */
+  /** For slots: the lease of this process, which grows by the cost. 0 for other kinds. */
   readonly lease: number;
-  readonly queues: boolean;
+  /** For slots: the id of the place in the queue that a refusal earns, or 0. */
+  readonly place: number;
   readonly order: number;
 }
 
@@ -28,7 +29,7 @@ export interface PeekAction extends Request {
   readonly type: 'peek';
 }
 
-/** Corrects one earlier charge by `tokens`, or releases a lease. */
+/** Corrects one earlier charge by `tokens`, or takes its slots off a lease. */
 export interface SettleAction<S extends State = State> {
   readonly type: 'settle';
   readonly tokens: number;
@@ -67,12 +68,13 @@ export interface ResetAction {
   readonly type: 'reset';
 }
 
-/** Extends a lease, or creates it even if there is no room: its work is running already. */
+/** Extends a lease, and corrects its count. It needs no room, because the work is running already. */
 export interface RenewAction {
   readonly type: 'renew';
-  readonly cost: number;
-  readonly units: number;
   readonly lease: number;
+  /** The count is between these two. They differ by the takes that the process has sent and not yet heard of. */
+  readonly leastSlots: number;
+  readonly mostSlots: number;
 }
 
 /** Tells Redis what a process admitted in an outage. */

@@ -1,4 +1,4 @@
-// What each operation does, for every kind of limit. store/redis/lua/apply.ts has the same steps. Change both.
+// What each operation does, for every kind of limit. store/redis/lua/limits.ts has the same steps. Change both.
 import { leaseOf, type RepayAction, type RestoreAction } from './action.js';
 import { type Operation, type Outcome, type RefusalReason, requestOf, type Take } from './operation.js';
 import type { State } from './state.js';
@@ -50,7 +50,7 @@ function read(operation: Operation, stored: State | undefined, now: number): Out
   return { operation, state, used, added: 0, reason: undefined, taken: false, changed: false, degraded: false };
 }
 
-function applyTake({ units, ceiling, blockMs, queues }: Take, outcome: Outcome): void {
+function applyTake({ units, ceiling, blockMs, place }: Take, outcome: Outcome): void {
   outcome.reason = refusal(ceiling, outcome);
   if (outcome.reason === undefined) {
     outcome.taken = true;
@@ -58,7 +58,7 @@ function applyTake({ units, ceiling, blockMs, queues }: Take, outcome: Outcome):
     outcome.changed ||= units > 0;
   } else if (outcome.reason === 'exhausted') {
     outcome.state.blockedMs = blockMs;
-    outcome.changed ||= blockMs > 0 || queues;
+    outcome.changed ||= blockMs > 0 || place > 0;
   }
 }
 

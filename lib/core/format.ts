@@ -5,17 +5,17 @@ import type { State } from './state.js';
 export interface Format<S extends State = State> {
   /** Goes in front of a limit's identity, so that each format has keys of its own. */
   readonly keySpace: string;
-  /** The twins of the rule's methods, as Lua functions. `a, b, c` are the rule's `scriptNumbers`. */
+  /** The twins of the rule's methods, as Lua functions. `a` to `e` are the rule's `scriptNumbers`. */
   readonly lua: {
     /**
-     * Takes `(value, now, type, lease, a, b, c)`, and gives `writtenAt, level, blockedMs, own`. `writtenAt` is nil if
+     * Takes `(value, now, type, a, b, c, d, e)`, and gives `writtenAt, level, blockedMs, own`. `writtenAt` is nil if
      * the value is missing or damaged. The next two are as of now, and may be below 0. `own` is for the other two.
      */
     readonly read: string;
-    /** Takes `(level, blockedMs, own, now, taken, a, b, c)`, and gives the new value and how long its level matters. */
+    /** Takes `(level, blockedMs, own, now, taken, a, b, c, d, e)`, and gives the new value and how long its level matters. */
     readonly write: string;
     /**
-     * Takes `(settle, used, own, now, log)`, and gives the units that the settle adds. If it has a log, it also gives
+     * Takes `(settle, used, own, now, log, a, b, c, d, e)`, and gives the units that the settle adds. If it has a log, it also gives
      * that as it was found, as it is now, and how long it matters. store/redis/lua/correction.ts makes `settle`.
      */
     readonly correct: string;

@@ -63,6 +63,10 @@ export class IdMap<V> {
     this.size = 0;
   }
 
+  values(): V[] {
+    return [...this.limits.values()].flatMap((callers) => [...callers.values()]);
+  }
+
   ids(): Id[] {
     return [...this.limits].flatMap(([limit, callers]) => [...callers.keys()].map((caller) => ({ limit, caller })));
   }

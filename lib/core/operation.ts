@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import type { Action, AdjustAction, PeekAction, SettleAction, TakeAction } from './action.js';
 import type { Id } from './id.js';
 import type { Rule } from './rule.js';
@@ -50,8 +51,10 @@ export interface Outcome {
   sentAt?: number;
 }
 
-/** Lease ids count up from a random start, so it is very unlikely that two processes share one. */
-let lastLease = Math.floor(Math.random() * 2 ** 52);
+/** An id for a lease or a place in a queue. It is very unlikely that two processes pick the same. */
+export function randomLease(): number {
+  return randomInt(1, 2 ** 48);
+}
 
 /** All the operations in one batch get the same time. They come from one process, so it can number them. */
 let lastOrder = 0;
@@ -66,11 +69,16 @@ export function ceilingOf(rule: Rule, cost: number, priority: number, withinMs?:
   return rule.ceiling(rule.unitsToCharge(cost), rule.capacityUnits - rule.round(reserved), withinMs);
 }
 
-export function take(rule: Rule, id: Id, cost: number, priority: number = 0, withinMs?: number): Take {
+export function take(
+  rule: Rule,
+  id: Id,
+  cost: number,
+  priority: number = 0,
+  withinMs?: number,
+  lease: number = 0,
+): Take {
   const units = rule.unitsToCharge(cost);
   const ceiling = ceilingOf(rule, cost, priority, withinMs);
-  const lease = rule.holdsSlots ? ++lastLease : 0;
-  const { blockMs } = rule;
   return {
     type: 'take',
     rule,
@@ -80,9 +88,9 @@ export function take(rule: Rule, id: Id, cost: number, priority: number = 0, wit
     ceiling,
     priority,
     withinMs,
-    blockMs,
-    lease,
-    queues: false,
+    blockMs: rule.blockMs,
+    lease: rule.holdsSlots ? lease : 0,
+    place: 0,
     order: ++lastOrder,
   };
 }

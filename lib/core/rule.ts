@@ -28,7 +28,7 @@ export interface Correction {
 /** Where we can only estimate a refund, a doubt of less than this many tokens goes in the caller's favour. */
 export const NEGLIGIBLE_TOKENS = 1e-4;
 /** Finer units serve fractional costs. Up to this many, levels far past capacity are still exact. */
-const REFINED_UNITS = 1e12;
+const REFINED_UNITS = 1e13;
 
 /**
  * A limit's numbers and its algorithm. Everything outside kinds/ knows a limit only by this class.
@@ -63,8 +63,8 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.dryRun = options.dryRun;
     this.enforced = !options.dryRun && capacity !== Infinity;
     let units = leastUnitsPerToken;
-    const size = capacity === Infinity ? 1 : capacity;
-    for (let digits = 0; digits < 6 && size * units * 10 <= REFINED_UNITS; digits++) units *= 10;
+    const size = capacity === Infinity ? 1e5 : capacity;
+    for (let digits = 0; digits < 9 && size * units * 10 <= REFINED_UNITS; digits++) units *= 10;
     this.unitsPerToken = units;
     this.capacityUnits = capacity === Infinity ? Infinity : this.toUnits(capacity);
   }
@@ -93,7 +93,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
 
   /**
-   * Up to three numbers for this kind's Lua, and a fourth that becomes `settle.ofCharge`.
+   * Up to five numbers for this kind's Lua.
    * @param redisTime Our estimate of Redis's clock.
    */
   abstract scriptNumbers(action: Action, redisTime: number): number[];

@@ -1,5 +1,5 @@
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
-import type { MaxWait } from '../core/settings.js';
+import type { Duration, MaxWait } from '../core/settings.js';
 import { bind, type Declaration, declare } from '../guard/boot/declarations.js';
 import { RateLimitGuard } from '../guard/boot/rate-limit.guard.js';
 import type { AnyRequest, CountingOptions } from '../kinds/options.js';
@@ -9,7 +9,7 @@ export type LimitDecorator = ClassDecorator & MethodDecorator;
 /** Applies a limit from the module's `definitions` or `limits`. `options` can change all but its numbers. */
 export function RateLimit<Req = AnyRequest>(
   name: string,
-  options: Omit<CountingOptions<Req, object>, 'name'> & { maxWait?: MaxWait } = {},
+  options: Omit<CountingOptions<Req, object>, 'name'> & { maxWait?: MaxWait; maxHold?: Duration } = {},
 ): LimitDecorator {
   return limitWith({ type: 'reference', name, options });
 }

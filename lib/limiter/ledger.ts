@@ -57,7 +57,7 @@ export class Ledger {
 
   /** The take for a demand, under the overrides in force. */
   takeFor({ rule, id, cost, priority }: Demand, withinMs?: number): Take {
-    return take(this.overrides.apply(rule, id), id, cost, priority, withinMs);
+    return take(this.overrides.apply(rule, id), id, cost, priority, withinMs, this.backend.lease);
   }
 
   report(decision: Decision, dryRun: boolean): void {

@@ -17,6 +17,8 @@ export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 
 /** The stores that the settings call for, stacked. Nothing connects until `open`. */
 export interface Backend {
   readonly store: Store;
+  /** The id under which this process holds slots. */
+  readonly lease: number;
   /** The innermost store, if that is in this process. */
   readonly memory?: MemoryStore;
   /** Undefined if overrides live only in this process. */
@@ -37,6 +39,7 @@ function inMemory({ clock }: ModuleSettings): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
+    lease: leases.lease,
     memory,
     overrides: undefined,
     now: () => clock.now() + clock.epochOffset(clock.now()),
@@ -82,6 +85,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
   return {
     store: refusals,
+    lease: leases.lease,
     overrides: new OverrideStorage(redis),
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),

@@ -43,7 +43,7 @@ test('a concurrency limit is the time, its block, and its leases and places in t
     const waiting = limiter.run({ limit: slots, key: 'ann', cost: 3 }, () => {}, { signal: leave.signal });
     const value = await until(async () => (await read(KEYS.slots)).length > 100 && read(KEYS.slots));
     const [first, second] = [21, 46].map((offset) => Buffer.from(value, 'hex').readDoubleLE(offset));
-    expect(value).toBe(slotsValue(NOW, 0, lease(first, 2, NOW + 14_000), lease(second, 3, NOW + 1000, '01')));
+    expect(value).toBe(slotsValue(NOW, 0, lease(first, 3, NOW + 1000, '01'), lease(second, 2, NOW + 14_000)));
     expect(await keys()).toEqual([KEYS.slots]);
     leave.abort();
     await expect(waiting).rejects.toThrow('aborted');

@@ -71,11 +71,11 @@ class Model {
     if (type === 'reset') return { type, rule, id };
     if (type === 'settle' && earlier) {
       const { operation } = earlier;
-      return settle(operation, earlier, operation.cost, hasSlots || flag ? 0 : a);
+      const lease = (flag && operation.place) || operation.lease;
+      return settle({ ...operation, lease }, earlier, operation.cost, hasSlots || flag ? 0 : a);
     }
     if (type === 'renew' && earlier && hasSlots) {
-      const { cost, lease } = earlier.operation;
-      return { type, rule, id, cost, units: rule.toUnits(cost), lease };
+      return { type, rule, id, lease: earlier.operation.lease, leastSlots: a, mostSlots: a + b };
     }
     // Slots are never adjusted or owed, but their blocks are.
     if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
@@ -84,10 +84,9 @@ class Model {
       const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(b)];
       return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms };
     }
-    if (type !== 'booking') return take(rule, id, a);
-    // A call that waits for a slot asks again under the same lease.
-    const again = flag && earlier && { lease: earlier.operation.lease };
-    return hasSlots ? { ...take(rule, id, a), ...again, queues: true } : take(rule, id, a, 0, ms);
+    // For slots, there are four processes, each with a lease and a place in the queue.
+    const taken = take(rule, id, a, 0, type === 'booking' && !hasSlots ? ms : undefined, 1 + pick);
+    return type === 'booking' && hasSlots ? { ...taken, place: 11 + pick } : taken;
   }
 
   apply(operations, now) {
@@ -192,10 +191,12 @@ test('the script and core/ give the same verdicts and store the same states, for
 });
 
 test('they agree on a reset that has nothing to forget, after the clock has stepped back', async () => {
-  const one = (type) => [[{ key: 5, type, onPlan: 0, amounts: [0, 0, 0], ms: 0, pick: 0 }]];
+  const blocker = [[{ key: 5, type: 'booking', onPlan: 0, amounts: [4, 0, 0], ms: 0, pick: 1 }]];
+  // The second process only waits, so no slot is in use once the first has released its own.
+  const holder = (type) => [[{ key: 5, type, onPlan: 0, amounts: [1, 0, 0], ms: 0, pick: 0 }]];
   const model = await compare([
-    { advanceMs: 0, lists: [...one('take'), ...one('renew')] },
-    { advanceMs: -1, lists: one('reset') },
+    { advanceMs: 0, lists: [...holder('take'), ...blocker, ...holder('settle')] },
+    { advanceMs: -1, lists: holder('reset') },
   ]);
   expect(model.states.has(idOf(5))).toBe(true);
 });

@@ -2,6 +2,7 @@ import { afterEach, describe, expect, jest, test } from '@jest/globals';
 import { IANAZone } from 'luxon';
 import { quota } from 'nestjs-buckets';
 import { Calendar, type Period } from '../../lib/kinds/quota/calendar.js';
+import { Zone } from '../../lib/kinds/quota/zone.js';
 
 const at = Date.parse;
 const HOUR = 3_600_000;
@@ -34,7 +35,7 @@ describe('a period', () => {
     ['an anchor at a time that one day skips', 'day', 'Europe/Berlin', '2026-01-01T02:30+01:00', ['2026-03-28T02:30+01:00', '2026-03-29T03:30+02:00', '2026-03-30T02:30+02:00']],
     ['an anchor within the hour', 'hour', 'Europe/Berlin', '2026-01-01T00:20Z', ['2026-10-25T00:20Z', '2026-10-25T01:20Z']],
   ])('%s', (_, period, zone, anchor, starts) => {
-    const create = () => new Calendar(period, zone, anchor === undefined ? undefined : at(anchor));
+    const create = () => new Calendar(period, new Zone(zone), anchor === undefined ? undefined : at(anchor));
     const used = create();
     starts.slice(1).forEach((text, i) => {
       const [start, end] = [at(starts[i]), at(text)];
@@ -50,14 +51,14 @@ describe('a period', () => {
 });
 
 test('most decisions need no date arithmetic', () => {
-  const calendar = new Calendar('day', 'Europe/Berlin', undefined);
+  const calendar = new Calendar('day', new Zone('Europe/Berlin'), undefined);
   const start = at('2026-05-01T00:00+02:00');
   const offset = jest.spyOn(IANAZone.prototype, 'offset');
-  calendar.endsAfter(start - 30_000);
+  calendar.boundsAt(start - 30_000);
   expect(offset).toHaveBeenCalled();
   offset.mockClear();
   for (let ms = 0; ms < 30_000; ms += 100) {
-    calendar.endsAfter(start + ms - 30_000);
+    calendar.boundsAt(start + ms - 30_000);
     calendar.endAfter(start + ms);
   }
   expect(offset).not.toHaveBeenCalled();

@@ -1,11 +1,10 @@
 // Only the handlers that need one of these get it. They keep no state, so they serve any app that uses the class.
 import type { CanActivate } from '@nestjs/common';
 import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
-import { wrapMethod } from '../nest.js';
 import { watchGuards } from '../request/guard-results.js';
-import { handlerInterceptor, lastInterceptor } from '../request/interceptor.js';
+import { handlerInterceptor } from '../request/interceptor.js';
 import { expectedRequestOf } from '../request/request-state.js';
-import { holdUntilIntercepted, holdWhileRunning } from '../request/slots.js';
+import { holdUntilHandled, watchHandlers } from '../request/slots.js';
 import { bind } from './declarations.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { LimitedHandler } from './routes.js';
@@ -16,7 +15,7 @@ const lastGuard: CanActivate = {
     const request = expectedRequestOf(context);
     if (!request?.route.checksLate) return true;
     const checked = request.checkLate();
-    return request.route.holdsSlots ? checked.then((admitted) => admitted && holdUntilIntercepted(request)) : checked;
+    return request.route.holdsSlots ? checked.then((admitted) => admitted && holdUntilHandled(request)) : checked;
   },
 };
 
@@ -25,19 +24,15 @@ export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
   for (const { route, binding } of handlers) {
     binding.bind?.(route);
     if (route.watchesGuards) watchGuards(binding.contextType);
-    if (route.holdsSlots && route.transport.hasGuards) {
-      wrapMethod(route.host, route.method, (_, __, call) => holdWhileRunning(call));
-    }
+    if (route.holdsSlots && route.transport.hasGuards) watchHandlers();
   }
   for (const { route, binding } of handlers) {
-    const { host, method, transport, checksLate, followsHandler, holdsSlots } = route;
+    const { host, method, transport, checksLate, followsHandler } = route;
     // Global enhancers may not reach these transports, and ours must come before the class's own.
     if (!binding.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
     if (!transport.hasGuards) continue;
-    if (!binding.hasAppLimits && holdsSlots) bind(INTERCEPTORS_METADATA, host, handlerInterceptor, 'first');
     const handler: object = host.prototype[method];
     if (checksLate) bind(GUARDS_METADATA, handler, lastGuard, 'last');
     if (followsHandler) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
-    if (holdsSlots) bind(INTERCEPTORS_METADATA, handler, lastInterceptor, 'last');
   }
 }

@@ -20,6 +20,7 @@ import {
 import { onRejection } from './guard-results.js';
 import { checkGuesses, countGuesses, type GuardRefusal, guessesOf } from './guesses.js';
 import { type LabelledLimit, type LimitStatus, writeLimitHeaders, writeRetryAfter } from './headers.js';
+import { Holds, type Release } from './holds.js';
 import { type Route, waitsFor } from './route.js';
 import type { Runtime } from './runtime.js';
 import type { HttpResponse } from './transport.js';
@@ -36,10 +37,12 @@ export class LimitedRequest implements Caller {
   readonly req: unknown;
   readonly ctx: RateLimitContext;
   priority: number;
+  /** Ends the response's hold on the slots, if it has one. */
+  releaseResponse: Release | undefined;
   private answers: EarlyAnswer[] = [];
   /** While the request is in the app's guards: what to charge if they reject it. */
   private guesses: LimitDemand[] = [];
-  private holds = 0;
+  private ownHolds: Holds | undefined;
   private knownAddress: IpKey | undefined;
 
   /**
@@ -76,6 +79,10 @@ export class LimitedRequest implements Caller {
     return this.answers.some(({ type }) => type === 'later');
   }
 
+  get holds(): Holds {
+    return (this.ownHolds ??= new Holds(this.reservation, this.limiter.ledger.clock));
+  }
+
   address(): IpKey {
     if (this.knownAddress) return this.knownAddress;
     const origin = this.route.transport.origin(this.args);
@@ -86,7 +93,7 @@ export class LimitedRequest implements Caller {
   checkEarly(): boolean | Promise<boolean> {
     const { transport, watchesStatus, holdsSlots, checksLate } = this.route;
     if (watchesStatus) this.watchStatus();
-    if (holdsSlots) transport.onEnd?.(this.args, this.hold());
+    if (holdsSlots && transport.onEnd) this.holdForResponse();
     if (!checksLate) return this.answer(this.reserveRest(this.limits.map(postponed)));
     const mayGuess = transport.mayCarryPassword(this.args);
     const known = this.limits.map((limit) => withoutTrial(limit, this, mayGuess));
@@ -108,26 +115,17 @@ export class LimitedRequest implements Caller {
     countGuesses(this.limiter.ledger, this.guesses.splice(0), status);
   }
 
-  /** Keeps the slots taken until the function that it returns is called. Calling that twice does no harm. */
-  hold(): () => void {
-    let isOpen = true;
-    this.holds++;
-    return () => {
-      if (isOpen && --this.holds === 0) void this.reservation.end();
-      isOpen = false;
-    };
-  }
-
-  /** The same, for its parents' slots too. */
-  holdAll(): () => void {
-    const releases = [this, ...this.parents].map((request) => request.hold());
-    return () => releases.forEach((release) => release());
+  /** Keeps its slots taken, and those of its parents. */
+  holdAll(): Release {
+    if (this.parents.length === 0) return this.holds.add();
+    const releases = [this, ...this.parents].map(({ holds }) => holds.add());
+    return () => Promise.all(releases.map((release) => release()));
   }
 
   /** The client has left before the handler. Nest will answer 403, which must not count as the client's failure. */
   leave(): false {
     for (const request of [this, ...this.parents]) request.conclude();
-    this.holdAll()();
+    void this.holdAll()();
     return false;
   }
 
@@ -138,6 +136,11 @@ export class LimitedRequest implements Caller {
     // A connection kept alive would hold up the server's closing.
     if (this.limiter.queue.closed) response.header('Connection', 'close');
     return response;
+  }
+
+  private holdForResponse(): void {
+    const release = (this.releaseResponse = this.holds.add());
+    this.route.transport.onEnd!(this.args, () => release() ?? this.holds.afterAnswer());
   }
 
   private watchStatus(): void {
@@ -211,7 +214,7 @@ export class LimitedRequest implements Caller {
     const { args, req, ctx, route, limiter } = this;
     const refunds = this.reservation.cancel();
     // The handler will not run, so it will not release the parents' slots.
-    if (route.holdsSlots) this.holdAll()();
+    if (route.holdsSlots) void this.holdAll()();
     // The headers should show the refunds. At shutdown, there is no time for that.
     if (!limiter.queue.closed) await refunds;
 

@@ -24,7 +24,10 @@ export function isAttached(context: ExecutionContext): boolean {
 
 /** Undefined if the guard did not run, or found no limits. */
 export function limitedRequestOf(context: ExecutionContext): LimitedRequest | undefined {
-  const args: Args = context.getArgs();
+  return limitedRequestAmong(context.getArgs());
+}
+
+export function limitedRequestAmong(args: Args): LimitedRequest | undefined {
   return (args as Carrier)[STATE] ?? args.findLast((arg?: Carrier) => arg?.[STATE])?.[STATE];
 }
 

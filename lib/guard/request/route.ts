@@ -56,7 +56,7 @@ export function createRoute(
     watchesStatus,
     watchesGuards: (watchesStatus || needsGuards) && !transport.onStatus && transport.hasGuards,
     holdsSlots,
-    followsHandler: holdsSlots || watchesStatus || transport.onHandler !== undefined,
+    followsHandler: watchesStatus || transport.onHandler !== undefined,
     hasUsage,
   };
 }

@@ -1,77 +1,103 @@
 // Keeps a request's slots taken from its last guard until its handler, and any stream that it gives, has ended.
-import { AsyncLocalStorage } from 'node:async_hooks';
-import { types } from 'node:util';
-import type { CallHandler } from '@nestjs/common';
-import { defer, finalize, Observable, Subscription } from 'rxjs';
+//
+// An interceptor cannot do that: once a timeout has unsubscribed it, nothing tells it when the handler ends. So we wrap
+// the method with which Nest runs the interceptors and the handler.
+import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import { concatMap, defer, dematerialize, finalize, isObservable, map, materialize, type Observable } from 'rxjs';
 import { LEASE_MS } from '../../core/action.js';
+import { logOnce } from '../../limiter/logger.js';
+import { type Args, unknownNest, wrapMethod } from '../nest.js';
+import type { Release } from './holds.js';
 import type { LimitedRequest } from './limited-request.js';
+import { limitedRequestAmong } from './request-state.js';
+import type { Route } from './route.js';
 
-type Release = () => void;
+/** The routes for which Nest has called our wrapper. */
+const confirmed = new WeakSet<Route>();
+/** The holds of requests that have passed the guards, and have not reached the wrapper yet. */
+const beforeHandler = new WeakMap<LimitedRequest, () => void>();
 
-/** Leads from a handler back to its request, which its arguments do not. Call it as the handler starts. */
-const onHandlerCall = new AsyncLocalStorage<() => Release>();
-/** The holds of requests that have passed the guards, and have not reached our interceptor yet. */
-const beforeInterceptor = new WeakMap<LimitedRequest, Release>();
+export function watchHandlers(): void {
+  wrapMethod(InterceptorsConsumer, 'intercept', (_, parameters, intercept) => {
+    const request = limitedRequestAmong(parameters[1]);
+    return request?.route.holdsSlots ? holdWhileHandled(request, parameters, intercept) : intercept();
+  });
+}
 
 /** After the last guard. Returns false if the handler must not run. */
-export function holdUntilIntercepted(request: LimitedRequest): boolean {
+export function holdUntilHandled(request: LimitedRequest): boolean {
   const { route, args, runtime } = request;
-  if (route.transport.onEnd) return true;
+  if (route.transport.onEnd && confirmed.has(route)) return true;
   if (route.transport.skipsDepartedClients && route.transport.hasLeft(args)) return request.leave();
   const release = request.holdAll();
-  // An interceptor that comes before ours may answer by itself, and nothing tells us if it does.
-  const cancelTimer = runtime.limiter.ledger.clock.schedule(LEASE_MS, release, true);
-  beforeInterceptor.set(request, () => (cancelTimer(), release()));
+  const giveUp = (): void => {
+    if (!confirmed.has(route)) logOnce('error', route, 'slots', unknownNest(`when ${route.place} ends`).message);
+    void release();
+  };
+  const cancelTimer = runtime.limiter.ledger.clock.schedule(LEASE_MS, giveUp, true);
+  beforeHandler.set(request, () => (cancelTimer(), void release()));
   return true;
 }
 
-/** Around the app's interceptors. */
-export function holdWhileIntercepted(request: LimitedRequest, next: CallHandler): Observable<unknown> {
+/** The result is kept back until the slots are free. So a client that waits for it is never refused its own slot. */
+async function holdWhileHandled(request: LimitedRequest, parameters: Args, intercept: () => unknown): Promise<unknown> {
+  const { route, args } = request;
+  const { transport } = route;
+  const release = request.holdAll();
+  confirmed.add(route);
+  beforeHandler.get(request)?.();
+  if (transport.answersWithResult?.(args)) void request.releaseResponse?.();
+
+  let running = 0;
+  const [interceptors, , , , callHandler] = parameters;
+  // Without interceptors, the result is that of the handler itself.
+  if (interceptors?.length > 0) {
+    parameters[4] = (): Promise<unknown> => {
+      const releaseHandler = request.holdAll();
+      const onEnd = (): void => void (running--, releaseHandler());
+      const handled: Promise<unknown> = callHandler();
+      running++;
+      handled.then(onEnd, onEnd);
+      return handled;
+    };
+  }
+  const afterAnswer = (): void => void request.holds.afterAnswer();
+  const stopListening = transport.onEnd ? undefined : transport.onLeave(args, afterAnswer);
+  const end = (releaseResult: Release): Promise<unknown> | undefined => {
+    stopListening?.();
+    if (running > 0 && !transport.onEnd) afterAnswer();
+    return releaseResult();
+  };
+  const holdResult = (value: unknown): unknown => transport.holdResult?.(args, value, () => request.holdAll()) ?? value;
+
+  let result: unknown;
+  try {
+    result = await intercept();
+    if (!isObservable(result)) return holdResult(result);
+  } finally {
+    // Nest subscribes at once, or never if the client has left.
+    if (isObservable(result)) setImmediate(release);
+    else await end(release);
+  }
+  const values = result.pipe(map(holdResult));
   return defer(() => {
-    const release = request.holdAll();
-    beforeInterceptor.get(request)?.();
-    const { route, args } = request;
-    const result = next.handle();
-    return (route.transport.holdResult?.(args, result, () => request.holdAll()) ?? result).pipe(finalize(release));
+    const releaseResult = request.holdAll();
+    void release();
+    return endingFirst(values, () => end(releaseResult));
   });
 }
 
-/**
- * Around the pipes and the handler. A timeout, or a client that leaves, unsubscribes from them, but Nest still calls
- * the handler once its pipes have finished. So we stay subscribed until that call, or until a pipe throws.
- */
-export function holdUntilCalled(request: LimitedRequest, next: CallHandler): Observable<unknown> {
-  return new Observable((subscriber) => {
-    const source = new Subscription(request.holdAll());
-    let wasCalled = false;
-    const noteCall = (): void => {
-      wasCalled = true;
-      if (subscriber.closed) source.unsubscribe();
-    };
-    const onCall = (): Release => {
-      const release = request.holdAll();
-      noteCall();
-      return release;
-    };
-    const result = onHandlerCall.run(onCall, () => next.handle()).pipe(finalize(() => source.unsubscribe()));
-    source.add(
-      result.subscribe({
-        // Another library may have replaced our wrapper of the handler.
-        next: (value) => (noteCall(), subscriber.next(value)),
-        error: (error) => subscriber.error(error),
-        complete: () => subscriber.complete(),
-      }),
-    );
-    return () => void (wasCalled && source.unsubscribe());
-  });
-}
-
-/** Around the handler itself, whose promise goes on when nobody is subscribed any more. */
-export function holdWhileRunning(callHandler: () => unknown): unknown {
-  const result = callHandler();
-  const release = onHandlerCall.getStore()?.();
-  // Only a real promise: a second `then` would run a lazy database query twice.
-  if (release && types.isPromise(result)) result.then(release, release);
-  else release?.();
-  return result;
+/** The same values. If the stream ends right after one, that value is passed on only once `onEnd` has finished. */
+function endingFirst(source: Observable<unknown>, onEnd: () => Promise<unknown> | undefined): Observable<unknown> {
+  let ending: Promise<unknown> | undefined;
+  return source.pipe(
+    finalize(() => (ending = onEnd())),
+    materialize(),
+    concatMap(async (notification) => {
+      await Promise.resolve();
+      await ending;
+      return notification;
+    }),
+    dematerialize(),
+  );
 }

@@ -1,6 +1,5 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import type { HttpException } from '@nestjs/common';
-import type { Observable } from 'rxjs';
 import type { Args } from '../nest.js';
 
 /** The HTTP request that a call came by, or that opened its socket. */
@@ -54,13 +53,15 @@ export interface Transport {
   hasLeft(args: Args): boolean;
   /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
   onStatus?(args: Args, listener: (status: number) => void): void;
-  /** Calls the listener when the response has ended, however that happens. */
-  onEnd?(args: Args, listener: () => void): void;
+  /** Calls the listener when the response ends, however that happens. It may keep the end from the client until then. */
+  onEnd?(args: Args, listener: () => Promise<unknown> | void): void;
+  /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */
+  answersWithResult?(args: Args): boolean;
 
   /** Called as the handler starts. What it returns is called when the handler has finished. */
   onHandler?(args: Args): (() => void) | void;
   /** Keeps a hold on the slots for as long as the handler's result goes on, if it does. */
-  holdResult?(args: Args, result: Observable<unknown>, hold: () => () => void): Observable<unknown>;
+  holdResult?(args: Args, result: unknown, hold: () => () => unknown): unknown;
   /** Deals with a call that has no sender to refuse. Returns whether its handler must run after all. */
   handlesAnyway?(failure: Failure): boolean;
   /** What the guard throws, if that is not the error itself. */

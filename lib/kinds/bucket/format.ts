@@ -9,7 +9,7 @@ export const BUCKET_FORMAT: Format<BucketState> = {
   keySpace: '',
 
   lua: {
-    read: `function(value, now, type, _, declaredRate)
+    read: `function(value, now, type, declaredRate)
       local size, format, level, writtenAt, rate, blockedMs = value and #value
       if size == 25 then
         format, level, writtenAt, rate = decode('<Bddd', value)

@@ -7,8 +7,8 @@ import type { RefundLog } from './state.js';
 const REFUND_LOG = 0xb3;
 const [HEADER_BYTES, ENTRY_BYTES] = [26, 40];
 
-/** The twin of refunds.ts. `ofCharge` is the bucket's rate at the charge. */
-export const CORRECT_LUA = `function(settle, used, rate, now, log)
+/** The twin of refunds.ts. */
+export const CORRECT_LUA = `function(settle, used, rate, now, log, _, rateAtCharge)
   if settle.units >= 0 then return settle.units end
 
   local function isBefore(time, order, settle)
@@ -69,7 +69,7 @@ export const CORRECT_LUA = `function(settle, used, rate, now, log)
   end
   if used == 0 then return 0, log end
 
-  local unitsPerToken, fastestRate, wanted = settle.unitsPerToken, math.max(rate, settle.ofCharge), -settle.units
+  local unitsPerToken, fastestRate, wanted = settle.unitsPerToken, math.max(rate, rateAtCharge), -settle.units
   local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, settle.chargedAt))
   local unpaid = math.max(0, now - settle.chargedAt - paidMs) * fastestRate
   local tokens, recent = undrained(settle, entries, fastestRate, now)

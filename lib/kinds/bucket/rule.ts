@@ -96,7 +96,7 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   scriptNumbers(action: Action): number[] {
-    return [this.tokensPerMs, 0, 0, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
+    return [this.tokensPerMs, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
   }
 
   msUntil({ level, rate }: BucketState, units: number): number {

@@ -6,7 +6,7 @@ export interface ConcurrencyState extends State {
   leases: readonly Lease[];
 }
 
-/** One caller's hold on the slots, or its place in the queue for them. */
+/** All the slots that one process holds, or its place in the queue for them. */
 export interface Lease {
   readonly id: number;
   readonly slots: number;
@@ -16,6 +16,8 @@ export interface Lease {
 
 /** A place in the queue is kept this long after its owner last asked. */
 export const QUEUE_PLACE_MS = 1000;
+/** A count is rounded to this fraction, so that adding and removing slots leaves nothing over. */
+export const PARTS_OF_SLOT = 1e9;
 const FORMAT = 0xd1;
 const [HEADER_BYTES, LEASE_BYTES] = [21, 25];
 
@@ -23,13 +25,13 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
   keySpace: 'concurrency ',
 
   lua: {
-    // Leases stay bytes. We keep the operation's own apart from the others that have not expired, and note its place.
-    read: `function(value, now, type, lease)
-      if not value or #value < ${HEADER_BYTES} then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
-      local format, writtenAt, blockedMs, count = decode('<BddI4', value)
+    // Leases stay bytes. We take out our own lease and place, and those that have expired.
+    read: `function(value, now, type, lease, _, place)
+      local format, writtenAt, blockedMs, count
+      if value and #value >= ${HEADER_BYTES} then format, writtenAt, blockedMs, count = decode('<BddI4', value) end
       local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count
         and blockedMs >= 0 and blockedMs + writtenAt * writtenAt < 1e30
-      if not isValid then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
+      if not isValid then return nil, 0, 0, { type, '', 0, 0, now, now } end
 
       if writtenAt > now then
         local parts = { value:sub(1, ${HEADER_BYTES}) }
@@ -42,51 +44,53 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
         blockedMs = blockedMs - (now - writtenAt)
       end
 
-      local level, others, own, place, ownSlots, lastExpiry = 0, '', '', nil, 0, now
-      local yields, from = type == 'take', ${HEADER_BYTES + 1}
+      local level, others, placeAt, ownSlots, ownExpiry, lastExpiry = 0, '', nil, 0, now, now
+      local from = ${HEADER_BYTES + 1}
       for start = from, #value, ${LEASE_BYTES} do
         local id, slots, expiresAt, waiting = decode('<dddB', value, start)
         local isSound = slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}
-        if not isSound then return nil, 0, 0, { type, lease, '', '', 0, 0, 0 } end
+        if not isSound then return nil, 0, 0, { type, '', 0, 0, now, now } end
         local isLive = expiresAt > now
-        if id == lease or not isLive then
+        if id == lease or id == place or not isLive then
           if from < start then others = others .. value:sub(from, start - 1) end
           from = start + ${LEASE_BYTES}
         elseif expiresAt > lastExpiry then
           lastExpiry = expiresAt
         end
-        if isLive and id == lease then
-          own, place, ownSlots = value:sub(start, from - 1), #others, waiting == 0 and slots or 0
-        end
-        if isLive and id == lease and type == 'take' then
-          yields = false
-        elseif isLive and (waiting == 0 or yields) then
-          level = level + slots
-        end
+        if isLive and id == place then placeAt = #others end
+        if isLive and id == lease and waiting == 0 then ownSlots, ownExpiry = slots, expiresAt end
+        if isLive and (waiting == 0 or (type == 'take' and not placeAt)) then level = level + slots end
       end
       if from <= #value then others = others .. value:sub(from) end
-      return writtenAt, level, blockedMs, { type, lease, others, own, place or #others, ownSlots, lastExpiry - now }
+      return writtenAt, level, blockedMs, { type, others, placeAt or #others, ownSlots, ownExpiry, lastExpiry }
     end`,
 
-    write: `function(_, blockedMs, leases, now, taken, slots, queues)
-      local type, lease, list, own, place, _, lifetimeMs = unpack(leases)
+    write: `function(_, blockedMs, leases, now, taken, lease, slots, place, mostSlots)
+      local type, list, placeAt, ownSlots, ownExpiry, lastExpiry = unpack(leases)
       if type == 'reset' then
-        list, lifetimeMs = '', 0
-      elseif type == 'renew' or taken then
-        list = list .. encode('<dddB', lease, slots, now + ${LEASE_MS}, 0)
-        if lifetimeMs < ${LEASE_MS} then lifetimeMs = ${LEASE_MS} end
-      elseif queues == 1 then
-        local waiting = encode('<dddB', lease, slots, now + ${QUEUE_PLACE_MS}, 1)
-        list, lifetimeMs = list:sub(1, place) .. waiting .. list:sub(place + 1), math.max(lifetimeMs, ${QUEUE_PLACE_MS})
-      elseif type ~= 'settle' then
-        list = list:sub(1, place) .. own .. list:sub(place + 1)
+        list, lastExpiry = '', now
+      elseif type == 'renew' then
+        ownSlots, ownExpiry = math.max(slots, math.min(ownSlots, mostSlots)), now + ${LEASE_MS}
+      elseif taken then
+        ownSlots, ownExpiry = ownSlots + slots, now + ${LEASE_MS}
+      elseif type == 'settle' then
+        ownSlots = ownSlots + slots
+      elseif place > 0 then
+        local waiting = encode('<dddB', place, slots, now + ${QUEUE_PLACE_MS}, 1)
+        list = list:sub(1, placeAt) .. waiting .. list:sub(placeAt + 1)
+        lastExpiry = math.max(lastExpiry, now + ${QUEUE_PLACE_MS})
       end
-      return encode('<BddI4', ${FORMAT}, now, blockedMs, #list / ${LEASE_BYTES}) .. list, lifetimeMs
+      ownSlots = math.floor(ownSlots * ${PARTS_OF_SLOT} + 0.5) / ${PARTS_OF_SLOT}
+      if ownSlots > 0 then
+        list = list .. encode('<dddB', lease, ownSlots, ownExpiry, 0)
+        if ownExpiry > lastExpiry then lastExpiry = ownExpiry end
+      end
+      return encode('<BddI4', ${FORMAT}, now, blockedMs, #list / ${LEASE_BYTES}) .. list, lastExpiry - now
     end`,
 
     correct: `function(settle, _, leases)
-      local ownSlots = leases[6]
-      return -math.floor(ownSlots * settle.unitsPerToken + 0.5)
+      local ownSlots = leases[4]
+      return math.max(settle.units, -math.floor(ownSlots * settle.unitsPerToken + 0.5))
     end`,
   },
 

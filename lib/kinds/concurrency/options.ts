@@ -1,4 +1,4 @@
-import type { MaxWait, Numeric } from '../../core/settings.js';
+import type { Duration, MaxWait, Numeric } from '../../core/settings.js';
 import type { Kind } from '../kind.js';
 import type { AnyRequest, CommonOptions, Defined } from '../options.js';
 import { CONCURRENCY_FORMAT } from './format.js';
@@ -9,6 +9,8 @@ export interface ConcurrencyLimitOptions<Req = AnyRequest> extends CommonOptions
   capacity: Numeric;
   /** How long a request waits for a slot. Without it the guard refuses at once, and `run` waits 30 s. */
   maxWait?: MaxWait;
+  /** How long a handler that still runs keeps its slot after its response has ended. Default `'15m'`. */
+  maxHold?: Duration;
 }
 
 /** What `concurrencyLimit` returns. */
@@ -20,7 +22,7 @@ export const concurrency: Kind<ConcurrencyRule, 'concurrency'> = {
   title: 'concurrency limit',
   decorator: '@ConcurrencyLimit',
   factory: 'concurrencyLimit',
-  options: ['maxWait'],
+  options: ['maxWait', 'maxHold'],
   numbers: [],
   format: CONCURRENCY_FORMAT,
   limitsGuessing: false,

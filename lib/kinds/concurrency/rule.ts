@@ -1,12 +1,12 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, QUEUE_PLACE_MS } from './format.js';
+import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, PARTS_OF_SLOT, QUEUE_PLACE_MS } from './format.js';
 
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
 
-/** A level that is the sum of the leases now held. */
+/** A level that is the sum of the leases now held. Each process has one, so a decision is as fast with any number of holders. */
 export class ConcurrencyRule extends Rule<ConcurrencyState> {
   readonly format = CONCURRENCY_FORMAT;
 
@@ -23,36 +23,45 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     // A take must leave room for the callers ahead of it in the queue, so that processes take turns.
     let [level, yields] = [0, action.type === 'take'];
     for (const { id, slots, waiting } of leases) {
-      if (action.type === 'take' && id === action.lease) yields = false;
+      if (action.type === 'take' && id === action.place) yields = false;
       else if (!waiting || yields) level += slots;
     }
     return { level, at: now, blockedMs: blockLeft(stored, now), leases };
   }
 
   write(state: ConcurrencyState, action: Action, taken: boolean): void {
-    const { at, leases } = state;
-    const id = leaseOf(action);
-    const index = leases.findIndex((lease) => lease.id === id);
-    const others = index < 0 ? leases : leases.toSpliced(index, 1);
+    const { at } = state;
+    const [lease, slots, place, mostSlots] = this.scriptNumbers(action);
+    const held = heldLease(state, lease);
+    const own = { id: lease, slots: held?.slots ?? 0, expiresAt: held?.expiresAt ?? at, waiting: false };
+    let others = state.leases.filter(({ id }) => id !== lease);
     if (action.type === 'reset') {
-      state.leases = [];
+      others = [];
+    } else if (action.type === 'renew') {
+      [own.slots, own.expiresAt] = [Math.max(slots, Math.min(own.slots, mostSlots)), at + LEASE_MS];
+    } else if (taken) {
+      [own.slots, own.expiresAt] = [own.slots + slots, at + LEASE_MS];
+      others = others.filter(({ id }) => id !== place);
     } else if (action.type === 'settle') {
-      state.leases = others;
-    } else if (action.type === 'renew' || (action.type === 'take' && taken)) {
-      state.leases = [...others, this.lease(id, action.units, at + LEASE_MS, false)];
-    } else if (action.type === 'take' && action.queues) {
-      const place = this.lease(id, action.units, at + QUEUE_PLACE_MS, true);
-      state.leases = index < 0 ? [...leases, place] : leases.with(index, place);
+      own.slots += slots;
+    } else if (place > 0) {
+      const waiting = { id: place, slots, expiresAt: at + QUEUE_PLACE_MS, waiting: true };
+      const index = others.findIndex(({ id }) => id === place);
+      others[index < 0 ? others.length : index] = waiting;
     }
+    own.slots = Math.floor(own.slots * PARTS_OF_SLOT + 0.5) / PARTS_OF_SLOT;
+    state.leases = own.slots > 0 ? [...others, own] : others;
   }
 
-  correct({ leases }: ConcurrencyState, settle: SettleAction): Correction {
-    const own = leases.find(({ id }) => id === settle.lease);
-    return { units: own && !own.waiting ? 0 - this.round(own.slots) : 0 };
+  correct(state: ConcurrencyState, { lease, units }: SettleAction): Correction {
+    return { units: Math.max(units, 0 - this.round(heldLease(state, lease)?.slots ?? 0)) };
   }
 
+  /** The lease, the slots, the place in the queue, and for a renewal the most slots. */
   scriptNumbers(action: Action): number[] {
-    return ['units' in action ? action.units / this.unitsPerToken : 0, Number(action.type === 'take' && action.queues)];
+    if (action.type === 'renew') return [action.lease, action.leastSlots, 0, action.mostSlots];
+    const slots = 'units' in action ? action.units / this.unitsPerToken : 0;
+    return [leaseOf(action), slots, action.type === 'take' ? action.place : 0, 0];
   }
 
   msUntil({ level }: ConcurrencyState, units: number): number {
@@ -80,8 +89,8 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
   shareOf(state: ConcurrencyState, processes: number): ConcurrencyState {
     return { ...state, leases: state.leases.map((lease) => ({ ...lease, slots: lease.slots / processes })) };
   }
+}
 
-  private lease(id: number, units: number, expiresAt: number, waiting: boolean): Lease {
-    return { id, slots: units / this.unitsPerToken, expiresAt, waiting };
-  }
+function heldLease({ leases }: ConcurrencyState, lease: number): Lease | undefined {
+  return leases.find(({ id, waiting }) => id === lease && !waiting);
 }

@@ -2,7 +2,7 @@ import type { Format } from '../../core/format.js';
 import type { State } from '../../core/state.js';
 
 export interface QuotaState extends State {
-  /** When the period ends. */
+  /** When the period ends. If that is further off than a whole period, see `QuotaRule.endOf`. */
   resetAt: number;
 }
 
@@ -14,32 +14,34 @@ export const QUOTA_FORMAT: Format<QuotaState> = {
   keySpace: 'quota ',
 
   lua: {
-    // Lua has no calendar, so it is told when three periods end.
-    read: `function(value, now, _, _, firstEnd, secondEnd, thirdEnd)
+    // Lua has no calendar, so it is told when three periods begin and end.
+    read: `function(value, now, _, start, firstEnd, secondEnd, thirdEnd, longestMs)
       local format, level, writtenAt, resetAt, blockedMs
       if value and #value == 33 then format, level, writtenAt, resetAt, blockedMs = decode('<Bdddd', value) end
       local isValid = format == ${FORMAT} and level >= 0 and blockedMs >= 0
         and level + blockedMs + writtenAt * writtenAt < 1e30 and resetAt - writtenAt < ${LONGEST_PERIOD_MS}
-      if not isValid then
-        writtenAt, level, blockedMs = nil, 0, 0
-      elseif writtenAt < now then
-        blockedMs = blockedMs - (now - writtenAt)
+      if not isValid then return nil, 0, 0 end
+      if writtenAt < now then blockedMs = blockedMs - (now - writtenAt) end
+      if resetAt - writtenAt <= longestMs then
+        if level > 0 and resetAt > now then return writtenAt, level, blockedMs, resetAt end
+        return writtenAt, 0, blockedMs
       end
-      if level > 0 and resetAt > now then return writtenAt, level, blockedMs, resetAt end
-
-      resetAt = now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
-      -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
-      if resetAt <= now then resetAt = now + thirdEnd - secondEnd end
-      return writtenAt, 0, blockedMs, resetAt
+      if now >= firstEnd then start = now < secondEnd and firstEnd or secondEnd end
+      return writtenAt, writtenAt >= start and level or 0, blockedMs
     end`,
 
-    write: `function(level, blockedMs, resetAt, now)
+    write: `function(level, blockedMs, resetAt, now, taken, _, firstEnd, secondEnd, thirdEnd, longestMs)
+      if not resetAt and taken then
+        resetAt = now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
+        -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
+        if resetAt <= now then resetAt = now + thirdEnd - secondEnd end
+      end
+      resetAt = resetAt or now + longestMs + 1
       return encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0
     end`,
 
-    // `ofCharge` is the end of the charge's period.
     correct: `function(settle, _, _, now)
-      return settle.ofCharge > now and settle.units or 0
+      return settle.chargeEndsAt > now and settle.units or 0
     end`,
   },
 

@@ -42,9 +42,9 @@ export const quota: Kind<QuotaRule, 'quota'> = {
     return new QuotaRule({ ...rule, capacity, calendar: readCalendar(settings, period, rule.calendar) });
   },
   capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),
-  describe: ({ calendar: { period, timeZone, anchor } }) => ({
+  describe: ({ calendar: { period, zone, anchor } }) => ({
     per: period,
-    timeZone,
+    timeZone: zone.name,
     ...(anchor !== undefined && { anchor: new Date(anchor).toISOString() }),
   }),
   summarize: (rule) => Object.entries(quota.describe(rule)).map((entry) => entry.join(' ')),

@@ -2,6 +2,7 @@ import { types } from 'node:util';
 import { DateTime, Info } from 'luxon';
 import type { Settings } from '../../core/settings.js';
 import { Calendar, type Period } from './calendar.js';
+import { Zone } from './zone.js';
 
 const SPELLINGS: Record<Period, RegExp> = {
   minute: /^(1 *)?(m|mins?|minutes?)$|^60 *(s|secs?|seconds)$/,
@@ -12,9 +13,8 @@ const SPELLINGS: Record<Period, RegExp> = {
   year: /^(1 *)?(y|yrs?|years?)$|^12 *months$|^yearly$/,
 };
 
-/** A plan gives its calendar on every request. Reusing it saves the date arithmetic. */
-const calendars = new Map<string, Calendar>();
-const MAX_CALENDARS = 50_000;
+/** To check a zone is slow, and takes memory outside the heap. So each is checked once. */
+const zones = new Map<string, Zone>();
 
 export function readPeriod(settings: Settings): Period {
   const text = settings.typed('per');
@@ -26,33 +26,30 @@ export function readPeriod(settings: Settings): Period {
 
 /** What `settings` leaves out is taken from `base`. A database row may have null for it. */
 export function readCalendar(settings: Settings, period: Period, base?: Calendar): Calendar {
-  const timeZone = settings.get('timeZone') == null ? (base?.timeZone ?? 'UTC') : settings.text('timeZone');
-  const given = settings.get('anchor') ?? undefined;
-  // A Date from another realm, as under Jest, is no `instanceof Date`.
-  const anchor = given === undefined ? base?.anchor : types.isDate(given) ? given.getTime() : settings.typed('anchor');
-  const key = `${period} ${timeZone} ${typeof anchor} ${anchor}`;
-  let calendar = calendars.get(key);
-  if (!calendar) {
-    if (!Info.isValidIANAZone(timeZone) && !/^UTC[+-](0?\d|1[0-4])(:[0-5]\d)?$/i.test(timeZone)) {
-      settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
-    }
-    calendar = new Calendar(
-      period,
-      timeZone,
-      anchor === undefined ? undefined : readAnchor(settings, anchor, timeZone),
-    );
-    if (calendars.size >= MAX_CALENDARS) calendars.clear();
-    calendars.set(key, calendar);
+  const zone = base && settings.get('timeZone') == null ? base.zone : readZone(settings);
+  const anchor = settings.get('anchor') == null ? base?.anchor : readAnchor(settings, zone.name);
+  return base && zone === base.zone && anchor === base.anchor ? base : new Calendar(period, zone, anchor);
+}
+
+function readZone(settings: Settings): Zone {
+  const name = settings.get('timeZone') == null ? 'UTC' : settings.text('timeZone');
+  let zone = zones.get(name.toLowerCase());
+  if (zone) return zone;
+  if (!/^UTC([+-](0?\d|1[0-4])(:[0-5]\d)?)?$/i.test(name) && !Info.isValidIANAZone(name)) {
+    settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
   }
-  return calendar;
+  zones.set(name.toLowerCase(), (zone = new Zone(name)));
+  return zone;
 }
 
 /** Text without an offset is read in the quota's time zone. Databases write a space in place of the T. */
-function readAnchor(settings: Settings, anchor: number | string, zone: string): number {
+function readAnchor(settings: Settings, zone: string): number {
+  const given = settings.get('anchor');
   const fromText = (text: string): number =>
     /^\d{4}-\d\d-\d\d/.test(text) ? DateTime.fromISO(text.replace(' ', 'T'), { zone }).toMillis() : NaN;
-  const time = typeof anchor === 'number' ? anchor : fromText(anchor);
-  // Luxon cannot count from a date near the end of its range.
+  // A Date from another realm, as under Jest, is no `instanceof Date`.
+  const time = types.isDate(given) ? given.getTime() : fromText(settings.typed('anchor'));
+  // We cannot count from a date near the end of its range.
   if (Math.abs(time) < 1e14) return time;
   return settings.reject('anchor', "Give a Date, or ISO 8601 text such as '2026-01-31T09:30:00Z'.");
 }

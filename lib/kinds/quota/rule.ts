@@ -22,22 +22,23 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
   }
 
   read(stored: QuotaState | undefined, now: number): QuotaState {
-    const blockedMs = blockLeft(stored, now);
+    const level = stored && this.endOf(stored) > now ? stored.level : 0;
     // A running period ends when it was going to, even if the caller's calendar has changed.
-    return stored && stored.level > 0 && stored.resetAt > now
-      ? { level: stored.level, at: now, blockedMs, resetAt: stored.resetAt }
-      : { level: 0, at: now, blockedMs, resetAt: this.calendar.endAfter(now) };
+    const resetAt = level > 0 && this.isDecided(stored!) ? stored!.resetAt : now + this.calendar.longestMs + 1;
+    return { level, at: now, blockedMs: blockLeft(stored, now), resetAt };
   }
 
-  write(): void {}
+  /** Only a take decides when a period ends, because a correction may come without the caller's plan. */
+  write(state: QuotaState, _: Action, taken: boolean): void {
+    if (taken) state.resetAt = this.endOf(state);
+  }
 
   correct({ at }: QuotaState, { units, charge }: SettleAction<QuotaState>): Correction {
-    return { units: charge.state.resetAt > at ? units : 0 };
+    return { units: this.endOf(charge.state) > at ? units : 0 };
   }
 
-  scriptNumbers(action: Action, redisTime: number): number[] {
-    const chargedResetAt = action.type === 'settle' ? (action.charge.state as QuotaState).resetAt : 0;
-    return [...this.calendar.endsAfter(redisTime - MARGIN_MS), chargedResetAt];
+  scriptNumbers(_: Action, redisTime: number): number[] {
+    return [...this.calendar.boundsAt(redisTime - MARGIN_MS), this.calendar.longestMs];
   }
 
   override pack({ level, at, blockedMs, resetAt }: QuotaState, cells: Float64Array, start: number): void {
@@ -58,7 +59,7 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
 
   msUntil(state: QuotaState, units: number): number {
     // Also with nothing used, so that clients can always show when the period ends.
-    return units === 0 || this.round(state.level) > units ? state.resetAt - state.at : 0;
+    return units === 0 || this.round(state.level) > units ? this.endOf(state) - state.at : 0;
   }
 
   lifetimeMs({ level, at, resetAt }: QuotaState): number {
@@ -79,5 +80,14 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
 
   shareOf(state: QuotaState, processes: number): QuotaState {
     return { ...state, level: state.level / processes };
+  }
+
+  /** An end that is more than a period away was left open by a correction, or is from before `per` was made shorter. */
+  private endOf(state: QuotaState): number {
+    return this.isDecided(state) ? state.resetAt : this.calendar.endAfter(state.at);
+  }
+
+  private isDecided({ at, resetAt }: QuotaState): boolean {
+    return resetAt - at <= this.calendar.longestMs;
   }
 }

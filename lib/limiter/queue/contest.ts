@@ -1,4 +1,4 @@
-import { ceilingOf, type Demand, type Outcome, type Take, undo } from '../../core/operation.js';
+import { ceilingOf, type Demand, type Outcome, randomLease, type Take, undo } from '../../core/operation.js';
 import { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
 
@@ -38,12 +38,12 @@ export class Contest {
   takeFor(demand: Demand, withinMs: number, isFirst: boolean): Take {
     const take = this.ledger.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
     const queues = isFirst && take.rule.holdsSlots && take.rule.enforced;
-    return { ...take, blockMs: 0, queues, lease: (queues && this.place?.take.lease) || take.lease };
+    return { ...take, blockMs: 0, place: queues ? (this.place?.take.place ?? randomLease()) : 0 };
   }
 
   /** @param wasExpected Whether the forecast said that the take would fit. */
   onAnswer(take: Take, outcome: Outcome, wasExpected: boolean): void {
-    if (take.queues && (outcome.taken || outcome.reason)) this.place = outcome.taken ? undefined : { take, outcome };
+    if (take.place > 0 && (outcome.taken || outcome.reason)) this.place = outcome.taken ? undefined : { take, outcome };
     if (outcome.taken) this.losses = 0;
     else if (wasExpected && outcome.reason === 'exhausted') this.losses++;
   }
@@ -70,7 +70,9 @@ export class Contest {
   /** Nobody waits for this limit any more. */
   withdraw(): void {
     this.cancelBooking();
-    if (this.place) void this.ledger.apply([undo(this.place.take, this.place.outcome)]);
+    if (!this.place) return;
+    const { take, outcome } = this.place;
+    void this.ledger.apply([undo({ ...take, lease: take.place }, outcome)]);
     this.place = undefined;
   }
 }

@@ -21,7 +21,7 @@ export function operationShare(operation: Operation, processes: number): Operati
     case 'settle':
       return { ...operation, rule: share, units: share.toUnits(operation.tokens) };
     case 'renew':
-      return { ...operation, rule: share, units: share.toUnits(operation.cost) };
+      return { ...operation, rule: share };
     default:
       return operation;
   }

@@ -1,4 +1,3 @@
-import { leaseOf } from '../../core/action.js';
 import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
 import { ByteReader } from '../../core/bytes.js';
 import { type Id, IdMap, isSameId, relatedId } from '../../core/id.js';
@@ -21,7 +20,6 @@ interface Step {
   /** An index in the distinct operations. */
   readonly operation: number;
   readonly endsList: boolean;
-  readonly lease: number;
 }
 
 export interface BatchReply {
@@ -36,7 +34,7 @@ export interface BatchReply {
  * One call of the limits script. Numbers are little-endian, and keys and bytes are counted from 1.
  *
  * ARGV[1] holds the time (NaN for Redis's own), two counts, the steps, and the distinct operations with their numbers.
- * A step is a key, the byte at which its operation starts, whether it is the last of its list, and its lease or 0.
+ * A step is a key, the byte at which its operation starts, and whether it is the last of its list.
  *
  * The reply holds the time, the steps that did not fit, each key's value as the script found it, and the related value
  * of each step that has one. Describing the outcomes would cost Redis time, so we compute them from those values.
@@ -81,13 +79,11 @@ export class Batch implements ScriptCall {
         .double(this.isManualTime ? this.redisTime : NaN)
         .uint16(this.firstUses.length)
         .uint16(steps.length);
-      for (const { key, operation, endsList, lease } of steps) {
+      for (const { key, operation, endsList } of steps)
         input
           .uint16(key)
           .uint32(places[operation] + 1)
-          .byte(endsList ? 1 : 0)
-          .double(lease);
-      }
+          .byte(endsList ? 1 : 0);
       operations.forEach((operation, i) => writeOperation(input, operation, this.relatedKeys[i], this.redisTime));
     });
   }
@@ -125,7 +121,7 @@ export class Batch implements ScriptCall {
   private addStep(operation: Operation, endsList: boolean): void {
     const key = this.keyNumber(operation.id);
     if (key > this.firstUses.length) this.firstUses.push(operation);
-    this.steps.push({ key, operation: this.indexOf(operation), endsList, lease: leaseOf(operation) });
+    this.steps.push({ key, operation: this.indexOf(operation), endsList });
   }
 
   private keyIndexAt(step: number): number {
@@ -154,9 +150,15 @@ export class Batch implements ScriptCall {
 /** Only takes, and releases of leases, come in crowds. */
 function hasSameNumbers(a: Operation, b: Operation): boolean {
   if (a.rule !== b.rule) return false;
-  if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && b.lease > 0;
+  if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && a.lease === b.lease && a.units === b.units;
   if (a.type !== 'take' || b.type !== 'take') return false;
-  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.queues === b.queues;
+  return (
+    a.units === b.units &&
+    a.ceiling === b.ceiling &&
+    a.blockMs === b.blockMs &&
+    a.place === b.place &&
+    a.lease === b.lease
+  );
 }
 
 function relatedIdOf(operation: Operation): Id | undefined {

@@ -14,9 +14,9 @@ export function checkFieldResolvers(routes: readonly Route[], modules: ModulesCo
   const fields = routes.filter(({ handler }) => isFieldResolver(handler));
   const servers = graphqlOptionsOf(modules);
   const allRun = (kind: string): boolean => servers.every((options) => options.fieldResolverEnhancers?.includes(kind));
-  for (const { place, watchesStatus, holdsSlots } of fields) {
+  for (const { place, watchesStatus } of fields) {
     if (servers.length === 0) throw unknownNest(`whether guards run on ${place}, because it finds no GraphQLModule`);
-    const needed = watchesStatus || holdsSlots ? ['guards', 'interceptors'] : ['guards'];
+    const needed = watchesStatus ? ['guards', 'interceptors'] : ['guards'];
     if (needed.every(allRun)) continue;
     throw new TypeError(
       `${place} is a field resolver, and its rate limit would not be enforced. ` +

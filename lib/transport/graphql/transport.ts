@@ -1,5 +1,4 @@
 import { type HttpException, IntrinsicException } from '@nestjs/common';
-import { map } from 'rxjs';
 import type { Args } from '../../guard/nest.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
@@ -26,14 +25,8 @@ export const graphql: Transport = {
   hasLeft: (args) => request(args)?.socket?.destroyed === true,
   onLeave: (args, listener) => onClose(connectionOf(request(args)), 'close', listener),
   holdResult(args, result, hold) {
-    if (args.at(-1).operation?.operation !== 'subscription') return result;
-    return result.pipe(
-      map((value) =>
-        Symbol.asyncIterator in Object(value)
-          ? holdWhileSubscribed(args, value as AsyncIterable<unknown>, hold())
-          : value,
-      ),
-    );
+    const isStream = args.at(-1).operation?.operation === 'subscription' && Symbol.asyncIterator in Object(result);
+    return isStream ? holdWhileSubscribed(args, result as AsyncIterable<unknown>, hold()) : result;
   },
   send(refusal) {
     throw new GraphqlRefusal(refusal);

@@ -42,6 +42,8 @@ export const grpc: Transport = {
   onLeave: (args, listener) => onClose(callOf(args), 'cancelled', listener),
   // Since grpc-js 1.10, every call is "cancelled" when its stream closes, also after a normal end.
   onEnd: (args, listener) => void (grpc.hasLeft(args) ? listener() : grpc.onLeave(args, listener)),
+  // Under `@GrpcStreamCall`, the handler writes to the call itself.
+  answersWithResult: (args) => !isGrpcCall(args[0]),
   onHandler: resumeStream,
 
   send(refusal, args) {

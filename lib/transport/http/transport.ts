@@ -4,6 +4,7 @@ import onHeaders from 'on-headers';
 import type { Args } from '../../guard/nest.js';
 import type { HttpResponse, Transport } from '../../guard/request/transport.js';
 import { onClose } from '../on-close.js';
+import { holdBackEnd } from './hold-back.js';
 import { hasBasicAuthorization } from './real-request.js';
 
 export const http: Transport = {
@@ -27,12 +28,18 @@ export const http: Transport = {
   },
 
   onEnd(args, listener) {
-    if (hasLeft(args)) return listener();
-    const end = (): void => {
-      for (const stop of stops.splice(0)) stop();
-      listener();
+    if (hasLeft(args)) return void listener();
+    const response = rawOf(args[1]);
+    let hasEnded = false;
+    const end = (): Promise<unknown> | void => {
+      if (hasEnded) return;
+      hasEnded = true;
+      stopListening();
+      return listener();
     };
-    const stops = [onClose(rawOf(args[1]), 'close', end), http.onLeave(args, end)];
+    const stopListening = http.onLeave(args, end);
+    response.on('close', end);
+    holdBackEnd(response, end);
   },
 };
 

@@ -8,7 +8,7 @@ import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
  * it was found, as it is now, and how long it matters.
  */
 export const CORRECTION_LUA = `function(input, offset, read, write, now)
-  local type, format, _, _, _, unitsPerToken, units, blockMs, _, a, b, c, rest = decode('${OPERATION_LAYOUT}', input, offset)
+  local type, format, _, _, _, unitsPerToken, units, blockMs, _, a, b, c, d, e, rest = decode('${OPERATION_LAYOUT}', input, offset)
 
   if type == 'reset' then
     return function(used) return -used, 0 end
@@ -22,28 +22,28 @@ export const CORRECTION_LUA = `function(input, offset, read, write, now)
   end
 
   if type == 'settle' then
-    local order, chargedAt, chargeOrder, chargedTokens, levelBefore, ofCharge = decode('<dddddd', input, rest)
+    local order, chargedAt, chargeOrder, chargedTokens, levelBefore, chargeEndsAt = decode('<dddddd', input, rest)
     local settle = {
       units = units, unitsPerToken = unitsPerToken, order = order, chargedAt = chargedAt, chargeOrder = chargeOrder,
-      chargedTokens = chargedTokens, levelBefore = levelBefore, ofCharge = ofCharge,
+      chargedTokens = chargedTokens, levelBefore = levelBefore, chargeEndsAt = chargeEndsAt,
     }
     local correct
     ${chooseFunctions('correct')}
     return function(used, blockedMs, own, _, log)
-      local added, foundLog, newLog, lifetimeMs = correct(settle, used, own, now, log)
+      local added, foundLog, newLog, lifetimeMs = correct(settle, used, own, now, log, a, b, c, d, e)
       return added, blockedMs, foundLog, newLog, lifetimeMs
     end
   end
 
   if type == 'restore' then
     return function(used, blockedMs, own, isStored, mark)
-      local restoredAt, level = read(mark, now, type, 0, a, b, c)
+      local restoredAt, level = read(mark, now, type, a, b, c, d, e)
       local restored = restoredAt and math.floor(math.max(0, level) * unitsPerToken + 0.5) or used
       local added, found = math.max(0, units - restored), restoredAt and mark
       blockedMs = math.max(blockedMs, blockMs)
       -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
       if added == 0 or (isStored and not restoredAt) then return added, blockedMs, found end
-      return added, blockedMs, found, write(units / unitsPerToken, 0, own, now, false, a, b, c)
+      return added, blockedMs, found, write(units / unitsPerToken, 0, own, now, false, a, b, c, d, e)
     end
   end
 

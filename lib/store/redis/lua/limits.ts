@@ -2,7 +2,7 @@ import { CORRECTION_LUA } from './correction.js';
 import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
 import { Script } from './script.js';
 
-export const STEP_BYTES = 15;
+export const STEP_BYTES = 7;
 
 /**
  * The twin of core/apply.ts. It applies lists of operations in order. It reads the clock once, and reads and writes
@@ -27,12 +27,12 @@ local refused, related = '', ''
 
 -- Step 3: apply the lists. A take that fits is kept back until the end of its list.
 local current, lastFormat, read, write, correction
-local type, format, relatedKey, enforced, queues, unitsPerToken, units, blockMs, ceiling, a, b, c
+local type, format, relatedKey, enforced, changesLease, unitsPerToken, units, blockMs, ceiling, a, b, c, d, e
 local keptBack, admitted = nil, true
 for step = 0, stepCount - 1 do
-  local key, offset, endsList, lease = decode('<HI4Bd', input, firstStep + step * ${STEP_BYTES})
+  local key, offset, endsList = decode('<HI4B', input, firstStep + step * ${STEP_BYTES})
   if offset ~= current then
-    type, format, relatedKey, enforced, queues, unitsPerToken, units, blockMs, ceiling, a, b, c =
+    type, format, relatedKey, enforced, changesLease, unitsPerToken, units, blockMs, ceiling, a, b, c, d, e =
       decode('${OPERATION_LAYOUT}', input, offset)
     if format ~= lastFormat then
       ${chooseFunctions('read', 'write')}
@@ -45,7 +45,7 @@ for step = 0, stepCount - 1 do
   end
 
   local value = values[key]
-  local writtenAt, level, blockedMs, own = read(value, now, type, lease, a, b, c)
+  local writtenAt, level, blockedMs, own = read(value, now, type, a, b, c, d, e)
   if not writtenAt and value == found[key] then found[key], values[key] = NOTHING, NOTHING end
   local used = level > 0 and level * unitsPerToken + 0.5 or 0
   used = used - used % 1
@@ -59,13 +59,13 @@ for step = 0, stepCount - 1 do
     if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
     if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
     if added < -used then added = -used end
-    mustWrite = mustWrite and type ~= 'reset' or added ~= 0 or newBlockedMs ~= blockedMs or lease > 0
+    mustWrite = mustWrite and type ~= 'reset' or added ~= 0 or newBlockedMs ~= blockedMs or changesLease == 1
     used, blockedMs = used + added, newBlockedMs
   elseif blockedMs > 0 or used > ceiling then
     refused = refused .. encode('<H', step)
     if enforced == 1 then admitted = false end
     if type == 'take' and blockedMs == 0 and ceiling >= 0 then
-      blockedMs, mustWrite = blockMs, mustWrite or blockMs > 0 or queues == 1
+      blockedMs, mustWrite = blockMs, mustWrite or blockMs > 0 or changesLease == 1
     end
   elseif type == 'take' then
     used, taken = used + units, true
@@ -73,7 +73,7 @@ for step = 0, stepCount - 1 do
   end
 
   if mustWrite then
-    local newValue, lifetimeMs = write(used / unitsPerToken, blockedMs, own, now, taken, a, b, c)
+    local newValue, lifetimeMs = write(used / unitsPerToken, blockedMs, own, now, taken, a, b, c, d, e)
     if blockedMs > lifetimeMs then lifetimeMs = blockedMs end
     -- A key that is going to be deleted must be missing for the rest of the batch too.
     if lifetimeMs == 0 then newValue = NOTHING end

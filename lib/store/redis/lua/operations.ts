@@ -1,3 +1,4 @@
+import { leaseOf } from '../../../core/action.js';
 import type { ByteWriter } from '../../../core/bytes.js';
 import type { Format } from '../../../core/format.js';
 import type { Operation } from '../../../core/operation.js';
@@ -7,34 +8,37 @@ import { KINDS } from '../../../kinds/index.js';
 export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
 
 /** What every operation starts with, as Lua's `struct` describes it. A correction may have more: see correction.ts. */
-export const OPERATION_LAYOUT = '<sBHBBddddddd';
+export const OPERATION_LAYOUT = '<sBHBBddddddddd';
 
 export function bytesOf({ type }: Operation): number {
-  return type.length + 6 + 8 * (type === 'settle' ? 13 : type === 'repay' ? 9 : 7);
+  return type.length + 6 + 8 * (type === 'settle' ? 15 : type === 'repay' ? 11 : 9);
 }
 
 /** @param relatedKey Its place in KEYS, or 0. */
 export function writeOperation(input: ByteWriter, operation: Operation, relatedKey: number, redisTime: number): void {
   const { type, rule } = operation;
-  const [first = 0, second = 0, third = 0, ofCharge = 0] = rule.scriptNumbers(operation, redisTime);
+  const [a = 0, b = 0, c = 0, d = 0, e = 0] = rule.scriptNumbers(operation, redisTime);
   input
     .text(type)
     .byte(0)
     .byte(FORMATS.indexOf(rule.format) + 1)
     .uint16(relatedKey)
     .byte(Number(type === 'take' && rule.enforced))
-    .byte(Number(type === 'take' && operation.queues))
+    .byte(Number(type === 'take' ? operation.place > 0 : leaseOf(operation) > 0))
     .double(rule.unitsPerToken)
     .double('units' in operation ? operation.units : 0)
     .double('blockMs' in operation ? operation.blockMs : 0)
     .double('ceiling' in operation ? operation.ceiling : 0)
-    .double(first)
-    .double(second)
-    .double(third);
+    .double(a)
+    .double(b)
+    .double(c)
+    .double(d)
+    .double(e);
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
   if (type === 'settle') {
     const { state, order, tokens, levelBefore } = operation.charge;
-    input.double(operation.order).double(state.at).double(order).double(tokens).double(levelBefore).double(ofCharge);
+    input.double(operation.order).double(state.at).double(order).double(tokens).double(levelBefore);
+    input.double(state.at + rule.msUntil(state, 0));
   }
 }
 
