@@ -13,7 +13,7 @@ export type { AnyLimit, LimitNumbers } from './kinds/index.js';
 export type { RateLimitContext } from './kinds/options.js';
 export type { RateLimitEvent, RateLimitStatus } from './limiter/events.js';
 export type { DeclaredLimit } from './limiter/limit-registry.js';
-export type { RateLimitOverride } from './limiter/overrides.js';
+export type { RateLimitOverride } from './limiter/overrides/record.js';
 export { RateLimitException } from './limiter/rate-limit.exception.js';
 export { type AcquireOptions, RateLimitService, type RunOptions } from './limiter/rate-limit.service.js';
 export type { Consumption } from './limiter/targets.js';

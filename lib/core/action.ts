@@ -81,17 +81,20 @@ export interface RenewAction {
 export interface RepayAction {
   readonly type: 'repay';
   readonly units: number;
-  /** Units that Redis may have already. They are added only as far as the level is below `expectedUnits`. */
+  /** Units that Redis may have already. They are added or removed only as far as brings the level to `expectedUnits`. */
   readonly doubtfulUnits: number;
   readonly expectedUnits: number;
   readonly blockMs: number;
 }
 
-/** Tells a Redis that has lost data what a process last saw there. Several processes may send the same use. */
+/** Tells a Redis that has lost data what a process last saw there. Only the script applies it: see lua/restore.ts. */
 export interface RestoreAction {
   readonly type: 'restore';
-  readonly units: number;
-  readonly blockMs: number;
+  /** When Redis came back, on its own clock. */
+  readonly returnedAt: number;
+  readonly seenAt: number;
+  /** The state as Redis stores it. It is empty if there was none. */
+  readonly seen: Buffer;
 }
 
 export type Action =

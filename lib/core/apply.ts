@@ -1,11 +1,11 @@
 // What each operation does, for every kind of limit. store/redis/lua/limits.ts has the same steps. Change both.
-import { leaseOf, type RepayAction, type RestoreAction } from './action.js';
+import { leaseOf, type RepayAction } from './action.js';
 import { type Operation, type Outcome, type RefusalReason, requestOf, type Take } from './operation.js';
 import type { State } from './state.js';
 
 /**
  * Applies `operations[i]` to `states[i]`, which stay as they are. The takes are charged all or nothing.
- * @param related For a settle, its log. For a restore, the state that other processes have restored already.
+ * @param related For a settle, its log.
  */
 export function applyAll(
   operations: readonly Operation[],
@@ -21,7 +21,7 @@ export function applyAll(
 export function apply(operation: Operation, stored: State | undefined, now: number, related?: unknown): Outcome {
   const outcome = read(operation, stored, now);
   // After the clock steps back, time must count from now, even for a caller who is only ever refused.
-  outcome.changed = stored !== undefined && stored.at > now;
+  outcome.changed = stored !== undefined && stored.at > now && operation.type !== 'restore';
   if (operation.type === 'take') applyTake(operation, outcome);
   else if (operation.type !== 'peek') applyCorrection(operation, outcome, related);
   if (operation.type !== 'take') outcome.reason = refusal(requestOf(operation).ceiling, outcome);
@@ -76,9 +76,6 @@ function applyCorrection(operation: Exclude<Operation, { ceiling: number }>, out
     case 'repay':
       added = repayment(operation, used);
       break;
-    case 'restore':
-      added = restoration(operation, outcome, related as State | undefined);
-      break;
     case 'reset':
       added = 0 - used;
       state.blockedMs = 0;
@@ -91,12 +88,8 @@ function applyCorrection(operation: Exclude<Operation, { ceiling: number }>, out
 }
 
 function repayment({ units, doubtfulUnits, expectedUnits }: RepayAction, used: number): number {
-  return units + Math.max(0, Math.min(doubtfulUnits, expectedUnits - (used + units)));
-}
-
-/** The highest level that any process saw is restored once, on top of any use since the loss. */
-function restoration(operation: Operation<RestoreAction>, { used, state }: Outcome, restored?: State): number {
-  return Math.max(0, operation.units - (restored ? read(operation, restored, state.at).used : used));
+  const missing = expectedUnits - (used + units);
+  return units + Math.max(Math.min(0, doubtfulUnits), Math.min(Math.max(0, doubtfulUnits), missing));
 }
 
 function refusal(ceiling: number, { used, added, state }: Outcome): RefusalReason | undefined {

@@ -72,3 +72,10 @@ export class ByteWriter {
     return this;
   }
 }
+
+/** A format's byte, and then doubles. */
+export function encodeDoubles(format: number, numbers: readonly number[]): Buffer {
+  const writer = new ByteWriter(1 + 8 * numbers.length).byte(format);
+  for (const number of numbers) writer.double(number);
+  return writer.toBuffer();
+}

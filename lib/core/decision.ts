@@ -47,12 +47,13 @@ export function toDecision(outcome: Outcome): Decision {
 /** The decision for events. For a dry run, it says what would have happened. */
 export function toReportedDecision(outcome: Outcome): Decision {
   const { rule } = outcome.operation;
+  const { whole } = outcome;
   const unlimited = rule.capacity === Infinity;
   const decision: Decision = {
     allowed: unlimited || outcome.reason === undefined,
     name: rule.name,
-    capacity: rule.capacity,
-    used: Math.ceil(outcome.used / rule.unitsPerToken),
+    capacity: whole?.capacity ?? rule.capacity,
+    used: Math.ceil((whole ? rule.round(whole.level) : outcome.used) / rule.unitsPerToken),
     remaining: unlimited ? Infinity : remaining(outcome),
     delayMs: Math.ceil(delayMs(outcome)),
     retryAfterMs: unlimited ? 0 : retryAfterMs(outcome),

@@ -22,6 +22,8 @@ export interface Format<S extends State = State> {
   };
   /** Reads a stored value, after its first byte. */
   decode(bytes: ByteReader, firstByte: number): S;
+  /** The bytes that `lua.write` would store. */
+  encode(state: S): Buffer;
   /** Reads the log that `Rule.needsLog` asks for. */
   decodeLog?(bytes: ByteReader): unknown;
 }

@@ -45,6 +45,8 @@ export interface Outcome {
   /** Whether the state must be saved. */
   changed: boolean;
   degraded: boolean;
+  /** If the rule is a share: the caller's own capacity, and the tokens that they use in all, as far as we know. */
+  whole?: { readonly capacity: number; readonly level: number };
   /** For a settle that has a log: that log afterwards. */
   log?: unknown;
   /** For a refusal by Redis: when the call was sent, on the process's clock. */

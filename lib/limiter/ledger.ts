@@ -7,7 +7,7 @@ import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
 import type { RateLimitEvent } from './events.js';
 import { logger } from './logger.js';
-import { Overrides } from './overrides.js';
+import { Overrides } from './overrides/overrides.js';
 
 const MEANWHILE = {
   local: 'Each process limits by itself',
@@ -33,7 +33,7 @@ export class Ledger {
     this.clock = settings.clock;
     this.backend = createBackend(settings, {
       onHealth: (cause) => this.reportHealth(cause),
-      onOverrides: (version, dataWasLost) => this.overrides.follow(version, dataWasLost),
+      onOverrides: (version, dataWasLost) => this.overrides.copy.follow(version, dataWasLost),
       onProblem: (message) => logger.error(message),
     });
     this.overrides = new Overrides(this.backend, settings.enabled);
@@ -81,7 +81,7 @@ export class Ledger {
     else if (!this.settings.redis) logger.log('No "redis" option: limits are in memory, and each process has its own.');
     try {
       await this.backend.open();
-      await this.overrides.loading;
+      await this.overrides.copy.loading;
       this.isReady = true;
     } catch (error) {
       await this.backend.close();

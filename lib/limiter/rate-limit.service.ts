@@ -18,7 +18,7 @@ import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './eve
 import type { Ledger } from './ledger.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
-import { type RateLimitOverride, toRecord } from './overrides.js';
+import { type RateLimitOverride, toRecord } from './overrides/record.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { Reservation } from './reservation.js';
 import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js';
@@ -185,11 +185,12 @@ export class RateLimitService {
     await this.inRedis(parsed.rule, this.ledger.overrides.set(field, record, durationMs));
   }
 
-  async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<void> {
+  /** Removes the permanent override, and one with `for`. Resolves to whether there was any. */
+  async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<boolean> {
     new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
     const [parsed, field] = this.overrideTarget(limit, options);
     await this.ledger.open();
-    await this.inRedis(parsed.rule, this.ledger.overrides.clear(field));
+    return this.inRedis(parsed.rule, this.ledger.overrides.clear(field));
   }
 
   /** The overrides in force in this process. */

@@ -68,7 +68,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
         fallback.record(outcomes, now);
         refusals.follow(outcomes);
       },
-      onDataLost: (isAffected, since) => fallback.lastSeen.markLost(isAffected, since),
+      onDataLost: (loss) => fallback.recovery.begin(loss),
       onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
     },
   );

@@ -21,13 +21,23 @@ export interface RemoteStore {
   close(): Promise<void>;
 }
 
+/** A server has come back, and may have older data or none. */
+export interface DataLoss {
+  isAffected(id: Id): boolean;
+  /** It has all that was written before this time, on the process's clock. */
+  readonly since: number;
+  /** On its own clock. All processes are told the same. */
+  readonly returnedAt: number;
+  /** How much longer the processes restore what they saw. */
+  readonly remainingMs: number;
+}
+
 export interface RemoteListener {
   /** Says why a part of the store is down, or that none is. It may repeat itself. */
   onHealth(cause: Unreachable | undefined): void;
   /** Redis has answered a list in time. `now` is on the process's clock. */
   onAnswer(outcomes: Outcome[], now: number): void;
-  /** A server came back without what was written since this time, on the process's clock. */
-  onDataLost(isAffected: (id: Id) => boolean, since: number): void;
+  onDataLost(loss: DataLoss): void;
   /** Somebody emptied a running server. */
   onDataCleared(isAffected: (id: Id) => boolean): void;
   /** The overrides in Redis have this version, which is empty if there have never been any. */

@@ -54,7 +54,7 @@ export class AdminController {
 
   @Delete(':name/override')
   @ApiQuery({ name: 'key', required: false })
-  clearOverride(@Param('name') name: string, @Query('key') key?: string): Promise<void> {
+  clearOverride(@Param('name') name: string, @Query('key') key?: string): Promise<boolean> {
     return orBadRequest(this.limiter.clearOverride(name, forKey(key)));
   }
 }

@@ -28,9 +28,10 @@ import {
 } from 'nestjs-buckets';
 import { defer, from, map, mergeMap, of, race, startWith } from 'rxjs';
 import { AuthGuard, daily, route } from '../support/app-parts.js';
-import { atOnce, cleanUp, logs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
+import { atOnce, cleanUp, inTurn, logs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { gate, watchSlots } from '../support/slots.js';
+import { startProxy } from '../support/tcp-proxy.js';
 import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
@@ -189,6 +190,47 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       await endOther();
       await app.slots.become(0);
     });
+
+    test.each(['value', 'observable', 'raw', 'file'])(
+      'a client that waits for each answer from /%s is never refused its own slot, on either of two replicas',
+      async (route) => {
+        const [options, proxy] = [redis.options(), await startProxy(redis.server.port)];
+        cleanUp(proxy.close);
+        // So the releases of the second replica are slow to reach Redis.
+        proxy.requestDelayMs = 10;
+        const staged = stagedApp(ConcurrencyLimit({ ...slots, capacity: 1 }));
+        const replicas = [await start(staged, options), await start(staged, { ...options, redis: proxy.url })];
+        const statuses = await inTurn(20, async (i) => {
+          const plan = staged.plan({ route, stage: route === 'observable' ? 'body' : 'handler', throws: i % 3 === 0 });
+          const answer = replicas[i % 2].request(plan.path);
+          await Promise.race([plan.gate.reached(), answer]);
+          plan.gate.open();
+          return (await answer).status;
+        });
+        expect(new Set(statuses)).toEqual(new Set([200, 400]));
+      },
+    );
+
+    test.each(['timeout', 'leave'])(
+      'after a %s, a handler that never ends keeps its slot for maxHold',
+      async (exit) => {
+        const staged = stagedApp(ConcurrencyLimit(slots));
+        const app = await start(staged);
+        const pass = timeKeeper(app.clock, app.app);
+        const plan = staged.plan({ route: 'value', stage: 'handler' });
+        const call = app.call(plan.path);
+        await plan.gate.reached();
+        await pass(16 * 60_000, 60_000);
+        await (exit === 'leave' ? call.hangUp() : (plan.timeout.open(), call.ended));
+        await pass(15 * 60_000 - 1, 60_000);
+        await app.slots.stay(1);
+        await pass(1);
+        await app.slots.become(0);
+        plan.gate.open();
+        await app.slots.stay(0);
+        expect(app.slots.counts).toEqual({ taken: 1, released: 1 });
+      },
+    );
 
     test('refuses at once with Retry-After: 1, and charges nothing that is stacked on it', async () => {
       const staged = stagedApp(ConcurrencyLimit(slots), Quota({ name: 'q', capacity: 9, per: 'day' }));

@@ -179,13 +179,10 @@ describe('on a TCP microservice', () => {
     await slots.become(0);
   });
 
-  test("if the microservice's own global interceptor answers, the slot is freed after a while", async () => {
-    const { ask, slots, clock } = await connect((service) =>
-      service.useGlobalInterceptors({ intercept: () => of('cached') }),
-    );
+  test("if the microservice's own global interceptor answers, the slot is freed", async () => {
+    const { ask, slots } = await connect((service) => service.useGlobalInterceptors({ intercept: () => of('cached') }));
     expect(await ask('work', 'go')).toBe('cached');
-    clock.advance(15_000);
-    await slots.become(0);
+    await slots.stay(0);
   });
 });
 

@@ -72,7 +72,7 @@ test('a switch that is announced in an outage does not wait for the attempt on t
 test.each(['kill', 'freeze'])('after we %s the only configured Sentinel, the learned ones are used', async (fault) => {
   const { master, sentinels, redis } = await ownSentinels(2);
   const { limiter } = await startService({ redis });
-  await until(async () => (await sentinels[1].admin.client('LIST')).includes('sub=2'));
+  await until(async () => (await sentinels[1].admin.client('LIST')).includes('sub=3'));
   await sentinels[0][fault]();
   await master.admin.config('RESETSTAT');
   await master.admin.client('KILL', 'TYPE', 'normal');
@@ -94,7 +94,7 @@ test('TLS and passwords work for the Sentinels and for their master', async () =
     ...{ sentinelUsername: 'watcher', sentinelPassword: 'two', sentinelTLS: { ca } },
   };
   await expectRedisDecides(redis);
-  await until(async () => /sub=2.*user=watcher/.test(await sentinel.admin.client('LIST')));
+  await until(async () => /sub=3.*user=watcher/.test(await sentinel.admin.client('LIST')));
   await expect(startService({ redis: { ...redis, sentinelPassword: 'wrong' } })).rejects.toThrow('WRONGPASS');
 });
 
@@ -167,4 +167,22 @@ test('credentials that take 2 s to fetch still connect', async () => {
   const { limiter } = await startService({ redis: (await ownRedis()).url, credentials });
   await until(() => limiter.status === 'up', 3000);
   expect((await limiter.consume(hundred, 'k')).degraded).toBe(false);
+});
+
+test('a Sentinel that we only heard of is forgotten once it is gone', async () => {
+  const { sentinels, redis } = await ownSentinels(2);
+  const proxy = await startProxy(sentinels[1].port);
+  cleanUp(proxy.close);
+  await startService({
+    redis: { ...redis, natMap: { [`127.0.0.1:${sentinels[1].port}`]: { host: '127.0.0.1', port: proxy.port } } },
+  });
+  await until(() => proxy.connections > 0);
+  await sentinels[1].kill();
+  await sleep(7000);
+  const tries = proxy.connections;
+  await sleep(2500);
+  expect(proxy.connections).toBe(tries);
+  // When it is back, the other one tells us.
+  await sentinels[1].launch();
+  await until(() => proxy.connections > tries);
 });

@@ -83,6 +83,34 @@ describe.each([...bothStores(redis), ['a Cluster', cluster] as const])('in %s', 
     expect(await limiter.consume(moved, 'k')).toMatchObject({ used: 1, resetAfterMs: 15 * HOUR });
   });
 
+  test('a correction that comes without the plan does not decide when the period ends', async () => {
+    const { limiter, clock } = await start();
+    const monthly = quota({ name: 'monthly', capacity: 20, per: 'month' });
+    const onPlan = { ...monthly, anchor: '2026-01-15' };
+    const burst = async () => admitted(await atOnce(30, () => limiter.consume(onPlan, 'k')));
+    for (const key of ['k', 'idle']) expect((await limiter.adjust(monthly, key, 1)).resetAfterMs).toBe(3.5 * DAY);
+    expect(await burst()).toBe(19);
+    clock.advance(17 * DAY);
+    expect([await burst(), await usedOf(limiter, onPlan, 'idle')]).toEqual([0, 1]);
+    clock.advance(DAY / 2);
+    expect([await burst(), await usedOf(limiter, onPlan, 'idle')]).toEqual([20, 0]);
+  });
+
+  test('after a monthly quota becomes a daily one, what was used counts until the day ends', async () => {
+    const { limiter, clock } = await start();
+    await limiter.consume({ ...calls, per: 'month' }, 'k', 10);
+    expect(await limiter.consume(calls, 'k')).toMatchObject({ allowed: false, retryAfterMs: 12 * HOUR });
+    clock.advance(12 * HOUR);
+    expect(await limiter.consume(calls, 'k')).toMatchObject({ used: 1, resetAfterMs: DAY });
+  });
+
+  test.each([1, 100, 1e6])('a budget of %d dollars counts costs of 0.0000014 exactly', async (capacity) => {
+    const { limiter } = await start();
+    const budget = { ...calls, capacity };
+    await limiter.consume(budget, 'k', capacity - 0.00014);
+    expect(admitted(await atOnce(150, () => limiter.consume(budget, 'k', 0.0000014)))).toBe(100);
+  });
+
   test.each([0, 9])('a cost settled to %d belongs to the period of its charge', async (cost) => {
     const { limiter, clock } = await start();
     await limiter.run({ limit: calls, key: 'k', cost: 4 }, async ([usage]) => {
@@ -199,6 +227,30 @@ test.each([-30, 30])(
   },
 );
 
+test('a key with 5,000 holders is one lease in Redis, and one call renews it', async () => {
+  const [options, clock, work] = [redis.options(), new ManualClock(NOON), gate()];
+  const { app, limiter } = await startService({ ...options, clock });
+  const sockets = { ...slots, capacity: 5000 };
+  const all = atOnce(5000, () => limiter.run({ limit: sockets, key: 'k' }, work.pass));
+  await work.reached(5000);
+  const [key] = await redis.server.callerKeys(options.prefix);
+  await redis.server.admin.config('RESETSTAT');
+  await timeKeeper(clock, app)(20_000, 4000);
+  expect([await usedOf(limiter, sockets), await redis.server.admin.strlen(key)]).toEqual([5000, 46]);
+  expect((await redis.server.scriptStats()).calls).toBeLessThan(10);
+  work.open();
+  await all;
+  expect(await redis.server.callerKeys(options.prefix)).toEqual([]);
+});
+
+test('fractions of slots leave nothing over', async () => {
+  const options = redis.options();
+  const { limiter } = await startService(options);
+  const ends = await inTurn(4, (i) => occupy(limiter, { limit: slots, key: 'k', cost: [0.1, 0.2, 2 / 3, 0.7][i] }));
+  for (const end of ends) await end();
+  expect(await redis.server.callerKeys(options.prefix)).toEqual([]);
+});
+
 describe('two processes', () => {
   async function start() {
     const [options, clocks] = [redis.options(), [new ManualClock(NOON), new ManualClock(NOON)]];
@@ -287,6 +339,17 @@ describe('in an outage', () => {
     // The next outage does not remember them.
     await fail();
     expect(await usedOf(limiter, slots)).toBe(0);
+  });
+
+  test('a slot that is taken while the lease is renewed is counted once', async () => {
+    const { limiter, clock, inRedis } = await start();
+    await occupy(limiter);
+    const second = occupy(limiter);
+    clock.advance(4000);
+    const end = await second;
+    await inRedis(slots, 2);
+    await end();
+    await inRedis(slots, 1);
   });
 
   test('each process follows its share', async () => {

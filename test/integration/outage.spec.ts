@@ -163,7 +163,7 @@ describe('at boot', () => {
 
   test('the first requests are decided by Redis, and the test write leaves no key', async () => {
     const { server, limiter } = await start();
-    expect(await server.admin.keys('*')).toEqual(['rl:{0}processes']);
+    expect((await server.admin.keys('*')).sort()).toEqual(['rl:{0}processes', 'rl:{0}returned']);
     expect((await limiter.consume(limit, 'k')).degraded).toBe(false);
   });
 });
@@ -312,7 +312,7 @@ describe('meanwhile', () => {
     });
     await recover();
     expect(await last).toMatchObject({ allowed: false, degraded: false });
-    await until(async () => (await server.callerKeys()).length === 20_000);
+    await until(async () => (await server.callerKeys()).filter((key) => !key.endsWith(':n')).length === 20_000);
   });
 
   test('a debt drains, so a long outage ends in no lock-out', async () => {

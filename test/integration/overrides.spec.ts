@@ -74,6 +74,29 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect([await capacityOf(limiter), limiter.overrides()]).toEqual([2, []]);
   });
 
+  test('one that ends lies over the permanent one, which returns afterwards', async () => {
+    const { limiter, clock } = await start();
+    await limiter.override('search', { capacity: 300 }, { key: 'k' });
+    await limiter.override('search', { capacity: 400 }, { key: 'k', for: '1h' });
+    expect(await capacityOf(limiter)).toBe(400);
+    clock.advance(7_200_000);
+    expect(await capacityOf(limiter)).toBe(300);
+    await limiter.override('search', { capacity: 400 }, { key: 'k', for: '1h' });
+    await limiter.override('search', { capacity: 500 }, { key: 'k' });
+    expect(await capacityOf(limiter)).toBe(500);
+    await limiter.override('search', { capacity: 400 }, { key: 'k', for: '1h' });
+    const clear = () => limiter.clearOverride('search', { key: 'k' });
+    expect([await clear(), await capacityOf(limiter), await clear()]).toEqual([true, 2, false]);
+  });
+
+  test('only an override for that key lifts a plan of 0', async () => {
+    const { limiter } = await start();
+    const unpaid: any = { ...definitions[0], capacity: 0 };
+    await limiter.override('search', { capacity: 50 });
+    await limiter.override('search', { capacity: 5 }, { key: 'forgiven' });
+    expect([await capacityOf(limiter, 'k', unpaid), await capacityOf(limiter, 'forgiven', unpaid)]).toEqual([0, 5]);
+  });
+
   test.each(['search', 'paced', 'exports'])(
     'for %s, 0 refuses everything and Infinity admits everything',
     async (name) => {
@@ -142,6 +165,15 @@ describe('in Redis', () => {
     );
     await limiter.clearOverride('search');
     await until(() => a.overrides().length === 1, 5000);
+  });
+
+  test('those that have ended are removed from Redis', async () => {
+    const [options, clock] = [redis.options(), new ManualClock(0)];
+    const { limiter } = await startService({ ...options, clock, definitions });
+    await atOnce(5000, (key) => limiter.override('search', { capacity: 3 }, { key, ...(key > 0 && { for: '1h' }) }));
+    clock.advance(3_600_000);
+    await until(async () => (await redis.server.admin.hlen(`${options.prefix}:{0}overrides`)) === 1);
+    expect(limiter.overrides()).toHaveLength(1);
   });
 
   test('an override adds no call to a decision', async () => {

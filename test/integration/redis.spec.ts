@@ -168,7 +168,7 @@ test("a user's client lends its address and key prefix, and is left as it was", 
   const { app, limiter } = await start({ redis: client, prefix: 'own' });
   await limiter.consume(daily(1), 'k');
   await app.close();
-  expect(await client.keys('*')).toEqual(Array(2).fill(expect.stringMatching(/^app:own:/)));
+  expect(await client.keys('*')).toEqual(Array(3).fill(expect.stringMatching(/^app:own:/)));
   expect(client.options).toEqual(before);
 });
 

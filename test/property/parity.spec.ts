@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
-import { apply, applyAll, lifetimeMs } from '../../lib/core/apply.js';
+import { applyAll, lifetimeMs } from '../../lib/core/apply.js';
 import { ByteReader } from '../../lib/core/bytes.js';
 import { IdMap, idText, relatedId } from '../../lib/core/id.js';
 import { adjust, peek, settle, take } from '../../lib/core/operation.js';
@@ -37,7 +37,7 @@ const RULES = (
 
 const idOf = (key) => ({ caller: `k${key}`, limit: '' });
 
-const TYPES = ['take', 'booking', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay', 'restore'];
+const TYPES = ['take', 'booking', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay'];
 const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
 const step = fc.record({
   key: fc.nat(RULES.length - 1),
@@ -79,9 +79,8 @@ class Model {
     }
     // Slots are never adjusted or owed, but their blocks are.
     if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
-    if (type === 'restore') return { type, rule, id, units: hasSlots ? 0 : units, blockMs: ms };
     if (type === 'repay') {
-      const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(b)];
+      const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(pick % 2 ? b : -b)];
       return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms };
     }
     // For slots, there are four processes, each with a lease and a place in the queue.
@@ -91,20 +90,11 @@ class Model {
 
   apply(operations, now) {
     const found = operations.map(({ id }) => this.states.get(id));
-    const related = operations.map(({ id, type }) =>
-      type === 'restore' ? this.states.get(relatedId(id, 'restored')) : this.refunds.get(id),
-    );
+    const related = operations.map(({ id }) => this.refunds.get(id));
     const outcomes = applyAll(operations, found, now, related);
-    outcomes.forEach((outcome, i) => {
-      const { type, rule, id, units } = outcome.operation as any;
+    outcomes.forEach((outcome) => {
+      const { type, id } = outcome.operation;
       if (type === 'take') this.takes.push(outcome);
-      if (type === 'restore' && outcome.added > 0 && (related[i] || !this.states.has(id))) {
-        const mark = apply({ type: 'adjust', rule, id, units } as any, undefined, now);
-        this.save(relatedId(id, 'restored'), {
-          ...mark,
-          state: { ...outcome.state, level: mark.state.level, blockedMs: 0 },
-        });
-      }
       if (outcome.log) this.refunds.set(id, outcome.log);
       if (outcome.changed) this.save(id, outcome);
     });
@@ -131,7 +121,7 @@ function decode({ format }, value) {
 async function compare(batches, seen = new Set<string>()) {
   const { admin } = redis.server;
   const [model, prefix] = [new Model(), randomUUID()];
-  const ids = RULES.flatMap((_, key) => [idOf(key), relatedId(idOf(key), 'restored'), relatedId(idOf(key), 'refunds')]);
+  const ids = RULES.flatMap((_, key) => [idOf(key), relatedId(idOf(key), 'refunds')]);
   let now = START;
   for (const { advanceMs, lists } of batches) {
     now += advanceMs;
@@ -151,13 +141,12 @@ async function compare(batches, seen = new Set<string>()) {
     const { outcomes, disputed } = call.decode(reply);
     const stateOf = (states, refunds) =>
       RULES.map(([rule], key) => ({
-        own: stored(rule, states(3 * key, rule)),
-        restored: stored(rule, states(3 * key + 1, rule)),
-        refunds: refunds(3 * key),
+        own: stored(rule, states(2 * key, rule)),
+        refunds: refunds(2 * key),
       }));
     const inRedis = stateOf(
       (i, rule) => decode(rule, values[i]),
-      (i) => (values[i + 2] ? decodeRefunds(new ByteReader(values[i + 2])) : undefined),
+      (i) => (values[i + 1] ? decodeRefunds(new ByteReader(values[i + 1])) : undefined),
     );
     const inModel = stateOf(
       (i) => model.states.get(ids[i]),
@@ -175,7 +164,7 @@ async function compare(batches, seen = new Set<string>()) {
   return model;
 }
 
-test('the script and core/ give the same verdicts and store the same states, for every operation', async () => {
+test('the script and core/ give the same verdicts and store the same states, for every operation but a restore', async () => {
   const seen = new Set<string>();
   const batches = fc.array(batch, { minLength: 1, maxLength: 25, size: 'max' });
   await fc.assert(
@@ -184,7 +173,7 @@ test('the script and core/ give the same verdicts and store the same states, for
   );
   for (const [algorithm, format] of FORMATS.entries()) {
     const own = RULES.find(([rule]) => rule.format === format)![0].holdsSlots ? 'renew' : 'adjust';
-    for (const type of ['take', 'settle', 'block', 'reset', 'repay', 'restore', own]) {
+    for (const type of ['take', 'settle', 'block', 'reset', 'repay', own]) {
       expect(seen).toContain(`${algorithm} ${type}`);
     }
   }

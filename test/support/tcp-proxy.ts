@@ -32,8 +32,15 @@ export async function startProxy(targetPort) {
   };
   const server = createServer({ noDelay: true }, (client) => {
     const upstream = connect({ port: proxy.targetPort, host: '127.0.0.1', noDelay: true });
+    proxy.connections++;
     clients.add(client.on('close', () => clients.delete(client)));
-    relay(client, upstream, () => proxy.losesRequests, upstream.write.bind(upstream));
+    relay(
+      client,
+      upstream,
+      () => proxy.losesRequests,
+      (data) =>
+        proxy.requestDelayMs ? setTimeout(() => upstream.write(data), proxy.requestDelayMs) : upstream.write(data),
+    );
     relay(upstream, client, () => proxy.losesReplies, replyTo(client));
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
@@ -43,9 +50,11 @@ export async function startProxy(targetPort) {
     url: `redis://127.0.0.1:${port}`,
     /** Where new connections go. */
     targetPort,
+    connections: 0,
     losesRequests: false,
     losesReplies: false,
     roundTripMs: 0,
+    requestDelayMs: 0,
     /** Of replies. */
     bytesPerSecond: Infinity,
     tellClients: (text: string) => clients.forEach((client) => client.write(text)),

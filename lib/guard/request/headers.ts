@@ -55,7 +55,7 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     const comma = policies && ', ';
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies = addPolicy(policies, limit, rule.capacity, rule.windowMs(latest.state));
+    policies = addPolicy(policies, limit, latest.whole?.capacity ?? rule.capacity, rule.windowMs(latest.state));
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;

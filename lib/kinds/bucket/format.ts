@@ -1,3 +1,4 @@
+import { encodeDoubles } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
 import { CORRECT_LUA, decodeRefunds } from './refunds.lua.js';
 import type { BucketState } from './state.js';
@@ -45,6 +46,9 @@ export const BUCKET_FORMAT: Format<BucketState> = {
     const rate = bytes.double();
     return { level, at, blockedMs: firstByte === BLOCKED ? bytes.double() : 0, rate };
   },
+
+  encode: ({ level, at, rate, blockedMs }) =>
+    blockedMs > 0 ? encodeDoubles(BLOCKED, [level, at, rate, blockedMs]) : encodeDoubles(PLAIN, [level, at, rate]),
 
   decodeLog: decodeRefunds,
 };

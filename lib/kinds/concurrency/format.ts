@@ -1,4 +1,5 @@
 import { LEASE_MS } from '../../core/action.js';
+import { ByteWriter } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
 import type { State } from '../../core/state.js';
 
@@ -108,4 +109,8 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
     }
     return { level: 0, at, blockedMs, leases };
   },
+
+  // Leases come back when their holders renew them.
+  encode: ({ at, blockedMs }) =>
+    new ByteWriter(HEADER_BYTES).byte(FORMAT).double(at).double(blockedMs).uint32(0).toBuffer(),
 };

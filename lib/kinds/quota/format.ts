@@ -1,3 +1,4 @@
+import { encodeDoubles } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
 import type { State } from '../../core/state.js';
 
@@ -51,4 +52,6 @@ export const QUOTA_FORMAT: Format<QuotaState> = {
     const resetAt = bytes.double();
     return { level, at, blockedMs: bytes.double(), resetAt };
   },
+
+  encode: ({ level, at, resetAt, blockedMs }) => encodeDoubles(FORMAT, [level, at, resetAt, blockedMs]),
 };

@@ -41,7 +41,7 @@ export class Queue {
       onTakesDone: (lane) => this.release(lane),
     });
     ledger.onCorrection = (outcome) => this.onCorrection(outcome);
-    ledger.overrides.changes.subscribe(() => this.lanes.forEach((lane) => this.review(lane)));
+    ledger.overrides.copy.changes.subscribe(() => this.lanes.forEach((lane) => this.review(lane)));
   }
 
   /** How many calls wait for this limit and key. */

@@ -12,9 +12,11 @@ export interface Debt {
   readonly at: number;
   /** Negative if Redis owes a refund. */
   readonly owed: number;
-  /** Sent, but never answered. Redis may already have it, so we add it only if its level is below `expected`. */
+  /** Sent, but never answered. Redis may already have it, so we apply it only as far as its level is off. */
   readonly doubtful: number;
+  /** The level that Redis should have with this debt. Of two debts, the one with the higher `order` knows better. */
   readonly expected: number;
+  readonly order: number;
   /** A block that began in this process. One that we only saw in Redis may have been lifted since. */
   readonly blockedMs: number;
 }
@@ -35,6 +37,10 @@ export class Debts {
     return this.byId.has(id);
   }
 
+  ruleOf(id: Id): Rule | undefined {
+    return this.byId.get(id)?.rule;
+  }
+
   isRefund(id: Id): boolean {
     return (this.byId.get(id)?.owed ?? 0) < 0;
   }
@@ -43,12 +49,12 @@ export class Debts {
     const before = this.byId.get(id);
     let sum = aged(debt, now);
     if (before) {
-      const { owed, doubtful, expected, blockedMs } = aged(before, now);
+      const { owed, doubtful, expected, order, blockedMs } = aged(before, now);
       sum = {
         ...sum,
         owed: sum.owed + owed,
         doubtful: sum.doubtful + doubtful,
-        expected: Math.max(sum.expected, expected),
+        ...(order > sum.order && { expected, order }),
         blockedMs: Math.max(sum.blockedMs, blockedMs),
       };
     }
@@ -67,26 +73,27 @@ export class Debts {
   }
 }
 
-/** Undefined if there is nothing to pay. */
+/** Also if there is nothing to pay, because we may have missed the answers that told us the state. */
 export function repayment(
   id: Id,
   { rule, owed, doubtful, expected, blockedMs }: Debt,
 ): Operation<RepayAction> | undefined {
   const isWholeRefund = owed < 0 && owed - Math.floor(owed) < NEGLIGIBLE_TOKENS;
   const [units, doubtfulUnits] = [rule.round(isWholeRefund ? Math.floor(owed) : owed), rule.round(doubtful)];
-  if (units === 0 && doubtfulUnits === 0 && blockedMs === 0) return undefined;
+  if (rule.holdsSlots && blockedMs === 0) return undefined;
   return { type: 'repay', rule, id, units, doubtfulUnits, expectedUnits: rule.round(expected), blockMs: blockedMs };
 }
 
 /** A debt drains as the use would have. Otherwise a long outage would end in a long lock-out. */
 function aged(debt: Debt, now: number): Debt {
   const { rule, share, at, owed, doubtful, expected, blockedMs } = debt;
+  const left = (tokens: number): number =>
+    tokens < 0 ? -rule.remainderOf(-tokens, at, now) : share.remainderOf(tokens, at, now);
   return {
-    rule,
-    share,
+    ...debt,
     at: now,
-    owed: owed < 0 ? -rule.remainderOf(-owed, at, now) : share.remainderOf(owed, at, now),
-    doubtful: share.remainderOf(doubtful, at, now),
+    owed: left(owed),
+    doubtful: left(doubtful),
     expected: rule.remainderOf(expected, at, now),
     blockedMs: Math.max(0, blockedMs - Math.max(0, now - at)),
   };

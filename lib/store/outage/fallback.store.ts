@@ -3,12 +3,13 @@ import type { OutagePolicy } from '../../config/module-options.js';
 import { applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
 import { type Id, IdMap } from '../../core/id.js';
-import type { Operation, Outcome } from '../../core/operation.js';
+import type { Operation, Outcome, Target } from '../../core/operation.js';
 import { type RemoteStore, rethrow } from '../remote-store.js';
 import { type Store, Unreachable } from '../store.js';
 import { repayment } from './debts.js';
 import { LastSeen } from './last-seen.js';
 import { LocalLimiter } from './local-limiter.js';
+import { Recovery } from './recovery.js';
 
 /** Catching up goes a few callers at a time, so that live requests do not queue behind all of them. */
 const CALLERS_AT_ONCE = 512;
@@ -19,6 +20,7 @@ const KNOWN_OUTAGE = new Unreachable('Redis is down');
 /** Answers while Redis is down, and brings Redis up to date afterwards. */
 export class FallbackStore implements Store {
   readonly lastSeen: LastSeen;
+  readonly recovery: Recovery;
   private readonly local: LocalLimiter;
   /** How many payments are on their way for each id. */
   private readonly payments = new IdMap<number>();
@@ -31,18 +33,21 @@ export class FallbackStore implements Store {
     private readonly policy: OutagePolicy,
   ) {
     this.lastSeen = new LastSeen(clock, remote);
+    this.recovery = new Recovery(this.lastSeen);
     this.local = new LocalLimiter(clock, remote, this.lastSeen);
   }
 
   apply(operations: readonly Operation[]): Promise<Outcome[]> {
     if (!this.remote.reaches(operations[0].id)) return this.answerHere(operations, KNOWN_OUTAGE);
     // Redis learns what it has missed about a caller before it decides that caller's next request.
-    if (this.local.debts.size + this.lastSeen.lost.size > 0) for (const { id } of operations) void this.catchUp(id);
+    if (this.local.debts.size > 0 || this.recovery.isUnderWay) {
+      for (const operation of operations) void this.catchUp(operation.id, operation);
+    }
     return this.remote.apply(operations, (failure) => this.answerHere(operations, failure));
   }
 
   async catchUpAll(): Promise<void> {
-    const ids = [...this.lastSeen.lost.ids(), ...this.local.debts.ids()];
+    const ids = [...this.recovery.lostIds(), ...this.local.debts.ids()];
     for (let i = 0; i < ids.length; i += CALLERS_AT_ONCE) {
       await Promise.all(ids.slice(i, i + CALLERS_AT_ONCE).map((id) => this.catchUp(id)));
     }
@@ -57,7 +62,8 @@ export class FallbackStore implements Store {
   record(outcomes: Outcome[], now: number): void {
     for (const outcome of outcomes) {
       // This call was asked for before the loss was known, and its answer would replace what we have to restore.
-      if (this.lastSeen.lost.size > 0 && outcome.operation.type !== 'reset') void this.restore(outcome.operation.id);
+      const { operation } = outcome;
+      if (this.recovery.isUnderWay && this.recovery.isLost(operation.id)) void this.restore(operation.id, operation);
       this.lastSeen.record(outcome, now);
     }
   }
@@ -92,15 +98,19 @@ export class FallbackStore implements Store {
     }));
   }
 
-  private catchUp(id: Id): Promise<unknown> | undefined {
-    return this.remote.reaches(id) ? Promise.all([this.restore(id), this.repay(id)]) : undefined;
+  private catchUp(id: Id, next?: Operation): Promise<unknown> | undefined {
+    if (!this.remote.reaches(id)) return undefined;
+    const rule = this.local.debts.ruleOf(id);
+    return Promise.all([this.restore(id, next ?? (rule && { rule, id })), this.repay(id)]);
   }
 
-  private async restore(id: Id): Promise<void> {
-    const restore = this.lastSeen.takeRestore(id);
+  private async restore(id: Id, next: Target | undefined): Promise<void> {
+    const restore = this.recovery.restoreFor(id, next);
     if (!restore) return;
-    // To restore twice changes nothing, so after a failure we simply try again.
-    await this.remote.apply([restore], rethrow).catch(() => this.lastSeen.lost.set(id, true));
+    await this.remote.apply([restore], rethrow).catch(() => {
+      this.recovery.putBack(restore);
+      this.retryLater(id);
+    });
   }
 
   private async repay(id: Id): Promise<void> {

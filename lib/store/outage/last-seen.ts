@@ -1,8 +1,6 @@
-import type { RestoreAction } from '../../core/action.js';
-import { apply } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import { type Id, IdMap } from '../../core/id.js';
-import { adjust, type Operation, type Outcome } from '../../core/operation.js';
+import type { Id } from '../../core/id.js';
+import type { Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import type { Entry } from '../memory/rows.js';
 import { StateTable } from '../memory/state-table.js';
@@ -10,28 +8,31 @@ import type { RemoteStore } from '../remote-store.js';
 
 /** After this many requests with no use by another process between them, a caller counts as ours alone. */
 const SOLE_AFTER = 16;
+/** Another process may remember the use or the block from before a reset or a credit for as long as that lasts. */
+const CORRECTION_KEPT_MS = 366 * 86_400_000;
 
 /** What this process last saw in Redis for each caller. */
 export class LastSeen {
-  /** Ids that Redis has lost, and that we have yet to restore. */
-  readonly lost = new IdMap<true>();
   /** An entry's mark counts the requests in a row that came only through this process. */
   private readonly table: StateTable;
 
   constructor(
-    private readonly clock: Clock,
+    clock: Clock,
     private readonly remote: Pick<RemoteStore, 'processes' | 'clockOffset'>,
   ) {
-    this.table = new StateTable(clock, (id) => this.lost.delete(id));
+    this.table = new StateTable(clock);
   }
 
   record(outcome: Outcome, now: number): void {
-    const { id, rule } = outcome.operation;
+    const { type, id, rule } = outcome.operation;
     const entry = this.table.get(id);
     const streak = entry ? this.streakAfter(outcome, entry) : 0;
     // A streak must outlive the level, or a caller who stays well under the limit would never build one.
-    const keepMs = streak > 0 ? rule.lifetimeMs(outcome.state) * this.remote.processes : 0;
-    this.table.save(entry, outcome, now, streak, keepMs);
+    const streakMs = streak > 0 ? rule.lifetimeMs(outcome.state) * this.remote.processes : 0;
+    // An empty state must be kept too, or an older one that another process saw would be restored in its place.
+    const isLowered = outcome.changed && (type === 'reset' || (type === 'adjust' && outcome.added < 0));
+    const olderMs = isLowered ? CORRECTION_KEPT_MS : entry ? entry.expiresAt - now : 0;
+    this.table.save(entry, outcome, now, streak, Math.max(streakMs, olderMs));
   }
 
   get(id: Id): State | undefined {
@@ -43,19 +44,13 @@ export class LastSeen {
     return (this.table.get(id)?.mark ?? 0) >= SOLE_AFTER;
   }
 
-  markLost(isAffected: (id: Id) => boolean, since: number): void {
-    for (const id of this.table.idsSavedSince(since)) if (isAffected(id)) this.lost.set(id, true);
+  /** Its state is dated on Redis's clock. */
+  entryOf(id: Id): Entry | undefined {
+    return this.table.get(id);
   }
 
-  /** If Redis has lost this id, the operation that restores it. */
-  takeRestore(id: Id): Operation<RestoreAction> | undefined {
-    const rule = this.lost.delete(id) && this.table.get(id)?.rule;
-    if (!rule) return undefined;
-    const { used, state } = apply(adjust(rule, id, 0), this.get(id), this.clock.now() + this.remote.clockOffset);
-    // Leases come back when their holders renew them.
-    const units = rule.holdsSlots ? 0 : used;
-    if (units === 0 && state.blockedMs === 0) return undefined;
-    return { type: 'restore', rule, id, units, blockMs: state.blockedMs };
+  idsSeenSince(time: number): Id[] {
+    return this.table.idsSavedSince(time);
   }
 
   forget(isAffected: (id: Id) => boolean): void {

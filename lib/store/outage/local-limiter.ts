@@ -1,6 +1,6 @@
 import { apply, applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import type { Id } from '../../core/id.js';
+import { type Id, IdMap } from '../../core/id.js';
 import { adjust, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import { RefundLogs } from '../memory/refund-logs.js';
@@ -18,13 +18,19 @@ export class LocalLimiter {
   /** An entry's mark is the number of shares that the caller's limit was divided into. */
   private readonly table: StateTable;
   private readonly refundLogs = new RefundLogs();
+  /** The part of a caller's refunds that was more than this process's share of their use. */
+  private readonly refundedElsewhere = new IdMap<{ tokens: number; at: number }>();
+  private decided = 0;
 
   constructor(
     private readonly clock: Clock,
     private readonly remote: Pick<RemoteStore, 'processes' | 'clockOffset'>,
     private readonly lastSeen: LastSeen,
   ) {
-    this.table = new StateTable(clock, (id) => this.debts.delete(id));
+    this.table = new StateTable(clock, (id) => {
+      this.debts.delete(id);
+      this.refundedElsewhere.delete(id);
+    });
   }
 
   /** Our estimate of Redis's clock. */
@@ -45,9 +51,11 @@ export class LocalLimiter {
     );
     outcomes.forEach((outcome, i) => {
       const debt = this.debtFor(operations[i], outcome, shares[i]);
+      const isChanged = outcome.changed || debt.owed !== 0;
+      if (shares[i] > 1) outcome.whole = { capacity: debt.rule.capacity, level: debt.expected };
       if (late) void late.then((reply) => this.debts.add(outcome.operation.id, reconcile(debt, reply, i), this.now()));
-      else if (outcome.changed) this.debts.add(outcome.operation.id, debt, outcome.state.at);
-      if (outcome.changed) this.save(outcome, shares[i]);
+      else if (isChanged) this.debts.add(outcome.operation.id, debt, outcome.state.at);
+      if (isChanged) this.save(outcome, shares[i], debt.owed < 0);
     });
     return outcomes;
   }
@@ -78,10 +86,10 @@ export class LocalLimiter {
     return seen ? rule.shareOf(seen, shares) : own;
   }
 
-  private save(outcome: Outcome, shares: number): void {
+  private save(outcome: Outcome, shares: number, isRefund: boolean): void {
     const { id, rule } = outcome.operation;
     // A refund that Redis owes must outlive a state that it has emptied.
-    const keepMs = outcome.added < 0 || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
+    const keepMs = isRefund || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
     this.table.save(this.table.get(id), outcome, this.clock.now(), shares, keepMs);
     this.refundLogs.save(outcome);
   }
@@ -89,12 +97,24 @@ export class LocalLimiter {
   private debtFor(operation: Operation, outcome: Outcome, shares: number): Debt {
     const { rule, id } = operation;
     const share = outcome.operation.rule;
+    const { at, level } = outcome.state;
+    const added = outcome.added / share.unitsPerToken;
     // Slots are not owed. Their holders renew or release them.
-    const owed = rule.holdsSlots ? 0 : outcome.added / share.unitsPerToken;
-    const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), outcome.state.at).state.level : 0;
-    const expected = outcome.state.level + seen - seen / shares;
+    const owed = rule.holdsSlots ? 0 : (this.wholeRefund(operation, shares, at) ?? added);
+    const before = this.refundedElsewhere.get(id);
+    const refunded = (before ? rule.remainderOf(before.tokens, before.at, at) : 0) + (owed < 0 ? added - owed : 0);
+    if (owed < 0 && refunded > 0) this.refundedElsewhere.set(id, { tokens: refunded, at });
+    const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), at).state.level : 0;
+    const expected = Math.max(0, level + seen - seen / shares - refunded);
     const blockedMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
-    return { rule, share, at: outcome.state.at, owed, doubtful: 0, expected, blockedMs };
+    return { rule, share, at, owed, doubtful: 0, expected, order: this.decided++, blockedMs };
+  }
+
+  /** Redis has all of a charge that was made there, so its refund must not be cut to our share. */
+  private wholeRefund(operation: Operation, shares: number, now: number): number | undefined {
+    if (shares === 1 || operation.type !== 'settle' || operation.charge.degraded || operation.units >= 0)
+      return undefined;
+    return apply(asLocal(operation), this.lastSeen.get(operation.id), now).added / operation.rule.unitsPerToken;
   }
 }
 
@@ -107,7 +127,7 @@ function asLocal(operation: Operation): Operation {
 /** What is still owed for the operation at `index`, now that we know what Redis made of it. */
 function reconcile(debt: Debt, reply: LateReply, index: number): Debt {
   if (reply === 'rejected') return debt;
-  if (reply === 'unknown') return { ...debt, owed: 0, doubtful: debt.doubtful + Math.max(0, debt.owed) };
+  if (reply === 'unknown') return { ...debt, owed: 0, doubtful: debt.doubtful + debt.owed };
   const { added } = reply[index];
   return { ...debt, owed: debt.rule.holdsSlots ? 0 : debt.owed - added / debt.rule.unitsPerToken };
 }

@@ -99,9 +99,14 @@ export class Batch implements ScriptCall {
     let disputed: Operation | undefined;
     let [step, nextRefused] = [0, 0];
     const stateOf = (_: Operation, i: number): State | undefined => states[this.keyIndexAt(step + i)];
+    const readRelated = (operation: Operation, at: number): unknown => {
+      // We cannot compute a restore, so the script tells us its result.
+      if (operation.type === 'restore') states[this.keyIndexAt(at)] = decodeState(operation, bytes);
+      return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
+    };
     const hasRelated = this.keys.length > this.firstUses.length;
     const outcomes = this.lists.map((list) => {
-      const related = hasRelated ? list.map((operation) => decodeRelated(operation, bytes)) : undefined;
+      const related = hasRelated ? list.map((operation, i) => readRelated(operation, step + i)) : undefined;
       const computed = applyAll(list, list.map(stateOf), now, related);
       for (const outcome of computed) {
         const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
@@ -164,11 +169,6 @@ function hasSameNumbers(a: Operation, b: Operation): boolean {
 function relatedIdOf(operation: Operation): Id | undefined {
   if (operation.type === 'restore') return relatedId(operation.id, 'restored');
   return needsLog(operation) ? relatedId(operation.id, 'refunds') : undefined;
-}
-
-function decodeRelated(operation: Operation, bytes: ByteReader): unknown {
-  if (operation.type === 'restore') return decodeState(operation, bytes);
-  return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
 }
 
 function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {

@@ -75,10 +75,6 @@ export class Connection {
     this.client.on('close', () => this.end());
   }
 
-  get serverAddress(): string {
-    return `${this.client.stream.remoteAddress}:${this.client.stream.remotePort}`;
-  }
-
   async open(): Promise<void> {
     await new Promise((resolve, reject) => {
       // ioredis keeps waiting for a Sentinel after `disconnect`, so a fault must end the wait too.

@@ -28,7 +28,7 @@ export class RedisContext {
     readonly settings: RedisSettings,
     readonly listener: RemoteListener,
   ) {
-    this.registry = new Registry(listener);
+    this.registry = new Registry(settings.prefix, settings.clock, listener);
     this.clockOffset = settings.clock.epochOffset(settings.clock.now());
   }
 

@@ -66,7 +66,7 @@ export class Heartbeat {
     const tag = this.owner.tag();
     if (tag === undefined) return this.connection.ping();
     const { registry } = this.context;
-    const reply = await this.connection.request(registry.report(tag, true));
+    const reply = await this.connection.request(registry.report(tag, true, isNewConnection));
     this.context.noteRedisTime(registry.read(tag, reply, isNewConnection, (id) => this.owner.serves(id)));
   }
 

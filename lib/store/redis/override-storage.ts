@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import type { Id } from '../../core/id.js';
 import { Unreachable } from '../store.js';
 import { isMistake } from './errors.js';
 import { OVERRIDES_SCRIPT } from './lua/overrides.js';
@@ -6,7 +7,7 @@ import type { RedisStore } from './redis.store.js';
 import { MAIN_TAG, registryKeys } from './registry.js';
 import { scriptCall } from './script-call.js';
 
-const KEYS = [...registryKeys(MAIN_TAG), { caller: MAIN_TAG, limit: 'overrides' }];
+const KEYS = [...registryKeys(MAIN_TAG).slice(0, 2), { caller: MAIN_TAG, limit: 'overrides' }];
 
 export interface StoredOverride {
   /** On Redis's clock. Infinity if it has no end. */
@@ -14,18 +15,29 @@ export interface StoredOverride {
   readonly json: string;
 }
 
+/** Sets a field, or without an override deletes it. */
+export interface OverrideChange {
+  readonly field: string;
+  readonly override?: StoredOverride;
+  /** When it was first made, on Redis's clock. */
+  readonly at: number;
+  /** If so, it gives way to any later change of this field. */
+  readonly isRestore?: boolean;
+}
+
 /** The overrides in Redis: one hash, and a version that changes with it. The methods reject with `Unreachable`. */
 export class OverrideStorage {
   constructor(private readonly store: RedisStore) {}
 
-  /** Resolves to false if there are `most` already. */
-  set(field: string, { expiresAt, json }: StoredOverride, most: number, now: number): Promise<boolean> {
-    const value = `${expiresAt === Infinity ? 0 : Math.ceil(expiresAt)} ${json}`;
-    return this.request({ action: 'set', field, value, most, now, version: randomUUID() });
+  /** Resolves to whether it changed anything. It sets nothing if there are `most` already. */
+  change({ field, override, at, isRestore }: OverrideChange, most: number, now: number): Promise<boolean> {
+    const value = override && `${override.expiresAt === Infinity ? 0 : Math.ceil(override.expiresAt)} ${override.json}`;
+    const lastChange = { caller: MAIN_TAG, limit: `overrides:changed:${field}` };
+    return this.request({ field, value, at, isRestore, most, now, version: randomUUID() }, [...KEYS, lastChange]);
   }
 
-  async delete(field: string): Promise<void> {
-    await this.request({ action: 'delete', field, version: randomUUID() });
+  async dropExpired(now: number): Promise<void> {
+    await this.request({ action: 'expire', now });
   }
 
   /** In pages, so that decisions do not wait behind one large reply. */
@@ -46,8 +58,8 @@ export class OverrideStorage {
     return all;
   }
 
-  private async request<T>(request: object): Promise<T> {
-    const call = scriptCall(OVERRIDES_SCRIPT, KEYS, Buffer.from(JSON.stringify(request)));
+  private async request<T>(request: object, keys: Id[] = KEYS): Promise<T> {
+    const call = scriptCall(OVERRIDES_SCRIPT, keys, () => Buffer.from(JSON.stringify(request)));
     const reply = await this.store.request(call).catch((error: Error) => Promise.reject(explain(error)));
     return JSON.parse(reply.toString()) as T;
   }

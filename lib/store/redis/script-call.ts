@@ -21,12 +21,15 @@ export interface ScriptCall {
 }
 
 /** A call that is too rare to need an encoder of its own. */
-export function scriptCall(script: Script, keys: readonly Id[], argument: Buffer): ScriptCall {
+export function scriptCall(script: Script, keys: readonly Id[], argumentFor: (verb: Verb) => Buffer): ScriptCall {
   const call: ScriptCall = {
     script,
     keys,
     mustKeepOrder: false,
-    encode: (verb, prefix) => encodeScriptCall(verb, call, prefix, argument.length, (writer) => writer.bytes(argument)),
+    encode(verb, prefix) {
+      const argument = argumentFor(verb);
+      return encodeScriptCall(verb, call, prefix, argument.length, (writer) => writer.bytes(argument));
+    },
   };
   return call;
 }

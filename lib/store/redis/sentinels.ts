@@ -3,6 +3,8 @@ import { Connection, ONE_SHOT } from './connection.js';
 import { isMistake } from './errors.js';
 
 const RETRY_MS = 1000;
+/** A Sentinel that we only heard of is forgotten after so many tries, if another one answers meanwhile. */
+const TRIES = 5;
 
 interface Address {
   readonly host: string;
@@ -16,6 +18,7 @@ interface Address {
 export class Sentinels {
   private readonly known: RedisOptions[] = [];
   private readonly listeners = new Set<Redis>();
+  private readonly subscribed = new Set<Redis>();
   private readonly lookUps = new Set<Connection>();
   /** The master that we last chose or were told of. */
   private master: Address | undefined;
@@ -30,7 +33,7 @@ export class Sentinels {
   ) {}
 
   open(): void {
-    for (const address of this.options.sentinels ?? []) this.add(address);
+    for (const address of this.options.sentinels ?? []) this.add(address, Infinity);
   }
 
   /** The options for a direct connection to the master. */
@@ -75,15 +78,15 @@ export class Sentinels {
     }
   }
 
-  private add({ host, port = 26379, family = this.options.family }: Partial<SentinelAddress>): void {
+  private add({ host, port = 26379, family = this.options.family }: Partial<SentinelAddress>, tries: number): void {
     if (this.known.some((other) => other.host === host && other.port === Number(port))) return;
     const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = this.options;
     const sentinel = { host, port: Number(port), family, username, password, tls, connectTimeout: this.timeoutMs };
     this.known.push(sentinel);
-    this.listenTo(sentinel);
+    this.listenTo(sentinel, tries, tries);
   }
 
-  private listenTo(sentinel: RedisOptions): void {
+  private listenTo(sentinel: RedisOptions, tries: number, triesLeft: number): void {
     if (this.closed) return;
     const client = new Redis({ ...sentinel, ...ONE_SHOT });
     this.listeners.add(client);
@@ -91,11 +94,14 @@ export class Sentinels {
     client.on('connect', () => client.stream.unref());
     client.on('end', () => {
       this.listeners.delete(client);
-      setTimeout(() => this.listenTo(sentinel), RETRY_MS).unref();
+      const left = this.subscribed.delete(client) ? tries : triesLeft - Number(this.subscribed.size > 0);
+      if (left > 0) setTimeout(() => this.listenTo(sentinel, tries, left), RETRY_MS).unref();
+      else this.known.splice(this.known.indexOf(sentinel), 1);
     });
     client.on('message', (channel: string, text: string) => {
       const words = text.split(' ');
-      if (channel === '+sentinel' && words[5] === this.options.name) this.learn(words[2], words[3]);
+      // A Sentinel that is new, or is up again.
+      if (words[0] === 'sentinel' && words[5] === this.options.name) this.learn(words[2], words[3]);
       if (channel === '+switch-master' && words[0] === this.options.name) this.follow(words[3], words[4]);
     });
     this.subscribe(client).catch(() => client.disconnect());
@@ -105,11 +111,12 @@ export class Sentinels {
     await client.connect();
     const others = (await client.call('SENTINEL', 'SENTINELS', this.options.name!).catch(() => [])) as string[][];
     for (const fields of others) this.learn(fields[fields.indexOf('ip') + 1], fields[fields.indexOf('port') + 1]);
-    await client.subscribe('+switch-master', '+sentinel');
+    await client.subscribe('+switch-master', '+sentinel', '-sdown');
+    this.subscribed.add(client);
   }
 
   private learn(host: string, port: string): void {
-    if (this.options.updateSentinels !== false) this.add(this.toAddress(host, port));
+    if (this.options.updateSentinels !== false) this.add(this.toAddress(host, port), TRIES);
   }
 
   /** Every Sentinel announces the same switch. */

@@ -11,16 +11,11 @@ import { MAIN_TAG } from './registry.js';
 import type { ScriptCall } from './script-call.js';
 import { Sentinels } from './sentinels.js';
 
-/** A new master may lack what was written this long before the old one was left. */
-const REPLICATION_LAG_MS = 15_000;
-
 /** Redis behind one address: a server, a proxy, or a master that Sentinels name. */
 export class SingleStore extends RedisStore {
   private readonly node: RedisNode;
   private readonly sentinels: Sentinels | undefined;
   private sharing: Sharing = 'any';
-  private master: string | undefined;
-  private lastUsedAt = 0;
 
   constructor(options: RedisOptions, context: RedisContext) {
     super(context);
@@ -45,7 +40,6 @@ export class SingleStore extends RedisStore {
   }
 
   apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]> {
-    if (this.sentinels) this.lastUsedAt = this.context.settings.clock.now();
     return this.node.apply(operations, this.groupOf(operations[0].id), onFailure);
   }
 
@@ -67,9 +61,5 @@ export class SingleStore extends RedisStore {
     const sharing = await findSharing(connection);
     if (sharing !== this.sharing) this.node.abandon('the kind of Redis server has changed');
     this.sharing = sharing;
-    if (!this.sentinels) return;
-    const [before, master] = [this.master, connection.serverAddress];
-    this.master = master;
-    if (before && before !== master) this.context.listener.onDataLost(() => true, this.lastUsedAt - REPLICATION_LAG_MS);
   }
 }

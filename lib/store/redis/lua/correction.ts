@@ -1,7 +1,7 @@
 import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
 
 /**
- * The twin of `applyCorrection` in core/apply.ts, for every operation but a take or a peek. This Lua function reads the
+ * The twin of `applyCorrection` in core/apply.ts, for every operation but a take, a peek or a restore. This Lua function reads the
  * rest of one such operation, and returns the function that applies it.
  *
  * That one gives the units to add and the new block. If the operation has a related value, it also gives that value as
@@ -17,7 +17,9 @@ export const CORRECTION_LUA = `function(input, offset, read, write, now)
   if type == 'repay' then
     local doubtfulUnits, expectedUnits = decode('<dd', input, rest)
     return function(used, blockedMs)
-      return units + math.max(0, math.min(doubtfulUnits, expectedUnits - (used + units))), math.max(blockedMs, blockMs)
+      local missing = expectedUnits - (used + units)
+      local added = units + math.max(math.min(0, doubtfulUnits), math.min(math.max(0, doubtfulUnits), missing))
+      return added, math.max(blockedMs, blockMs)
     end
   end
 
@@ -29,21 +31,9 @@ export const CORRECTION_LUA = `function(input, offset, read, write, now)
     }
     local correct
     ${chooseFunctions('correct')}
-    return function(used, blockedMs, own, _, log)
+    return function(used, blockedMs, own, log)
       local added, foundLog, newLog, lifetimeMs = correct(settle, used, own, now, log, a, b, c, d, e)
       return added, blockedMs, foundLog, newLog, lifetimeMs
-    end
-  end
-
-  if type == 'restore' then
-    return function(used, blockedMs, own, isStored, mark)
-      local restoredAt, level = read(mark, now, type, a, b, c, d, e)
-      local restored = restoredAt and math.floor(math.max(0, level) * unitsPerToken + 0.5) or used
-      local added, found = math.max(0, units - restored), restoredAt and mark
-      blockedMs = math.max(blockedMs, blockMs)
-      -- A key that exists before anybody has restored it may never have been lost, so it is only raised.
-      if added == 0 or (isStored and not restoredAt) then return added, blockedMs, found end
-      return added, blockedMs, found, write(units / unitsPerToken, 0, own, now, false, a, b, c, d, e)
     end
   end
 

@@ -1,5 +1,6 @@
 import { CORRECTION_LUA } from './correction.js';
 import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
+import { BASE_MS, RESTORE_LUA } from './restore.js';
 import { Script } from './script.js';
 
 export const STEP_BYTES = 7;
@@ -53,9 +54,15 @@ for step = 0, stepCount - 1 do
 
   -- After the clock steps back, time must count from now.
   local taken, mustWrite = false, writtenAt and writtenAt > now
-  if correction then
+  if correction and type == 'restore' then
+    local restore = ${RESTORE_LUA}
+    local base, newValue, lifetimeMs = restore(input, offset, read, write, now, values[key], values[relatedKey])
+    values[relatedKey], lifetimes[relatedKey], mustWrite = base, ${BASE_MS}, false
+    if newValue then values[key], lifetimes[key] = lifetimeMs > 0 and newValue or NOTHING, lifetimeMs end
+    related = related .. values[key]
+  elseif correction then
     local added, newBlockedMs, foundRelated, newRelated, relatedMs =
-      correction(used, blockedMs, own, writtenAt, values[relatedKey])
+      correction(used, blockedMs, own, values[relatedKey])
     if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
     if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
     if added < -used then added = -used end

@@ -10,8 +10,10 @@ export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
 /** What every operation starts with, as Lua's `struct` describes it. A correction may have more: see correction.ts. */
 export const OPERATION_LAYOUT = '<sBHBBddddddddd';
 
-export function bytesOf({ type }: Operation): number {
-  return type.length + 6 + 8 * (type === 'settle' ? 15 : type === 'repay' ? 11 : 9);
+export function bytesOf(operation: Operation): number {
+  const { type } = operation;
+  const more = type === 'restore' ? 20 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? 16 : 0;
+  return type.length + 78 + more;
 }
 
 /** @param relatedKey Its place in KEYS, or 0. */
@@ -24,7 +26,7 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .byte(FORMATS.indexOf(rule.format) + 1)
     .uint16(relatedKey)
     .byte(Number(type === 'take' && rule.enforced))
-    .byte(Number(type === 'take' ? operation.place > 0 : leaseOf(operation) > 0))
+    .byte(Number(type === 'take' ? operation.place > 0 : type === 'restore' ? rule.holdsSlots : leaseOf(operation) > 0))
     .double(rule.unitsPerToken)
     .double('units' in operation ? operation.units : 0)
     .double('blockMs' in operation ? operation.blockMs : 0)
@@ -35,6 +37,9 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .double(d)
     .double(e);
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
+  if (type === 'restore') {
+    input.double(operation.returnedAt).double(operation.seenAt).uint32(operation.seen.length).bytes(operation.seen);
+  }
   if (type === 'settle') {
     const { state, order, tokens, levelBefore } = operation.charge;
     input.double(operation.order).double(state.at).double(order).double(tokens).double(levelBefore);

@@ -1,19 +1,21 @@
+import { BASE_MS } from './restore.js';
 import { Script } from './script.js';
 
 /**
- * Reads and changes the overrides. KEYS are the registry, the version and the hash. The registry is only there so
- * that a proxy picks the same shard as for the reports, which read the version.
+ * Reads and changes the overrides. KEYS are the registry, the version, the hash, and for a change, the time of that
+ * field's last change. The registry is only there so that a proxy picks the same shard as for the reports.
  *
  * A value in the hash is its expiry (0 for none), a space and JSON. ARGV[1] is a request in JSON.
  */
 export const OVERRIDES_SCRIPT = new Script(`
-local request, version, hash = cjson.decode(ARGV[1]), KEYS[2], KEYS[3]
+local request, version, hash, lastChange = cjson.decode(ARGV[1]), KEYS[2], KEYS[3], KEYS[4]
 if request.action == 'scan' then return cjson.encode(redis.call('HSCAN', hash, request.cursor, 'COUNT', 500)) end
 
 local function isFull()
   return redis.call('HLEN', hash) >= request.most and redis.call('HEXISTS', hash, request.field) == 0
 end
 
+-- The version stays, because each process drops these by itself.
 local function dropExpired()
   local entries = redis.call('HGETALL', hash)
   for i = 1, #entries, 2 do
@@ -22,15 +24,24 @@ local function dropExpired()
   end
 end
 
-if request.action == 'set' then
+if request.action == 'expire' then
+  dropExpired()
+  return 'true'
+end
+
+if request.isRestore then
+  local changedAt = tonumber(redis.call('MGET', lastChange)[1]) or -1
+  if changedAt > request.at or (changedAt == request.at and request.value) then return 'false' end
+end
+if request.value then
   if isFull() then dropExpired() end
   if isFull() then return 'false' end
 end
 redis.call('SET', version, request.version)
-if request.action == 'set' then
+redis.call('PSETEX', lastChange, ${BASE_MS}, string.format('%.17g', request.at))
+if request.value then
   redis.call('HSET', hash, request.field, request.value)
-else
-  redis.call('HDEL', hash, request.field)
+  return 'true'
 end
-return 'true'
+return tostring(redis.call('HDEL', hash, request.field) == 1)
 `);

@@ -1,23 +1,33 @@
+import { sha256 } from '../../../core/key.js';
 import { Script } from './script.js';
 
 /** A process that has not reported for this long has ended. */
 export const PROCESS_TTL_MS = 6500;
-/** The key must outlive any outage. Otherwise its expiry would look like a loss of data. */
+/** The keys must outlive any outage. Otherwise their expiry would look like a loss of data. */
 const KEY_TTL_MS = 30 * 86_400_000;
+/** A new process cannot tell a return that is as recent as this from the one that it has found. */
+const SAME_RETURN_MS = 5000;
 
 /**
- * Notes that a process is alive, or that it leaves. KEYS are the registry and the version of the overrides.
- * The registry is a format byte, its time of creation, and an id and an expiry for each process.
+ * Notes that a process is alive, or that it leaves, and whether the server has come back with older data or none.
+ * KEYS are the registry, the version of the overrides, and the record of the last return: see docs/storage.md.
  *
- * The reply is the time, the registry's time of creation, the number of processes, and the version.
+ * A server that has restarted, or taken over, does not know this script. So each prefix has its own copy, or one app
+ * would hide a restart from the others.
+ *
+ * The reply is the time, the registry's time of creation, the number of processes, when the server last came back, the
+ * time until which its data was complete then, and the version.
  */
-export const REGISTRY_SCRIPT = new Script(`
-local id, stays = struct.unpack('<dB', ARGV[1])
+export function registryScript(prefix: string): Script {
+  return new Script(`
+local owner = '${sha256(prefix, 16)}'
+local id, stays, isNewConnection, isNewServer, lastReportAt, knownCreatedAt, knownReturnedAt =
+  struct.unpack('<dBBBddd', ARGV[1])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
-local values = redis.call('MGET', KEYS[1], KEYS[2])
-local registry = values[1]
+local registry, version, record = unpack(redis.call('MGET', unpack(KEYS)))
 if not (registry and #registry % 16 == 9 and registry:byte(1) == 0xE1) then registry = struct.pack('<Bd', 0xE1, now) end
+local createdAt = struct.unpack('<d', registry, 2)
 
 local processes = {}
 for start = 10, #registry, 16 do
@@ -26,5 +36,22 @@ for start = 10, #registry, 16 do
 end
 if stays == 1 then processes[#processes + 1] = struct.pack('<dd', id, now + ${PROCESS_TTL_MS}) end
 redis.call('PSETEX', KEYS[1], '${KEY_TTL_MS}', registry:sub(1, 9) .. table.concat(processes))
-return struct.pack('<d', now) .. registry:sub(2, 9) .. struct.pack('<d', #processes) .. (values[2] or '')
+
+local reportedAt, returnedAt, completeUntil = 0, 0, 0
+if record and #record == 25 and record:byte(1) == 0xE2 then
+  reportedAt, returnedAt, completeUntil = struct.unpack('<ddd', record, 2)
+end
+if isNewConnection == 1 then
+  local isNewProcess = lastReportAt == 0
+  local isRecorded = returnedAt > knownReturnedAt
+  if isNewProcess then isRecorded = math.max(returnedAt, createdAt) > now - ${SAME_RETURN_MS} end
+  if not isNewProcess and createdAt ~= knownCreatedAt then
+    if returnedAt < createdAt then returnedAt, completeUntil = createdAt, 0 end
+  elseif not isRecorded and (isNewServer == 1 or reportedAt < lastReportAt) then
+    returnedAt, completeUntil = now, reportedAt
+  end
+end
+redis.call('PSETEX', KEYS[3], '${KEY_TTL_MS}', struct.pack('<Bddd', 0xE2, now, returnedAt, completeUntil))
+return struct.pack('<ddddd', now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
 `);
+}
