@@ -3,7 +3,7 @@ import type { CanActivate } from '@nestjs/common';
 import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
 import { watchGuards } from '../request/guard-results.js';
 import { handlerInterceptor } from '../request/interceptor.js';
-import { expectedRequestOf } from '../request/request-state.js';
+import { detach, expectedRequestOf } from '../request/request-state.js';
 import { holdUntilHandled, watchHandlers } from '../request/slots.js';
 import { bind } from './declarations.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
@@ -15,7 +15,10 @@ const lastGuard: CanActivate = {
     const request = expectedRequestOf(context);
     if (!request?.route.checksLate) return true;
     const checked = request.checkLate();
-    return request.route.holdsSlots ? checked.then((admitted) => admitted && holdUntilHandled(request)) : checked;
+    if (!request.route.holdsSlots) return (detach(request), checked);
+    return checked === true
+      ? holdUntilHandled(request)
+      : Promise.resolve(checked).then((admitted) => admitted && holdUntilHandled(request));
   },
 };
 

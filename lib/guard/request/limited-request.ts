@@ -91,10 +91,10 @@ export class LimitedRequest implements Caller {
 
   /** Before the app's guards. */
   checkEarly(): boolean | Promise<boolean> {
-    const { transport, watchesStatus, holdsSlots, checksLate } = this.route;
+    const { transport, watchesStatus, holdsSlots, checksLate, needsGuards, mayDelay } = this.route;
     if (watchesStatus) this.watchStatus();
     if (holdsSlots && transport.onEnd) this.holdForResponse();
-    if (!checksLate) return this.answer(this.reserveRest(this.limits.map(postponed)));
+    if (!checksLate || !(needsGuards || mayDelay)) return this.answer(this.reserveRest(this.limits.map(postponed)));
     const mayGuess = transport.mayCarryPassword(this.args);
     const known = this.limits.map((limit) => withoutTrial(limit, this, mayGuess));
     if (this.parents.length > 0 || known.includes(undefined)) return this.answer(this.reserveEarly(known, mayGuess));
@@ -104,8 +104,9 @@ export class LimitedRequest implements Caller {
   }
 
   /** After the app's guards. */
-  checkLate(): Promise<boolean> {
+  checkLate(): boolean | Promise<boolean> {
     this.guesses = [];
+    if (!this.route.needsGuards && !this.route.mayDelay) return this.isAwaited();
     return this.answer(this.reserveRest(this.answers.splice(0)));
   }
 
@@ -192,8 +193,14 @@ export class LimitedRequest implements Caller {
       refusal = this.keep(waited);
     }
     if (refusal) return refusal;
-    // A socket's last message is still meant, though its sender has hung up since. So this is only for HTTP.
-    return this.writeHeaders() && transport.hasLeft(this.args) ? this.leave() : true;
+    this.writeHeaders();
+    return this.isAwaited();
+  }
+
+  /** A socket's last message is still meant, though its sender has hung up since. So only HTTP requests end here. */
+  private isAwaited(): boolean {
+    const { transport } = this.route;
+    return transport.hasLeft(this.args) && transport.response(this.args) ? this.leave() : true;
   }
 
   private keep(step: Reservation<LimitDemand>): GuardRefusal | undefined {

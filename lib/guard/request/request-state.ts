@@ -18,6 +18,13 @@ export function attach(request: LimitedRequest): void {
   else if (route.checksLate) expected.set(objectOf(args), context.getHandler());
 }
 
+/** Node keeps a finished HTTP request until a full garbage collection, and with it all that it leads to. */
+export function detach({ route, args }: LimitedRequest): void {
+  if (route.transport.copiesArgs && !route.hasUsage && !route.followsHandler) {
+    (route.transport.scope(args) as Carrier)[STATE] = undefined;
+  }
+}
+
 export function isAttached(context: ExecutionContext): boolean {
   return (context.getArgs() as Carrier)[STATE] !== undefined;
 }

@@ -20,6 +20,9 @@ export interface Route extends Site {
   readonly priority: ParsedPriority;
   /** Whether it is checked again after the app's guards. */
   readonly checksLate: boolean;
+  /** Whether some limit may depend on what the guards do. */
+  readonly needsGuards: boolean;
+  readonly mayDelay: boolean;
   /** Whether a charge may be refunded because of the response. */
   readonly watchesStatus: boolean;
   /** Whether it needs to know of a guard's rejection, and has no response that would tell. */
@@ -45,6 +48,7 @@ export function createRoute(
   const needsGuards = limits.some(
     (limit) => hasCallbacks(limit) || limit.afterGuards || needsPriority(limit, priority),
   );
+  const mayDelay = limits.some(({ rule }) => rule.mayDelay);
   const hasOrder = limits.some((limit) => limit.rule.reserved > 0 || waitsFor(limit, transport));
   return {
     ...site,
@@ -52,7 +56,9 @@ export function createRoute(
     limits,
     priority: hasOrder ? priority : 0,
     // Holding comes last, so that a request that a guard rejects never waits.
-    checksLate: needsGuards || holdsSlots || limits.some(({ rule }) => rule.mayDelay),
+    checksLate: needsGuards || holdsSlots || mayDelay,
+    needsGuards,
+    mayDelay,
     watchesStatus,
     watchesGuards: (watchesStatus || needsGuards) && !transport.onStatus && transport.hasGuards,
     holdsSlots,

@@ -9,7 +9,7 @@ import { logOnce } from '../../limiter/logger.js';
 import { type Args, unknownNest, wrapMethod } from '../nest.js';
 import type { Release } from './holds.js';
 import type { LimitedRequest } from './limited-request.js';
-import { limitedRequestAmong } from './request-state.js';
+import { detach, limitedRequestAmong } from './request-state.js';
 import type { Route } from './route.js';
 
 /** The routes for which Nest has called our wrapper. */
@@ -45,6 +45,7 @@ async function holdWhileHandled(request: LimitedRequest, parameters: Args, inter
   const { transport } = route;
   const release = request.holdAll();
   confirmed.add(route);
+  detach(request);
   beforeHandler.get(request)?.();
   if (transport.answersWithResult?.(args)) void request.releaseResponse?.();
 

@@ -13,13 +13,13 @@ const onEnd: Transport['onEnd'] = (args, listener) =>
 /** The limits with `charge: 'operation'`. The first field that has one checks it, and the others share the answer. */
 class Operation extends LimitedRequest {
   private early: boolean | Promise<boolean> | undefined;
-  private late: Promise<boolean> | undefined;
+  private late: boolean | Promise<boolean> | undefined;
 
   override checkEarly(): boolean | Promise<boolean> {
     return (this.early ??= super.checkEarly());
   }
 
-  override checkLate(): Promise<boolean> {
+  override checkLate(): boolean | Promise<boolean> {
     return (this.late ??= super.checkLate());
   }
 }

@@ -30,14 +30,15 @@ export const http: Transport = {
   onEnd(args, listener) {
     if (hasLeft(args)) return void listener();
     const response = rawOf(args[1]);
-    let hasEnded = false;
+    let pending: typeof listener | undefined = listener;
     const end = (): Promise<unknown> | void => {
-      if (hasEnded) return;
-      hasEnded = true;
-      stopListening();
-      return listener();
+      const call = pending;
+      pending = undefined;
+      stopListening?.();
+      return call?.();
     };
-    const stopListening = http.onLeave(args, end);
+    // A pipelined response has no socket yet, so it would not hear that close.
+    const stopListening = response.socket ? undefined : http.onLeave(args, end);
     response.on('close', end);
     holdBackEnd(response, end);
   },

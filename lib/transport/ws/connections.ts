@@ -113,7 +113,7 @@ async function limitConnection(
   if (!(await Promise.resolve(request.checkEarly()).catch(refuse))) return decide!(false);
   // A turn in a leaky bucket must come before the gateway's own work, and that need not hold up the messages.
   const isDecided = !request.isPostponed;
-  if (isDecided && !(await request.checkLate().catch(refuse))) return decide!(false);
+  if (isDecided && !(await Promise.resolve(request.checkLate()).catch(refuse))) return decide!(false);
   // Its `handleDisconnect` may be past already, so the gateway would keep this client forever.
   if (route.transport.hasLeft(args)) return (request.conclude(401), decide!(false));
   connection.isSeen = true;
@@ -128,6 +128,6 @@ async function limitConnection(
   }
   // A gateway that has turned the client away has not let it pass.
   const hasLeft = route.transport.hasLeft(args);
-  decide!(isDecided || (!hasLeft && (await request.checkLate().catch(refuse))));
+  decide!(isDecided || (!hasLeft && (await Promise.resolve(request.checkLate()).catch(refuse))));
   request.conclude(hasLeft ? 401 : 200);
 }
