@@ -16,6 +16,12 @@ function project(displayName, folders, more = {}) {
   };
 }
 
+const NEST_11 = {
+  globalSetup: '<rootDir>/test/nest11/global-setup.js',
+  resolver: '<rootDir>/test/nest11/resolver.js',
+  setupFilesAfterEnv: ['<rootDir>/test/nest11/check-versions.ts'],
+};
+
 export default {
   // The tests mostly wait for servers, so even two cores can run two files at once.
   maxWorkers: Math.max(2, availableParallelism() - 1),
@@ -26,12 +32,11 @@ export default {
     project('faults', ['faults']),
     project('processes', ['processes']),
     project('brokers', ['brokers'], { globalSetup: '<rootDir>/test/brokers/global-setup.mjs' }),
+    project('brokers11', ['brokers'], NEST_11),
     project('nest11', ['e2e'], {
+      ...NEST_11,
       // The sample and the packages that users migrate from are installed for Nest 12 alone.
       testPathIgnorePatterns: ['/(sample|migration)\\.spec\\.ts$'],
-      globalSetup: '<rootDir>/test/nest11/global-setup.js',
-      resolver: '<rootDir>/test/nest11/resolver.js',
-      setupFilesAfterEnv: ['<rootDir>/test/nest11/check-versions.ts'],
     }),
   ],
 };

@@ -35,6 +35,10 @@ export class Reservation<D extends Demand = Demand> {
     await charge?.refund();
   }
 
+  async withdrawAll(): Promise<void> {
+    await refundAll(this.charges.splice(0));
+  }
+
   /** Refunds the charges that do not count a response with this status, once. Without one, no `count` counts it. */
   count(status?: number): void {
     if (this.isCounted) return;

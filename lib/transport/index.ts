@@ -5,7 +5,7 @@ import type { Args } from '../guard/nest.js';
 import type { Runtime } from '../guard/request/runtime.js';
 import type { Origin, Transport } from '../guard/request/transport.js';
 import type { AnyRequest } from '../kinds/options.js';
-import { eventsBinding } from './events/binding.js';
+import { consumerBindings } from './events/binding.js';
 import { events } from './events/transport.js';
 import { graphqlBinding } from './graphql/binding.js';
 import { graphql } from './graphql/transport.js';
@@ -13,7 +13,6 @@ import { grpc, grpcBinding, isGrpcCall, originOfCall } from './grpc/transport.js
 import { httpBinding } from './http/binding.js';
 import { realRequestOf } from './http/real-request.js';
 import { http } from './http/transport.js';
-import { rpcBinding } from './rpc/binding.js';
 import { gatewayBindings } from './ws/connections.js';
 import { originOfClient, ws } from './ws/transport.js';
 
@@ -25,9 +24,8 @@ export function createBindings(runtime: Runtime, modules: ModulesContainer): Bin
     httpBinding(runtime),
     graphqlBinding(runtime, modules),
     ...gatewayBindings(runtime, modules),
-    rpcBinding,
     grpcBinding,
-    eventsBinding(runtime, modules),
+    ...consumerBindings(runtime, modules),
   ];
 }
 

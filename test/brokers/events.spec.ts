@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from '@jest/globals';
 import { Catch, UseFilters } from '@nestjs/common';
 import { Transport } from '@nestjs/microservices';
 import { connect } from 'amqplib';
@@ -7,24 +8,24 @@ import { TokenBucket } from 'nestjs-buckets';
 import { EMPTY } from 'rxjs';
 import { daily } from '../support/app-parts.js';
 import { describeEvents, errors, startConsumer, upTo, warnings } from '../support/event-suite.js';
-import { sharedRedis, startApp } from '../support/harness.js';
+import { inTurn, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { untilWaiting } from '../support/waiting-room.js';
+import { sharedBroker } from './shared-broker.js';
+import { startMosquitto } from './mosquitto.mjs';
 import { startNats } from './nats.mjs';
 import { startRabbit } from './rabbit.mjs';
 
 const redis = sharedRedis();
 
-function sharedBroker(startBroker) {
-  const broker: any = {};
-  beforeAll(async () => void Object.assign(broker, await startBroker()));
-  afterAll(() => broker.stop?.());
-  return broker;
-}
-
 describe('on NATS', () => {
   const nats = sharedBroker(startNats);
   describeEvents(redis, () => ({ transport: Transport.NATS, options: { servers: [nats.url] } }));
+});
+
+describe('on MQTT', () => {
+  const mqtt = sharedBroker(startMosquitto);
+  describeEvents(redis, () => ({ transport: Transport.MQTT, options: { url: mqtt.url } }));
 });
 
 describe('on RabbitMQ', () => {
@@ -61,24 +62,39 @@ describe('on RabbitMQ', () => {
       expect([handled, times]).toEqual([upTo(20), [0, ...upTo(19).map((i) => i * 200)]]);
     });
 
-    test('a cost that can never fit goes back once, and does not stall the queue behind it', async () => {
+    test('a cost that can never fit does not stall the queue behind it', async () => {
       const limit = TokenBucket(daily(5, { cost: ({ id }) => (id === 0 ? 6 : 1) }));
-      const { app, emit, handled } = await startConsumer(redis.options(), manual(1), [limit]);
+      const { emit, handled } = await startConsumer(redis.options(), manual(1), [limit]);
       await emit(upTo(3));
       await until(() => handled.length === 3);
-      await app.close();
-      expect(warnings().join()).toMatch(/0 were handled at once, and 1 went back.*1 were handled at once, and 0 went/);
+      expect(handled).toEqual(upTo(3));
     });
 
-    test('under capacity 0, events stay with the broker until the override is cleared', async () => {
+    test('a pause uses up none of the deliveries that a quorum queue allows', async () => {
+      const queueOptions = { durable: true, arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 1 } };
+      const transport = queue({ noAck: false, prefetchCount: 1, queueOptions });
       const limit = TokenBucket(daily(5, { name: 'paused' }));
-      const { emit, handled, limiter } = await startConsumer(redis.options(), manual(1), [limit]);
+      const { emit, handled, limiter, pass } = await startConsumer(redis.options(), transport, [limit]);
       await limiter.override('paused', { capacity: 0 });
       await emit(upTo(2));
-      await until(() => warnings().length === 2);
-      expect(handled).toEqual([]);
+      await inTurn(8, () => sleep(500).then(() => pass(1000, 1000)));
       await limiter.clearOverride('paused');
       await until(() => handled.length === 2);
+      expect(warnings()).toEqual([expect.stringContaining('"paused" has a capacity of 0')]);
+    });
+
+    test('refused messages are acknowledged, so they do not fill the prefetch', async () => {
+      const { send } = await startConsumer(redis.options(), manual(3), [TokenBucket(daily(1))]);
+      expect(await inTurn(8, async () => (await send()).code)).toEqual([undefined, ...Array(7).fill('RATE_LIMITED')]);
+    });
+
+    test('an event that is sent to a @MessagePattern waits like any other', async () => {
+      const transport = manual();
+      const { app, client, message } = await startConsumer(redis.options(), transport, [TokenBucket(daily(1))]);
+      for (let i = 0; i < 3; i++) client.emit(message, {});
+      await untilWaiting(app, 2);
+      await app.close();
+      await until(async () => (await backlog(transport)) === 2);
     });
 
     describe.each(['ack', 'nack'])("with a filter of the app's own that calls %s on every error", (answer) => {

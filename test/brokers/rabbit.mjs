@@ -27,7 +27,7 @@ export function rabbitBinary() {
 }
 
 /** Takes several seconds, so share one between the tests of a file. */
-export async function startRabbit() {
+export async function startRabbit(consumerTimeoutMs = 1_800_000) {
   const [port, epmdPort, distributionPort] = await Promise.all([freePort(), freePort(), freePort()]);
   const binary = rabbitBinary();
   const env = {
@@ -46,12 +46,13 @@ export async function startRabbit() {
     // Makes the script exec Erlang, so that our child is the server itself.
     RABBITMQ_ALLOW_INPUT: 'true',
     // Also read by the short-lived node that RabbitMQ starts first. +Bd lets Ctrl-C end them.
-    ERL_FLAGS: '+Bd -noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}',
+    ERL_FLAGS:
+      '+Bd -noinput -rabbit channel_tick_interval 500 -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}',
   };
   // Left to itself, Erlang starts epmd as a daemon that outlives it.
   const stopEpmd = await runServer({ command: 'epmd', env }, [], { port: epmdPort });
   try {
-    const files = { 'rabbitmq.conf': `listeners.tcp.1 = 127.0.0.1:${port}\n` };
+    const files = { 'rabbitmq.conf': `listeners.tcp.1 = 127.0.0.1:${port}\nconsumer_timeout = ${consumerTimeoutMs}\n` };
     const stopRabbit = await runServer({ ...binary, env }, [], { port, files, withinMs: 90_000 });
     return { url: `amqp://127.0.0.1:${port}`, stop: () => stopRabbit().then(stopEpmd) };
   } catch (error) {

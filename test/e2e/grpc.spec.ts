@@ -77,9 +77,9 @@ async function start(decorators, options = {}, startServer = standalone) {
 }
 
 describe.each(APP_KINDS)('in %s', (_, startServer) => {
-  test('a call of any shape gets its messages, or RESOURCE_EXHAUSTED and the time to wait', async () => {
+  test('a call of any shape gets its messages, or RESOURCE_EXHAUSTED', async () => {
     const { callAll, served } = await start([TokenBucket(daily(2))], {}, startServer);
-    expect(await inTurn(3, () => callAll())).toEqual([SERVED, SERVED, refused(status.RESOURCE_EXHAUSTED, '86400000')]);
+    expect(await inTurn(3, () => callAll())).toEqual([SERVED, SERVED, refused(status.RESOURCE_EXHAUSTED, '-1')]);
     expect([served.length, logs.filter(({ level }) => level === 'error')]).toEqual([12, []]);
   });
 
@@ -171,4 +171,14 @@ test('many streams at once each get all their messages', async () => {
   const texts = Array.from({ length: 40 }, (_, i) => String(i));
   const results = await atOnce(16, (i) => call(i % 2 ? 'Chat' : 'Upload', texts, { deadline: Date.now() + 5000 }));
   expect(results.map(({ replies }) => replies.join(''))).toEqual(Array(16).fill(texts.join('')));
+});
+
+test.each([
+  ['1m', '60000'],
+  ['1d', '-1'],
+  ['30d', '-1'],
+])('a client that must wait %s gets a pushback of %s', async (per, pushback) => {
+  const { callAll } = await start([TokenBucket({ capacity: 1, rate: 1, per })]);
+  await callAll();
+  expect(await callAll()).toEqual(refused(status.RESOURCE_EXHAUSTED, pushback));
 });

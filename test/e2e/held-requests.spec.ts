@@ -1,7 +1,11 @@
+import { once } from 'node:events';
+import { connect as connectHttp2 } from 'node:http2';
 import { describe, expect, test } from '@jest/globals';
 import { applyDecorators, Controller, Get, Headers } from '@nestjs/common';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { LeakyBucket, leakyBucket, ManualClock } from 'nestjs-buckets';
-import { bothStores, sharedRedis, startApp, startService } from '../support/harness.js';
+import { route } from '../support/app-parts.js';
+import { bothStores, compile, sharedRedis, startApp, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { untilWaiting } from '../support/waiting-room.js';
 import { every, timeKeeper } from '../support/waiting.js';
@@ -132,4 +136,22 @@ test("another process's block stops held requests", async () => {
   await other.limiter.block(forAll, 'k', '2s');
   await pass(2500);
   expect(times()).toEqual([0, 2000, 2100, 2200]);
+});
+
+test('on HTTP/2, a shutdown answers held requests without a Connection header', async () => {
+  const module = await compile({}, route(LeakyBucket({ capacity: 5, rate: 1, per: '10s' })));
+  const app = module.createNestApplication(new FastifyAdapter({ http2: true }));
+  const headers: object[] = [];
+  app
+    .getHttpAdapter()
+    .getInstance()
+    .addHook('onSend', async (_, reply) => void headers.push(reply.getHeaders()));
+  await app.listen(0, '127.0.0.1');
+  const session = connectHttp2(await app.getUrl());
+  const status = async () => (await once(session.request({ ':path': '/' }).resume(), 'response'))[0][':status'];
+  await status();
+  const held = status().finally(() => session.close());
+  await untilWaiting(app, 1);
+  await app.close();
+  expect([await held, headers.some((each) => 'connection' in each)]).toEqual([503, false]);
 });

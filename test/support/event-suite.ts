@@ -58,6 +58,8 @@ export async function startConsumer(options, transport, decorators, startServer 
     handled,
     times,
     limiter: app.get(RateLimitService),
+    client,
+    message,
     pass: timeKeeper(clock, app),
     send: () => lastValueFrom(client.send(message, {}).pipe(timeout(5000))).catch((error) => error),
     async emit(ids, more = {}) {
@@ -93,7 +95,7 @@ export function describeEvents(redis, newTransport, backlog?: (transport) => Pro
       expect([handled, errors()]).toEqual([upTo(backlog ? 5 : 20), []]);
       expect(warnings()).toEqual([
         '15 events could not wait for their rate limit, because the app is closing. ' +
-          `${backlog ? 0 : 15} were handled at once, and ${backlog ? 15 : 0} went back to the broker.`,
+          `${backlog ? 0 : 15} were handled at once, and ${backlog ? 15 : 0} were kept for later.`,
       ]);
       if (backlog) await until(async () => (await backlog(transport)) === 15);
     });
@@ -136,6 +138,19 @@ export function describeEvents(redis, newTransport, backlog?: (transport) => Pro
     await pass(49_000, 500);
     await until(() => handled.length === 100);
     expect(times).toEqual([0, ...upTo(99).map((i) => 60_000 + i * 500)]);
+  });
+
+  test('under a capacity of 0, events wait in order until the pause ends', async () => {
+    const { emit, handled, limiter, pass } = await start(TokenBucket(daily(5, { name: 'paused' })));
+    const decisions = recordEvents(limiter, 'decision');
+    await limiter.override('paused', { capacity: 0 });
+    await emit(upTo(3));
+    await until(() => decisions.length === 3);
+    await pass(30_000, 1000);
+    expect(handled).toEqual([]);
+    await limiter.clearOverride('paused');
+    await until(() => handled.length === 3);
+    expect(handled).toEqual(upTo(3));
   });
 
   test('events wait for a slot', async () => {

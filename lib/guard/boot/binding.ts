@@ -15,6 +15,8 @@ export interface Binding {
   readonly hasAppLimits: boolean;
 
   handles(site: Site): boolean;
+  /** For a handler that a later binding handles too: whether this call is ours. */
+  accepts?(args: Args): boolean;
   /** Whether the handler pays only the limits on its own method. */
   standsAlone?(site: Site): boolean;
   /** Called for each route, before our guards and interceptors are bound to it. */

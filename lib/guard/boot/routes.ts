@@ -25,16 +25,13 @@ export interface Handler {
 
 export type LimitedHandler = Handler & { readonly route: Route };
 
-/** By the type of context in which guards see it. */
-type ByType = Partial<Record<string, Handler>>;
-
 /** Works out every handler's limits at boot, so that a mistake stops the boot and a request only looks them up. */
 export class Routes {
   readonly all: LimitedHandler[] = [];
   /** The classes with gateway or microservice handlers, limited or not. */
   readonly messageHosts = new Set<Type>();
   // By class too, because an inherited handler is one function in all its classes.
-  private readonly byHost = new Map<Type, { layers: Layer[]; handlers: WeakMap<object, ByType> }>();
+  private readonly byHost = new Map<Type, { layers: Layer[]; handlers: WeakMap<object, Handler[]> }>();
   private readonly definitions = new LimitRegistry();
   private readonly skipping: Layer[] = [];
   private readonly appLayer: Layer;
@@ -66,7 +63,10 @@ export class Routes {
   find(context: ExecutionContext): Handler | undefined {
     const [host, method, type] = [context.getClass(), context.getHandler(), context.getType<string>()];
     const known = this.byHost.get(host)?.handlers;
-    const handler = (known?.get(method) ?? known?.get(originalOf(method)) ?? this.addUnscanned(host, method))[type];
+    const handlers = known?.get(method) ?? known?.get(originalOf(method)) ?? this.addUnscanned(host, method);
+    const handler = handlers.find(
+      ({ binding }) => binding.contextType === type && (binding.accepts?.(context.getArgs()) ?? true),
+    );
     const binding = handler ? undefined : this.bindings.find(({ contextType }) => contextType === type);
     if (
       binding &&
@@ -93,15 +93,14 @@ export class Routes {
   }
 
   /** A handler that no scan has seen. It is too late to bind anything to it, so it is checked only once. */
-  private addUnscanned(type: Type, handler: { name: string }): ByType {
+  private addUnscanned(type: Type, handler: { name: string }): Handler[] {
     this.add(hostOf(type), { name: handler.name, handler });
     const routes = this.byHost.get(type)!.handlers.get(originalOf(handler))!;
-    for (const [contextType, found] of Object.entries(routes)) {
-      const { binding, route } = found!;
+    for (const [i, { binding, route }] of routes.entries()) {
       if (!route?.checksLate) continue;
       if (route.holdsSlots) throw unknownNest(`when ${route.place} ends, because it was not there at boot`);
       logger.warn(`${route.place} was not there at boot, so its rate limits are all checked before the app's guards.`);
-      routes[contextType] = { binding, route: { ...route, checksLate: false } };
+      routes[i] = { binding, route: { ...route, checksLate: false } };
     }
     return routes;
   }
@@ -132,8 +131,7 @@ export class Routes {
     const guarded = handlers.filter(({ binding }) => binding.transport.hasGuards);
     if (guarded.some(({ binding }) => !binding.hasAppLimits)) this.messageHosts.add(host.type);
     if (guarded.length > 0) Reflect.defineMetadata(ORIGINAL, originalOf(handler), handler);
-    const byType = Object.fromEntries(guarded.map((each) => [each.binding.contextType, each]));
-    this.byHost.get(host.type)!.handlers.set(originalOf(handler), byType);
+    this.byHost.get(host.type)!.handlers.set(originalOf(handler), guarded);
     return handlers.filter((each): each is LimitedHandler => each.route !== undefined);
   }
 

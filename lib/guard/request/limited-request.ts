@@ -1,4 +1,6 @@
+import { Http2ServerResponse } from 'node:http2';
 import type { ExecutionContext } from '@nestjs/common';
+import { unavailable } from '../../core/decision.js';
 import { IpKey } from '../../core/key.js';
 import type { RateLimitContext } from '../../kinds/options.js';
 import type { Charge } from '../../limiter/charge.js';
@@ -106,8 +108,10 @@ export class LimitedRequest implements Caller {
   /** After the app's guards. */
   checkLate(): boolean | Promise<boolean> {
     this.guesses = [];
-    if (!this.route.needsGuards && !this.route.mayDelay) return this.isAwaited();
-    return this.answer(this.reserveRest(this.answers.splice(0)));
+    if (!this.route.needsGuards && !this.route.mayDelay) return this.isAwaited() || this.dismiss();
+    return this.answer(
+      this.route.transport.beforeRetry ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)),
+    );
   }
 
   /** The request has this status, or will never have one. */
@@ -134,8 +138,9 @@ export class LimitedRequest implements Caller {
     const response = this.route.transport.response(this.args);
     if (!response) return undefined;
     writeLimitHeaders(response, this.limiter.settings.headers, also ? [...this.charges, also] : this.charges);
-    // A connection kept alive would hold up the server's closing.
-    if (this.limiter.queue.closed) response.header('Connection', 'close');
+    // A connection kept alive would hold up the server's closing. HTTP/2 has no such header.
+    if (this.limiter.queue.closed && !(response.raw instanceof Http2ServerResponse))
+      response.header('Connection', 'close');
     return response;
   }
 
@@ -171,6 +176,25 @@ export class LimitedRequest implements Caller {
     return true;
   }
 
+  /** For an event, which is not refused while there is a way to keep it. Its callbacks run again each time. */
+  private async reserveOrRetry(): Promise<Verdict> {
+    const { transport } = this.route;
+    for (let answers = this.answers.splice(0); ; answers = answers.map(({ limit }) => postponed(limit))) {
+      const verdict = await this.reserveRest(answers);
+      if (typeof verdict === 'boolean' || this.mayDrop(verdict)) return verdict;
+      const pause = transport.beforeRetry!(this.args, verdict.decision);
+      if (!pause) return verdict;
+      await Promise.all([this.reservation.withdrawAll(), pause]);
+      if (transport.hasLeft(this.args)) return this.leave();
+    }
+  }
+
+  /** An event that only could not wait, as at shutdown, was within its limit. */
+  private mayDrop({ demand, decision: { reason, degraded } }: GuardRefusal): boolean {
+    const isOverLimit = reason !== 'unavailable' || (degraded && this.limiter.settings.onOutage === 'deny');
+    return demand.limit.dropsEvents && isOverLimit;
+  }
+
   /** Reserves the other limits, and waits if they allow it. */
   private async reserveRest(answers: readonly EarlyAnswer[]): Promise<Verdict> {
     const { transport, priority } = this.route;
@@ -197,10 +221,10 @@ export class LimitedRequest implements Caller {
     return this.isAwaited();
   }
 
-  /** A socket's last message is still meant, though its sender has hung up since. So only HTTP requests end here. */
+  /** A socket's last message is still meant, though its sender has hung up since. So it does not end here. */
   private isAwaited(): boolean {
     const { transport } = this.route;
-    return transport.hasLeft(this.args) && transport.response(this.args) ? this.leave() : true;
+    return transport.hasLeft(this.args) && (transport.giveBack || transport.response(this.args)) ? this.leave() : true;
   }
 
   private keep(step: Reservation<LimitDemand>): GuardRefusal | undefined {
@@ -211,9 +235,17 @@ export class LimitedRequest implements Caller {
   /** What a guard gives Nest. */
   private answer(verdict: Promise<Verdict>): Promise<boolean> {
     return verdict.then(
-      (result) => (typeof result === 'boolean' ? result : this.fail(exceptionFor(result), result)),
+      (result) => (typeof result === 'boolean' ? result || this.dismiss() : this.fail(exceptionFor(result), result)),
       (error) => this.fail(error),
     );
+  }
+
+  /** For a call that has left. If its broker will deliver it again, it must cost nothing, and be no error. */
+  private dismiss(): false {
+    const { transport, limits } = this.route;
+    if (!transport.giveBack) return false;
+    void this.reservation.cancel();
+    throw transport.giveBack(this.args, new RateLimitException(unavailable(limits[0].rule, false)));
   }
 
   /** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */
@@ -225,7 +257,7 @@ export class LimitedRequest implements Caller {
     // The headers should show the refunds. At shutdown, there is no time for that.
     if (!limiter.queue.closed) await refunds;
 
-    const failure = { args, handler: route.handler, error, mayDrop: refusal?.demand.limit.dropsEvents ?? false };
+    const failure = { args, handler: route.handler, error, mayDrop: refusal !== undefined && this.mayDrop(refusal) };
     if (route.transport.handlesAnyway?.(failure)) return true;
     writeRetryAfter(this.writeHeaders(refusal?.status), error);
     const { onRefused } = limiter.settings;

@@ -63,7 +63,7 @@ async function holdWhileHandled(request: LimitedRequest, parameters: Args, inter
     };
   }
   const afterAnswer = (): void => void request.holds.afterAnswer();
-  const stopListening = transport.onEnd ? undefined : transport.onLeave(args, afterAnswer);
+  const stopListening = transport.onEnd || transport.giveBack ? undefined : transport.onLeave(args, afterAnswer);
   const end = (releaseResult: Release): Promise<unknown> | undefined => {
     stopListening?.();
     if (running > 0 && !transport.onEnd) afterAnswer();

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import type { HttpException } from '@nestjs/common';
+import type { Decision } from '../../core/decision.js';
 import type { Args } from '../nest.js';
 
 /** The HTTP request that a call came by, or that opened its socket. */
@@ -23,7 +24,7 @@ export interface Failure {
   readonly handler: object;
   /** A `RateLimitException`, or what a callback threw. */
   readonly error: unknown;
-  /** Whether the limit that refused it has `whenLimited: 'drop'`. */
+  /** Whether it is over a limit that has `whenLimited: 'drop'`. */
   readonly mayDrop: boolean;
 }
 
@@ -62,7 +63,11 @@ export interface Transport {
   onHandler?(args: Args): (() => void) | void;
   /** Keeps a hold on the slots for as long as the handler's result goes on, if it does. */
   holdResult?(args: Args, result: unknown, hold: () => () => unknown): unknown;
-  /** Deals with a call that has no sender to refuse. Returns whether its handler must run after all. */
+  /** For a call that has left and will be delivered again. Returns what the guard throws. */
+  giveBack?(args: Args, refusal: HttpException): unknown;
+  /** For a call that could not wait in the queue. If it should be checked again, this resolves when. */
+  beforeRetry?(args: Args, decision: Decision): Promise<void> | undefined;
+  /** Deals with a call that is not admitted. Returns whether its handler must run after all. */
   handlesAnyway?(failure: Failure): boolean;
   /** What the guard throws, if that is not the error itself. */
   errorFor?(failure: Failure): unknown;

@@ -1,21 +1,38 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { Binding } from '../../guard/boot/binding.js';
 import type { Runtime } from '../../guard/request/runtime.js';
-import { patternOf } from '../rpc/binding.js';
+import { patternOf } from '../rpc/pattern.js';
+import { rpc } from '../rpc/transport.js';
+import { deliveryOf, followingDelivery, isEvent } from './brokers.js';
 import { Consumers } from './consumers.js';
 import { events } from './transport.js';
 
-export function eventsBinding({ limiter }: Runtime, modules: ModulesContainer): Binding {
+/** For a microservice's events and messages. */
+export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer): Binding[] {
   const consumers = new Consumers(limiter, modules);
-  return {
+  const forEvents: Binding = {
     transport: {
       ...events,
+      ...followingDelivery,
+      beforeRetry: (args, decision) => consumers.beforeRetry(args, decision),
       handlesAnyway: (failure) => consumers.handlesAnyway(failure),
       onHandler: (args) => consumers.onFinishOf(args),
     },
     contextType: 'rpc',
     hasAppLimits: false,
     handles: (site) => patternOf(site) === 'event',
+  };
+  const forMessages: Binding = {
+    transport: {
+      ...rpc,
+      ...followingDelivery,
+      // Its sender gets the refusal.
+      handlesAnyway: ({ args }) => (deliveryOf(args)?.settle(), false),
+    },
+    contextType: 'rpc',
+    hasAppLimits: false,
+    handles: (site) => patternOf(site) === 'message',
     onClose: () => consumers.stop(),
   };
+  return [forEvents, { ...forEvents, handles: forMessages.handles, accepts: isEvent }, forMessages];
 }

@@ -1,50 +1,72 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import type { ModulesContainer } from '@nestjs/core';
+import type { Decision } from '../../core/decision.js';
 import { within } from '../../core/within.js';
 import type { Args } from '../../guard/nest.js';
 import type { Failure } from '../../guard/request/transport.js';
 import type { Limiter } from '../../limiter/limiter.js';
-import { logger } from '../../limiter/logger.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
-import { deliveryOf, type RpcServer } from './delivery.js';
+import { adoptBroker, deliveryOf } from './brokers.js';
+import type { RpcServer } from './delivery.js';
+import { EventLog } from './event-log.js';
 import { dismiss } from './transport.js';
 
 /** How long a shutdown waits for the events that it has had to let through. */
 const FINISH_WITHIN_MS = 10_000;
-/** The broker delivers an event again at once, so to give it back without a pause would be a busy loop. */
-const REQUEUE_AFTER_MS = 1000;
-const LOG_EVERY_MS = 1000;
+const RETRY_MS = 1000;
+/** Of the events that no broker keeps for us. */
+const MAX_PAUSED = 100_000;
 
 /** Looks after the app's microservices, so that no event or message is lost because it could not wait. */
 export class Consumers {
-  private readonly servers: RpcServer[] = [];
+  private readonly log = new EventLog();
+  /** Wakes each event that could not join the queue, and will try again. They are in order. */
+  private readonly paused = new Set<() => void>();
+  private readonly wasPaused = new WeakSet<Args>();
+  private cancelRetry: (() => void) | undefined;
   /** The events whose handlers a shutdown should wait for, by their arguments. */
   private readonly unfinished = new Map<Args, { finished: Promise<void>; finish(): void }>();
-  /** Since the last log, by cause. */
-  private readonly counts = new Map<string, { handled: number; returned: number; example: string }>();
+  private hasServers = false;
   /** How many servers are closing. */
   private closing = 0;
   private isStopped = false;
-  private logTimer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly limiter: Limiter,
     modules: ModulesContainer,
   ) {
-    // Early releases of Nest 11 lack this. There, RabbitMQ events fail loudly when they cannot wait.
+    // Early releases of Nest 11 lack this. There, limits on Kafka and RabbitMQ fail loudly.
     modules.getRpcTargetRegistry?.<RpcServer>().subscribe((server) => this.adopt(server));
+    limiter.ledger.overrides.copy.changes.subscribe(() => this.retry());
+  }
+
+  /** See `Transport.beforeRetry`. */
+  beforeRetry(args: Args, decision: Decision): Promise<void> | undefined {
+    const [delivery, { queue, ledger }] = [deliveryOf(args), this.limiter];
+    // A capacity of 0 is a pause that somebody will lift. A cost that is too large would stall the consumer for ever.
+    const isPause = decision.reason === 'too-costly' && decision.capacity === 0;
+    const canStay = isPause && !queue.closed && this.paused.size < MAX_PAUSED;
+    if (delivery ? decision.reason === 'too-costly' && !isPause : !canStay) return undefined;
+    if (!this.wasPaused.has(args)) this.log.count('kept', new RateLimitException(decision), queue.closed);
+    this.wasPaused.add(args);
+    this.cancelRetry ??= ledger.clock.schedule(RETRY_MS, () => this.retry(), true);
+    return new Promise((resolve) => {
+      const wake = (): void => (this.paused.delete(wake), stopWatching?.(), resolve());
+      const stopWatching = delivery?.watch(wake);
+      this.paused.add(wake);
+      if (delivery?.hasEnded) wake();
+    });
   }
 
   /** See `Transport.handlesAnyway`. */
   handlesAnyway(failure: Failure): boolean {
     const { args, error } = failure;
-    if (this.drops(failure)) {
-      // So that the consumer goes on.
-      deliveryOf(args, this.servers)?.takeOver().acknowledge();
+    if (failure.mayDrop) {
+      deliveryOf(args)?.settle();
       dismiss(error as Error);
       return false;
     }
-    this.giveBackOrHandle(args, error);
+    this.log.count('handled', error, this.limiter.queue.closed);
     // Only at shutdown, because nothing reports the end of an event that one of the app's guards rejects.
     if (this.limiter.queue.closed && !this.unfinished.has(args)) {
       let finish!: () => void;
@@ -61,95 +83,49 @@ export class Consumers {
     };
   }
 
-  /** An event that only could not wait, as at shutdown, was within its limit. So it is never dropped. */
-  private drops({ error, mayDrop }: Failure): boolean {
-    if (!mayDrop) return false;
-    const { reason, degraded } = (error as RateLimitException).decision;
-    return reason !== 'unavailable' || (degraded && this.limiter.settings.onOutage === 'deny');
-  }
-
-  /** For an event that cannot wait. It throws if the broker takes it back. Otherwise the handler must run now. */
-  private giveBackOrHandle(args: Args, error: unknown): void {
-    // An event whose callbacks fail would fail again each time that it came back.
-    const delivery = error instanceof RateLimitException ? deliveryOf(args, this.servers) : undefined;
-    // So would one that is too large, and it would stall the queue. Another consumer gets one chance to take it.
-    const goesBack = delivery && !(delivery.isRepeat && isTooLarge(error as RateLimitException));
-    this.count(goesBack ? 'returned' : 'handled', error);
-    if (!goesBack) return;
-    const { requeue } = delivery.takeOver();
-    // A broker takes back what is not acknowledged when the channel closes.
-    setTimeout(() => this.isStopped || requeue(), REQUEUE_AFTER_MS).unref();
-    throw dismiss(error as RateLimitException);
-  }
-
   /** The app is closing. */
   stop(): Promise<void> {
     this.isStopped = true;
     return this.endWaits();
   }
 
+  private retry(): void {
+    this.cancelRetry?.();
+    this.cancelRetry = undefined;
+    for (const wake of [...this.paused]) wake();
+  }
+
   /** Ends every wait, while replies can still be sent. */
   private async endWaits(): Promise<void> {
     this.limiter.queue.close();
-    if (this.servers.length === 0 && this.unfinished.size === 0) return;
+    this.retry();
+    if (!this.hasServers && this.unfinished.size === 0) return;
     await nextTurnOfTheLoop();
-    await within(FINISH_WITHIN_MS, Promise.all([...this.unfinished.values()].map(({ finished }) => finished))).catch(
-      () => {},
-    );
+    const handlers = [...this.unfinished.values()].map(({ finished }) => finished);
+    await within(FINISH_WITHIN_MS, Promise.all(handlers)).catch(() => {});
     // Nest sends a reply some ticks after it is known.
     await nextTurnOfTheLoop();
-    this.log();
+    this.log.flush();
   }
 
   /** A microservice closes its connection before any lifecycle hook runs, which is too late to answer anybody. */
   private adopt(server: RpcServer): void {
-    this.servers.push(server);
+    const closed = new AbortController();
+    this.hasServers = true;
+    adoptBroker(server, closed.signal);
     const close = server.close.bind(server);
     server.close = async () => {
       this.closing++;
       try {
         await this.endWaits();
-        return await close();
+        // In this order, so that the consumer does not fetch again what we give back.
+        const closing = close();
+        closed.abort();
+        return await closing;
       } finally {
         // A server also closes when it gives up connecting, and the rest of the app may go on.
         if (--this.closing === 0 && !this.isStopped) this.limiter.queue.reopen();
       }
     };
   }
-
-  private count(outcome: 'handled' | 'returned', error: unknown): void {
-    const cause = causeOf(error, this.limiter.queue.closed);
-    const counts = this.counts.get(cause) ?? { handled: 0, returned: 0, example: exampleOf(error) };
-    counts[outcome]++;
-    this.counts.set(cause, counts);
-    this.logTimer ??= setTimeout(() => this.log(), LOG_EVERY_MS).unref();
-  }
-
-  private log(): void {
-    clearTimeout(this.logTimer);
-    this.logTimer = undefined;
-    for (const [cause, { handled, returned, example }] of this.counts) {
-      logger.warn(
-        `${handled + returned} events could not wait for their rate limit, because ${cause}${example}. ` +
-          `${handled} were handled at once, and ${returned} went back to the broker.`,
-      );
-    }
-    this.counts.clear();
-  }
-}
-
-/** A capacity of 0 is different: it is a pause that somebody will lift. */
-function isTooLarge({ decision }: RateLimitException): boolean {
-  return decision.reason === 'too-costly' && decision.capacity > 0;
-}
-
-function causeOf(error: unknown, isClosing: boolean): string {
-  if (!(error instanceof RateLimitException)) return 'a callback failed';
-  if (error.decision.reason === 'too-costly') return `their cost can never fit "${error.decision.name}"`;
-  return isClosing ? 'the app is closing' : 'too many are waiting';
-}
-
-/** It is not part of the cause, because a message can be different for every event. */
-function exampleOf(error: unknown): string {
-  return error instanceof RateLimitException ? '' : ` (${(error as Error)?.message})`;
 }

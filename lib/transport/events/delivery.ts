@@ -5,54 +5,32 @@ export interface RpcServer {
   readonly transportId?: number | symbol;
   close(): unknown;
   unwrap<T>(): T;
+  handleMessage?(...args: Args): unknown;
+  sendMessage?(...args: Args): unknown;
 }
 
-/** An event that the broker keeps until it is acknowledged. */
+/** An event or a message that the broker keeps, and delivers again unless it is settled. */
 export interface Delivery {
-  /** Whether the broker has delivered it before. */
-  readonly isRepeat: boolean;
-  /** From now on, only we answer the broker about this event. */
-  takeOver(): { acknowledge(): void; requeue(): void };
+  /** Whether it has ended, so that only a new delivery may be handled. */
+  readonly hasEnded: boolean;
+  /** Keeps it alive, and calls the listener if it ends anyway. Returns a function that stops both. */
+  watch(onEnd: () => void): () => void;
+  /** We have refused it. The broker must go on to the next one, whatever the app's filters do. */
+  settle(): void;
+  /** We have given it up. The broker must deliver it again, whatever the app's filters do. */
+  abandon(): void;
 }
 
-const RABBITMQ = 5;
-const ANSWERS: PropertyKey[] = ['ack', 'nack', 'reject'];
-
-/** Only RabbitMQ with `noAck: false` has one. To acknowledge under `noAck: true` would close the channel. */
-export function deliveryOf([, context]: Args, servers: readonly RpcServer[]): Delivery | undefined {
-  if (typeof context?.getChannelRef !== 'function') return undefined;
-  const channel = context.getChannelRef();
-  const candidates = servers.filter(({ transportId }) => transportId === RABBITMQ);
-  const server =
-    candidates.length === 1 ? candidates[0] : candidates.find((each) => connectionOf(each) === channel.connection);
-  const noAck: unknown = (server as { noAck?: unknown } | undefined)?.noAck;
-  if (noAck === undefined) {
-    throw new Error('Nest does not say whether this RabbitMQ event must be acknowledged. Please report this as a bug.');
-  }
-  return noAck ? undefined : { isRepeat: context.getMessage().fields.redelivered, takeOver: () => takeOver(context) };
-}
-
-function takeOver(context: Args[number]): ReturnType<Delivery['takeOver']> {
-  const [channel, message] = [context.getChannelRef(), context.getMessage()];
-  // Many apps have a filter that answers on every error. A second answer would close the channel, or lose the event.
-  const ignore = (): void => {};
-  const ignoring = new Proxy(channel, { get: (_, name) => (ANSWERS.includes(name) ? ignore : channel[name]) });
-  context.getChannelRef = () => ignoring;
-  return {
-    acknowledge: () => unlessClosed(() => channel.ack(message)),
-    requeue: () => unlessClosed(() => channel.nack(message, false, true)),
-  };
-}
-
-/** When a channel closes, the broker takes its events back by itself. */
-function unlessClosed(answer: () => void): void {
-  try {
-    answer();
-  } catch (error) {
-    if ((error as Error).name !== 'IllegalOperationError') throw error;
-  }
-}
-
-function connectionOf(server: RpcServer): unknown {
-  return server.unwrap<{ connection?: { connection?: unknown } }>().connection?.connection;
+/** One kind of broker that has deliveries. */
+export interface Broker {
+  /** Nest's number for its transport. */
+  readonly transportId: number;
+  /** Whether Nest's context for a handler is one of this broker. */
+  owns(context: Args[number]): boolean;
+  /** Whether somebody waits for an answer. */
+  expectsReply(context: Args[number]): boolean;
+  /** Called once for each server. `closed` is aborted when that has begun to close. */
+  adopt(server: RpcServer, closed: AbortSignal): void;
+  /** Undefined if the broker has forgotten it already. */
+  deliveryOf(context: Args[number]): Delivery | undefined;
 }

@@ -1,4 +1,4 @@
-import { EMPTY } from 'rxjs';
+import { of } from 'rxjs';
 import type { Transport } from '../../guard/request/transport.js';
 import { rpc } from '../rpc/transport.js';
 
@@ -8,8 +8,8 @@ export const events: Transport = {
   waitsAlways: true,
   // Its sender gets no answer.
   mayCarryPassword: () => false,
-  // To a broker, an error would mean that it should deliver the event again.
-  send: (refusal, args) => (dismissed.has(refusal) ? EMPTY : rpc.send!(refusal, args)),
+  // To a broker, an error would mean that it should deliver the event again. On Kafka, Nest 11 needs a value.
+  send: (refusal, args) => (dismissed.has(refusal) ? of(undefined) : rpc.send!(refusal, args)),
 };
 
 const dismissed = new WeakSet<object>();

@@ -7,7 +7,7 @@ import type { Origin, Transport } from '../../guard/request/transport.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { onClose } from '../on-close.js';
 import { messageOf } from '../refusal.js';
-import { patternOf } from '../rpc/binding.js';
+import { patternOf } from '../rpc/pattern.js';
 
 interface Metadata {
   getMap(): Record<string, string>;
@@ -24,6 +24,8 @@ export interface GrpcCall extends EventEmitter {
 }
 
 const [INVALID_ARGUMENT, RESOURCE_EXHAUSTED, UNAVAILABLE] = [3, 8, 14];
+/** A client with a retry policy waits for as long as we say, whatever its own `maxBackoff` is. */
+const LONGEST_PUSHBACK_MS = 60_000;
 const CODES: Record<number, number> = {
   [HttpStatus.BAD_REQUEST]: INVALID_ARGUMENT,
   [HttpStatus.TOO_MANY_REQUESTS]: RESOURCE_EXHAUSTED,
@@ -50,9 +52,11 @@ export const grpc: Transport = {
     // We make one from the call's own, so that we need not import the package.
     const metadata = new (callOf(args).metadata.constructor as new () => Metadata)();
     if (refusal instanceof RateLimitException) {
+      const { decision, retryAfter } = refusal;
       // A negative value tells the client not to retry.
-      const { retryAfterMs } = refusal.decision;
-      metadata.set('grpc-retry-pushback-ms', String(retryAfterMs === Infinity ? -1 : Math.ceil(retryAfterMs)));
+      const pushbackMs = decision.retryAfterMs > LONGEST_PUSHBACK_MS ? -1 : Math.ceil(decision.retryAfterMs);
+      metadata.set('grpc-retry-pushback-ms', String(pushbackMs));
+      if (retryAfter !== undefined) metadata.set('retry-after', String(retryAfter));
     }
     return throwError(() => ({ code: CODES[refusal.getStatus()], message: messageOf(refusal), metadata }));
   },

@@ -1,17 +1,8 @@
-import type { Binding } from '../../guard/boot/binding.js';
 import { hasMetadata, unknownNest } from '../../guard/nest.js';
 import type { Site } from '../../guard/request/route.js';
-import { rpc } from './transport.js';
 
 const TRANSPORT_KEY = 'microservices:transport';
 const [MESSAGE_HANDLER, EVENT_HANDLER, GRPC_TRANSPORT] = [1, 2, 4];
-
-export const rpcBinding: Binding = {
-  transport: rpc,
-  contextType: 'rpc',
-  hasAppLimits: false,
-  handles: (site) => patternOf(site) === 'message',
-};
 
 /** What a microservice's handler is for. Undefined for any other method. */
 export function patternOf({ handler, place }: Site): 'message' | 'grpc' | 'event' | undefined {

@@ -1,0 +1,43 @@
+import type { Args } from '../../guard/nest.js';
+import type { Transport } from '../../guard/request/transport.js';
+import type { Delivery, RpcServer } from './delivery.js';
+import { kafka } from './kafka.js';
+import { rabbitmq } from './rabbitmq.js';
+import { dismiss } from './transport.js';
+
+const BROKERS = [kafka, rabbitmq];
+
+/** By Nest's context. */
+const deliveries = new WeakMap<object, Delivery | undefined>();
+const abandoned = new WeakSet<object>();
+
+export function deliveryOf([, context]: Args): Delivery | undefined {
+  const broker = BROKERS.find((each) => each.owns(context));
+  if (broker && !deliveries.has(context)) deliveries.set(context, broker.deliveryOf(context));
+  return broker && deliveries.get(context);
+}
+
+/** Nest gives a `@MessagePattern` also what was sent as an event. Only some brokers let us tell. */
+export function isEvent([, context]: Args): boolean {
+  return BROKERS.some((broker) => broker.owns(context) && !broker.expectsReply(context));
+}
+
+export function adoptBroker(server: RpcServer, closed: AbortSignal): void {
+  const broker = BROKERS.find(({ transportId }) => transportId === server.transportId);
+  if (!broker) return;
+  broker.adopt(server, closed);
+  // The answer belongs to the next delivery.
+  const sendMessage = server.sendMessage!.bind(server);
+  server.sendMessage = async (...args) => (abandoned.has(args.at(-1)) ? undefined : sendMessage(...args));
+}
+
+/** A wait never outlives its delivery. */
+export const followingDelivery: Pick<Transport, 'hasLeft' | 'onLeave' | 'giveBack'> = {
+  hasLeft: (args) => deliveryOf(args)?.hasEnded ?? false,
+  onLeave: (args, listener) => deliveryOf(args)?.watch(listener) ?? (() => {}),
+  giveBack(args, refusal) {
+    abandoned.add(args[1]);
+    deliveryOf(args)!.abandon();
+    return dismiss(refusal);
+  },
+};

@@ -1,0 +1,81 @@
+import type { EventEmitter } from 'node:events';
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
+import { within } from '../../core/within.js';
+import { type Args, unknownNest } from '../../guard/nest.js';
+import { onAbort } from '../../limiter/queue/on-abort.js';
+import { onClose } from '../on-close.js';
+import type { Broker, Delivery } from './delivery.js';
+
+type Channel = EventEmitter &
+  Record<PropertyKey, unknown> & { ack(message: unknown): void; waitForConfirms(): Promise<void> };
+
+const CONFIRM_WITHIN_MS = 1000;
+const ANSWERS: PropertyKey[] = ['ack', 'nack', 'reject'];
+
+const channels = new WeakMap<Channel, { noAck: unknown; closed: AbortSignal; isOpen: boolean }>();
+
+/** With `noAck: false`, a delivery lasts as long as its channel. Nothing can make the broker keep that open. */
+export const rabbitmq: Broker = {
+  transportId: 5,
+  owns: (context) => typeof context?.getChannelRef === 'function',
+  expectsReply: (context) => context.getMessage().properties.replyTo !== undefined,
+
+  adopt(server, closed) {
+    const [handleMessage, close] = [server.handleMessage!.bind(server), server.close.bind(server)];
+    let latest: Channel | undefined;
+    // On Nest 11, a reply that is not confirmed yet when the channel closes is an unhandled rejection.
+    server.close = async () => {
+      await nextTurnOfTheLoop();
+      if (latest) await within(CONFIRM_WITHIN_MS, latest.waitForConfirms()).catch(() => {});
+      await nextTurnOfTheLoop();
+      return close();
+    };
+    server.handleMessage = (message, channel: Channel) => {
+      latest = channel;
+      if (!channels.has(channel)) {
+        const state = { noAck: (server as { noAck?: unknown }).noAck, closed, isOpen: true };
+        channels.set(channel, state);
+        onClose(channel, 'close', () => (state.isOpen = false));
+      }
+      return handleMessage(message, channel);
+    };
+  },
+
+  deliveryOf(context): Delivery | undefined {
+    const channel: Channel = context.getChannelRef();
+    const state = channels.get(channel);
+    if (state?.noAck === undefined) throw unknownNest('whether this RabbitMQ message must be acknowledged');
+    // To acknowledge under `noAck: true` would close the channel.
+    if (state.noAck) return undefined;
+    return {
+      get hasEnded() {
+        return !state.isOpen || state.closed.aborted;
+      },
+      watch(onEnd) {
+        const stops = [onClose(channel, 'close', onEnd), onAbort(state.closed, onEnd)];
+        return () => stops.forEach((stop) => stop());
+      },
+      settle() {
+        ignoreAnswers(context, channel);
+        acknowledge(channel, context.getMessage());
+      },
+      abandon: () => ignoreAnswers(context, channel),
+    };
+  },
+};
+
+/** Many apps have a filter that answers on every error. A second answer would close the channel, or lose the event. */
+function ignoreAnswers(context: Args[number], channel: Channel): void {
+  const ignore = (): void => {};
+  const ignoring = new Proxy(channel, { get: (_, name) => (ANSWERS.includes(name) ? ignore : channel[name]) });
+  context.getChannelRef = () => ignoring;
+}
+
+/** A channel that is closing takes no answer, and the broker delivers the message again. */
+function acknowledge(channel: Channel, message: unknown): void {
+  try {
+    channel.ack(message);
+  } catch (error) {
+    if ((error as Error).name !== 'IllegalOperationError') throw error;
+  }
+}
