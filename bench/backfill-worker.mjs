@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
 import Bottleneck from 'bottleneck';
 import { Redis } from 'ioredis';
-import { leakyBucket, RateLimitModule, RateLimitService, tokenBucket } from 'nestjs-buckets';
+import { leakyBucket, RateLimitModule, RateLimitService, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { PROVIDER } from './backfill.mjs';
 
 const { pacer, port, url } = JSON.parse(process.argv[2]);
@@ -16,6 +16,8 @@ async function ours(limit) {
 }
 
 const PACERS = {
+  bucketsWindow: () =>
+    ours(slidingWindow({ name: 'provider', capacity: PROVIDER.calls, per: `${PROVIDER.windowMs + 100}ms` })),
   bucketsEven: () => ours(leakyBucket({ name: 'provider', capacity: 1, rate, per })),
   // The capacity is part of what one window can get, so it comes off the rate.
   bucketsReserved: () => ours(tokenBucket({ name: 'provider', capacity: 31, reserved: 30, rate: rate - 30, per })),

@@ -9,6 +9,7 @@ export const PROVIDER = { calls: 200, windowMs: 10_000 };
 const [RUN_MS, URGENT_AT_MS, URGENT_CALLS] = [40_000, 20_000, 30];
 
 export const PACERS = {
+  bucketsWindow: 'nestjs-buckets, a sliding window of 10.1 s',
   bucketsEven: 'nestjs-buckets, a leaky bucket at 98%',
   bucketsReserved: 'nestjs-buckets, a token bucket with 30 `reserved`',
   bottleneck: 'bottleneck, `minTime` at 98%',
@@ -43,11 +44,14 @@ async function run(pacer, redis) {
     const urgent = once(workers[0], 'message').then(([ms]) => ms);
     await sleep(RUN_MS - URGENT_AT_MS);
     const commands = Number(/total_commands_processed:(\d+)/.exec(await redis.admin.info('stats'))[1]);
-    const calls = provider.admitted.filter((at) => at < startedAt + RUN_MS).length;
-    const allowance = (PROVIDER.calls * RUN_MS) / PROVIDER.windowMs;
+    const admitted = provider.admitted.filter((at) => at < startedAt + RUN_MS);
+    const calls = admitted.length;
+    // The time from each call to the one a whole allowance later. A count would flatter a pacer that bursts.
+    const spans = admitted.slice(PROVIDER.calls).map((at, i) => at - admitted[i]);
+    const share = (PROVIDER.windowMs * spans.length) / spans.reduce((a, b) => a + b);
     const { refused } = provider;
     const urgentMs = await Promise.race([urgent, sleep(0, Infinity)]);
-    return { refused, share: calls / allowance, commandsEach: commands / calls, urgentMs };
+    return { refused, share, commandsEach: commands / calls, urgentMs };
   } finally {
     for (const worker of workers) worker.kill();
     provider.server.close().closeAllConnections();

@@ -12,6 +12,7 @@ import {
   quota,
   RateLimitModule,
   RateLimitService,
+  slidingWindow,
   TokenBucket,
   tokenBucket,
 } from 'nestjs-buckets';
@@ -27,6 +28,7 @@ const numbers = (capacity) => ({ capacity, rate: 1, per: '1h' });
 
 const LIMITS = {
   token: (capacity) => tokenBucket({ name: 'bench', ...numbers(capacity) }),
+  window: (capacity, per = '1h') => slidingWindow({ name: 'bench', capacity, per }),
   quota: (capacity) => quota({ name: 'bench', capacity, per: 'month' }),
   concurrency: (capacity) => concurrencyLimit({ name: 'bench', capacity }),
 };
@@ -53,7 +55,7 @@ export const DECIDERS = {
       : { redis: await connect(work), ...(work.overrides && { prefix: work.overrides.slice(0, 2) }) };
     const module = RateLimitModule.forRoot(options);
     const limiter = (await NestFactory.createApplicationContext(module, { logger: false })).get(RateLimitService);
-    const limit = LIMITS[work.kind ?? 'token'](work.capacity);
+    const limit = LIMITS[work.kind ?? 'token'](work.capacity, work.per);
     // One is for everyone, and the others are for keys. The load's keys start with "user".
     for (let i = 0; i < (work.overrides ? 10_000 : 0); i++)
       await limiter.override(limit, { capacity: 2 * work.capacity }, i ? { key: `${work.overrides}:${i}` } : {});

@@ -2,6 +2,13 @@
 export const CONTENDERS = {
   buckets: { title: 'nestjs-buckets', library: 'buckets' },
   quota: { title: 'nestjs-buckets, a quota', library: 'buckets', kind: 'quota' },
+  window: { title: 'nestjs-buckets, a sliding window', library: 'buckets', kind: 'window' },
+  fullWindow: {
+    title: 'nestjs-buckets, a window with every slice in use',
+    library: 'buckets',
+    kind: 'window',
+    per: '500ms',
+  },
   slots: { title: 'nestjs-buckets, a slot taken and released', library: 'buckets', kind: 'concurrency' },
   bystanders: { title: 'nestjs-buckets, 10,000 overrides of other keys', library: 'buckets', overrides: 'other' },
   overridden: { title: 'nestjs-buckets, an override of every key', library: 'buckets', overrides: 'user' },
@@ -24,9 +31,9 @@ export const WORKS = {
   many: {
     ...base,
     title: '256 in flight, 10,000 keys',
-    contenders: ['buckets', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
+    contenders: ['buckets', 'window', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
   },
-  one: { ...base, title: '256 in flight, one key', keys: 1 },
+  one: { ...base, title: '256 in flight, one key', keys: 1, contenders: ['buckets', 'fullWindow', ...PEERS] },
   few: { ...base, title: '8 in flight, 10,000 keys', inFlight: 8 },
   serial: { ...base, title: 'One call at a time', inFlight: 1 },
   flood: {

@@ -5,10 +5,12 @@ import { leaky, type LeakyBucketOptions, type Limit, token, type TokenBucketOpti
 import { concurrency, type ConcurrencyDefinition, type ConcurrencyLimitOptions } from './kinds/concurrency/options.js';
 import type { AnyRequest } from './kinds/options.js';
 import { quota as quotaKind, type QuotaDefinition, type QuotaOptions } from './kinds/quota/options.js';
+import { type SlidingWindowDefinition, type SlidingWindowOptions, window } from './kinds/window/options.js';
 
 export type { LeakyBucketOptions, Limit, RateLimitPlan, TokenBucketOptions } from './kinds/bucket/options.js';
 export type { ConcurrencyDefinition, ConcurrencyLimitOptions } from './kinds/concurrency/options.js';
 export type { QuotaDefinition, QuotaOptions, QuotaPlan } from './kinds/quota/options.js';
+export type { SlidingWindowDefinition, SlidingWindowOptions, SlidingWindowPlan } from './kinds/window/options.js';
 
 /** A limit that allows bursts of `capacity`, then `rate` every `per`. */
 export function tokenBucket<Req = AnyRequest>(options: Named<TokenBucketOptions<Req>>): Limit<Req> {
@@ -28,6 +30,18 @@ export function leakyBucket<Req = AnyRequest>(options: Named<LeakyBucketOptions<
 /** Limits a handler, or all of a class's together: up to `capacity` are held, and let out evenly. */
 export function LeakyBucket<Req = AnyRequest>(options: LeakyBucketOptions<Req>): LimitDecorator {
   return limitWith({ type: 'limit', kind: leaky, options });
+}
+
+/** A limit of `capacity` in any span of `per`. */
+export function slidingWindow<Req = AnyRequest>(
+  options: Named<SlidingWindowOptions<Req>>,
+): SlidingWindowDefinition<Req> {
+  return defineLimit(window, options);
+}
+
+/** Limits a handler, or all of a class's together: `capacity` in any span of `per`. */
+export function SlidingWindow<Req = AnyRequest>(options: SlidingWindowOptions<Req>): LimitDecorator {
+  return limitWith({ type: 'limit', kind: window, options });
 }
 
 /** A limit of `capacity` in each calendar period. */

@@ -55,6 +55,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
       // With the routes, so that the service knows every limit's name from the start.
       inject: [RUNTIME, ROUTES],
       useFactory: (runtime: Runtime): RequestTools => ({
+        get: runtime.get,
         addressOf: (req) => runtime.addresses.of(originOf(req)),
         middleware: (limits) => createMiddleware(runtime, limits),
       }),

@@ -1,6 +1,7 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import type { HeaderStyle } from './config/module-options.js';
+import { hasPlan } from './config/parse-limit.js';
 import { findHosts, methodsOf } from './guard/boot/discovery.js';
 import { type Routes, ROUTES } from './guard/boot/routes.js';
 import { unknownNest } from './guard/nest.js';
@@ -78,12 +79,24 @@ export function withRateLimitResponses<Document extends { paths: object }>(
 }
 
 /** One item of a Markdown list. */
-function describeLimit({ kind, rule, label, cost, key, plan }: LabelledLimit): string {
+function describeLimit(limit: LabelledLimit): string {
+  const { kind, rule, label, cost, key, counts } = limit;
   const costs =
     typeof cost !== 'number' ? ' The cost depends on the request.' : cost === 1 ? '' : ` A request costs ${cost}.`;
   // The name is the user's text, so it must not become Markdown or HTML.
   const name = (JSON.parse(label) as string).replace(/[^\w -]|_/g, (symbol) => `&#${symbol.charCodeAt(0)};`);
-  return `- ${name}: ${kind.explain(rule)}${key ? '' : ', for each address'}.${costs}${plan ? ' Your plan may have other numbers.' : ''}`;
+  return `- ${name}: ${kind.explain(rule)}${key ? '' : ', for each address'}.${costs}${counts ? ` ${describeCount(counts)}` : ''}${hasPlan(limit) ? ' Your plan may have other numbers.' : ''}`;
+}
+
+/** `count` may be any function of the status, so we try it on each. */
+function describeCount(counts: (status: number) => boolean): string {
+  const statuses = Array.from({ length: 400 }, (_, i) => 200 + i);
+  const counted = statuses.filter((status) => counts(status));
+  if (statuses.every((status) => counted.includes(status) === status < 400)) return 'Only successful requests count.';
+  if (statuses.every((status) => counted.includes(status) === status >= 400)) return 'Only failed requests count.';
+  return counted.length <= 5
+    ? `Only responses with status ${counted.join(' or ')} count.`
+    : 'Only some responses count.';
 }
 
 function mark(key: string, target: object, value: unknown): () => void {

@@ -4,7 +4,7 @@ import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
 import { type Duration, type Numeric, Settings } from '../core/settings.js';
 import type { AnyLimit } from '../kinds/index.js';
-import type { AnyRequest, PriorityOption, RateLimitContext } from '../kinds/options.js';
+import type { AnyRequest, CommonOptions, PriorityOption, RateLimitContext } from '../kinds/options.js';
 import { parseDefinition, type ParsedLimit } from './parse-limit.js';
 import { type ParsedPriority, readPriority } from './priority.js';
 import { type ProxySettings, readProxies } from './proxies.js';
@@ -44,6 +44,8 @@ export interface RateLimitModuleOptions {
   globalGuard?: boolean;
   /** Called when the guard or the middleware refuses a request. What it throws is logged. */
   onRefused?: (refusal: RefusedRequest, ctx: RateLimitContext) => unknown;
+  /** Return true to leave a request out of every limit. */
+  skipIf?: CommonOptions['skipIf'];
   /** The priority of a request whose handler has no `@Priority`. Default 0. */
   priority?: PriorityOption;
   /** What our Redis keys start with. Default `'rl'`. */
@@ -75,6 +77,7 @@ export interface ModuleSettings extends ProxySettings {
   readonly definitions: readonly ParsedLimit[];
   readonly globalGuard: boolean;
   readonly onRefused: RateLimitModuleOptions['onRefused'];
+  readonly skipIf: RateLimitModuleOptions['skipIf'];
   readonly priority: ParsedPriority;
   readonly prefix: string;
   readonly onOutage: OutagePolicy;
@@ -93,6 +96,7 @@ const OPTIONS: (keyof RateLimitModuleOptions)[] = [
   'definitions',
   'globalGuard',
   'onRefused',
+  'skipIf',
   'priority',
   'prefix',
   'onOutage',
@@ -125,6 +129,7 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     definitions: readLimits(settings, 'definitions'),
     globalGuard: settings.choice('globalGuard', [true, false]),
     onRefused: settings.callback('onRefused', '({ req, key, decision }, ctx) => ...'),
+    skipIf: settings.callback('skipIf'),
     priority: readPriority('RateLimitModule', options.priority),
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),

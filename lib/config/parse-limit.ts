@@ -5,7 +5,7 @@ import { type AnyLimit, kindNamed, KINDS, type KnownKind } from '../kinds/index.
 import type { AnyRequest, CommonOptions, RateLimitCallback } from '../kinds/options.js';
 
 /** A limit's options, checked and with their defaults. */
-export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'skipIf'> {
+export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'planByKey' | 'skipIf'> {
   /** Where it was declared, for messages. */
   readonly place: string;
   readonly kind: KnownKind;
@@ -36,6 +36,7 @@ const COMMON = [
   'key',
   'cost',
   'plan',
+  'planByKey',
   'skipIf',
   'reserved',
   'maxQueue',
@@ -72,6 +73,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
     blockMs: settings.duration('blockFor', '0s'),
     dryRun,
   });
+  if (settings.has('plan') && settings.has('planByKey')) settings.reject('planByKey', 'Give either this or "plan".');
   const isFunction = (option: string): boolean => typeof settings.get(option) === 'function';
   return {
     place,
@@ -84,6 +86,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
       : settings.number('cost', 'a number of 0 or more, or a function', (value) => value >= 0, 1),
     key: settings.callback('key'),
     plan: settings.callback('plan'),
+    planByKey: settings.callback('planByKey', '(key, { get }) => ...'),
     skipIf: settings.callback('skipIf'),
     counts: isFunction('count')
       ? settings.callback('count')
@@ -105,18 +108,45 @@ export function parseDefinition(place: string, limit: AnyLimit, how?: ParseOptio
   );
 }
 
+export function hasPlan({ plan, planByKey }: ParsedLimit): boolean {
+  return plan !== undefined || planByKey !== undefined;
+}
+
 /** The rule under the numbers that a `plan` callback returned. */
 export function withPlan({ kind, rule }: ParsedLimit, plan: unknown): Rule {
   if (plan === undefined || plan === null) return rule;
   const settings = new Settings(`The plan of rate limit "${rule.name}"`, plan);
-  return kind.vary(rule, settings, kind.capacityOfPlan(rule, settings));
+  return kind.vary(rule, settings, { capacity: kind.capacityOfPlan(rule, settings), reserved: rule.reserved });
 }
 
 /** The rule under an override's numbers. Those that it leaves out stay as they are. */
 export function withOverride(kind: KnownKind, rule: Rule, numbers: unknown): Rule {
   const settings = new Settings(`The override of rate limit "${rule.name}"`, numbers);
-  settings.allowOnly(['capacity', ...kind.numbers]);
-  return kind.vary(rule, settings, settings.unbounded('capacity', rule.capacity));
+  settings.allowOnly(['capacity', ...kind.numbers, 'scale']);
+  if (settings.has('scale')) return scaled(kind, rule, settings);
+  return kind.vary(rule, settings, {
+    capacity: settings.unbounded('capacity', rule.capacity),
+    reserved: rule.reserved,
+  });
+}
+
+export function readScale(settings: Settings): number {
+  return settings.number('scale', 'a number of 0 or more, such as 0.5', (value) => value >= 0);
+}
+
+function scaled(kind: KnownKind, rule: Rule, settings: Settings): Rule {
+  const scale = readScale(settings);
+  const other = settings.names().find((option) => option !== 'scale' && settings.has(option));
+  if (other) settings.reject(other, 'With "scale", give no other numbers.');
+  const { rate } = kind.describe(rule);
+  const numbers = new Settings('scale', typeof rate === 'number' ? { rate: rate * scale } : {});
+  if (scale === 0) return kind.vary(rule, numbers, { capacity: 0, reserved: 0 });
+  // With room for less than one request, it would refuse them all.
+  const reserved = rule.reserved * scale;
+  return kind.vary(rule, numbers, {
+    capacity: Math.max(rule.capacity * scale, Math.min(rule.capacity, 1) + (rule.capacity && reserved)),
+    reserved,
+  });
 }
 
 /** A dry run, and each stored format, has keys of its own. */

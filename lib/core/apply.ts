@@ -26,9 +26,10 @@ export function apply(operation: Operation, stored: State | undefined, now: numb
   else if (operation.type !== 'peek') applyCorrection(operation, outcome, related);
   if (operation.type !== 'take') outcome.reason = refusal(requestOf(operation).ceiling, outcome);
   if (outcome.changed) {
+    const levelBefore = outcome.state.level;
     outcome.used += outcome.added;
     outcome.state.level = outcome.used / operation.rule.unitsPerToken;
-    operation.rule.write(outcome.state, operation, outcome.taken);
+    operation.rule.write(outcome.state, operation, outcome.taken, levelBefore);
   }
   return outcome;
 }

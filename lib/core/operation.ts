@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Action, AdjustAction, PeekAction, SettleAction, TakeAction } from './action.js';
 import type { Id } from './id.js';
+import type { RateLimitKey } from './key.js';
 import type { Rule } from './rule.js';
 import type { State } from './state.js';
 
@@ -11,6 +12,8 @@ export interface Target {
 
 /** What one request or call asks of one limit. */
 export interface Demand extends Target {
+  /** As the app gave it. */
+  readonly key: RateLimitKey;
   /** In tokens. */
   readonly cost: number;
   /** Above 0, it may use what the limit has `reserved`. All the demands of one call have the same. */
@@ -66,6 +69,7 @@ export const NEVER = -1;
 
 /** The most units in use at which the cost is admitted. With `withinMs`, its turn may be that far off. */
 export function ceilingOf(rule: Rule, cost: number, priority: number, withinMs?: number): number {
+  if (rule.isSoft) return Infinity;
   const reserved = priority > 0 ? 0 : rule.reserved;
   if (cost > rule.capacity - reserved || rule.capacity <= reserved) return NEVER;
   return rule.ceiling(rule.unitsToCharge(cost), rule.capacityUnits - rule.round(reserved), withinMs);

@@ -84,11 +84,16 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return false;
   }
 
+  /** Whether it only counts, and never refuses for lack of room. */
+  get isSoft(): boolean {
+    return false;
+  }
+
   /** A new state: what the stored one has become by `now`. */
   abstract read(stored: S | undefined, now: number, action: Action): S;
 
   /** Updates the fields of this kind, after an action has changed a state that `read` gave. */
-  abstract write(state: S, action: Action, taken: boolean): void;
+  abstract write(state: S, action: Action, taken: boolean, levelBefore: number): void;
 
   abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
 
@@ -106,6 +111,11 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
 
   /** How much of a charge made at `since` still counts at `now`, at the least. */
   abstract remainderOf(tokens: number, since: number, now: number): number;
+
+  /** A state's level at a later time, if nothing happens to it. */
+  levelAt({ level, at }: S, now: number): number {
+    return this.remainderOf(level, at, now);
+  }
 
   /** The time in which `capacity` is admitted, for headers. Undefined if the limit is not about time. */
   abstract windowMs(state: S): number | undefined;

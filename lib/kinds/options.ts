@@ -30,6 +30,11 @@ export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
   cost?: Numeric | RateLimitCallback<Req, number>;
   /** This caller's numbers, or `undefined` for the declared ones. */
   plan?: RateLimitCallback<Req, Plan | null | undefined>;
+  /** A `plan` that needs only the key. The service calls it too, so `peek` and `consume` know the caller's numbers. */
+  planByKey?: (
+    key: AnyRequest,
+    ctx: Pick<RateLimitContext, 'get'>,
+  ) => Plan | null | undefined | PromiseLike<Plan | null | undefined>;
   /** Return true to leave this request out of this limit. */
   skipIf?: RateLimitCallback<Req, boolean | undefined>;
   /** The last so many of the capacity are only for a priority above 0. */

@@ -67,7 +67,7 @@ export class Charge<D extends Demand = Demand> {
   }
 
   report(): void {
-    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.take.rule.dryRun);
+    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.demand, this.outcome.taken);
   }
 
   /** See `Reservation.count`. */

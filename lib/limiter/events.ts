@@ -1,11 +1,17 @@
 import { Observable, type Observer, type OperatorFunction, Subscriber, type Subscription } from 'rxjs';
 import type { Decision } from '../core/decision.js';
+import type { RateLimitKey } from '../core/key.js';
 import { logErrors } from './logger.js';
 
 /** One limit's answer to one request. In a dry run it says what would have happened. */
 export interface DecisionEvent extends Decision {
   type: 'decision';
   dryRun: boolean;
+  cost: number;
+  /** Whether the cost was charged. A limit that has room is not, if another one refuses the request. */
+  charged: boolean;
+  /** As the app gave it. It is not enumerable, so that a logged event does not show it. */
+  readonly key: RateLimitKey;
 }
 
 export type RateLimitEvent = DecisionEvent | { type: 'outage'; cause: string } | { type: 'recovery' };

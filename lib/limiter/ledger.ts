@@ -5,7 +5,7 @@ import type { Decision } from '../core/decision.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
-import type { RateLimitEvent } from './events.js';
+import type { DecisionEvent, RateLimitEvent } from './events.js';
 import { logger } from './logger.js';
 import { Overrides } from './overrides/overrides.js';
 
@@ -60,8 +60,9 @@ export class Ledger {
     return take(this.overrides.apply(rule, id), id, cost, priority, withinMs, this.backend.lease);
   }
 
-  report(decision: Decision, dryRun: boolean): void {
-    this.events.next({ type: 'decision', ...decision, dryRun });
+  report(decision: Decision, { rule, key, cost }: Demand, charged: boolean): void {
+    const event = { type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged };
+    this.events.next(Object.defineProperty(event, 'key', { value: key }) as DecisionEvent);
   }
 
   open(): Promise<void> {

@@ -10,6 +10,7 @@ export interface DeclaredLimit {
   per?: string;
   timeZone?: string;
   anchor?: string;
+  soft?: boolean;
   dryRun: boolean;
   /** Where it is declared: `'RateLimitModule'`, a class, or `Class.method`. */
   places: string[];

@@ -10,7 +10,7 @@ import { adjust, type Demand, type Operation, type Outcome, peek } from '../core
 import type { Rule } from '../core/rule.js';
 import { type Duration, type MaxWait, type Numeric, Settings } from '../core/settings.js';
 import type { LimitNumbers } from '../kinds/index.js';
-import type { AnyRequest } from '../kinds/options.js';
+import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
 import type { Usage } from './charge.js';
 import { consumeQuickly } from './consume.js';
@@ -21,7 +21,8 @@ import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides/record.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { Reservation } from './reservation.js';
-import { type Consumption, type LimitOrName, PLACE, Targets } from './targets.js';
+import { type Consumption, type LimitOrName, PLACE, type ServiceDemand, Targets } from './targets.js';
+import type { Wait } from './waiting.js';
 
 export interface RunOptions {
   /** Reject, uncharged, if the call would wait longer. Default: the shortest `maxWait` of the limits, or `'30s'`. */
@@ -42,7 +43,7 @@ export interface AcquireOptions extends RunOptions {
 export type RateLimitMiddleware = (req: IncomingMessage, res: ServerResponse, next: (error?: unknown) => void) => void;
 
 /** What the service borrows from the guard, which is a layer above it. */
-export interface RequestTools {
+export interface RequestTools extends Pick<RateLimitContext, 'get'> {
   addressOf(req: unknown): string | undefined;
   middleware(limits: readonly ParsedLimit[]): RateLimitMiddleware;
 }
@@ -54,7 +55,7 @@ const firstDecision = ({ charges }: Reservation): Decision => charges[0].decisio
 
 /**
  * Limits anything by any key. Every method takes a limit, or the name of one that the app declares.
- * A limit's callbacks are for the guard, and are not called here.
+ * Of a limit's callbacks, it calls only `planByKey`. The others are for the guard.
  */
 @Injectable()
 export class RateLimitService {
@@ -69,7 +70,7 @@ export class RateLimitService {
   ) {
     this.ledger = limiter.ledger;
     this.events = new SafeObservable(this.ledger.events);
-    this.targets = new Targets(limiter);
+    this.targets = new Targets(limiter, { get: tools.get });
   }
 
   get status(): RateLimitStatus {
@@ -80,7 +81,7 @@ export class RateLimitService {
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     try {
       const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
-      return consumeQuickly(this.ledger, demand) ?? this.limiter.reserve([demand]).then(firstDecision);
+      return (!demand.planned && consumeQuickly(this.ledger, demand)) || this.reserve([demand]).then(firstDecision);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -90,7 +91,7 @@ export class RateLimitService {
   async consumeAll(entries: readonly Consumption[]): Promise<CombinedDecision> {
     const { demands, indexes } = this.targets.demands('consumeAll', entries);
     const checked = demands.map((demand) => withoutSlots('consumeAll', demand));
-    const charges = checked.length > 0 ? (await this.limiter.reserve(checked)).charges : [];
+    const charges = checked.length > 0 ? (await this.reserve(checked)).charges : [];
     return combine(indexes.map((index) => charges[index].decision));
   }
 
@@ -126,7 +127,8 @@ export class RateLimitService {
 
   /** Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`. */
   async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
-    const demand = this.targets.demand(limit, key, cost);
+    const planned = this.targets.planned([this.targets.demand(limit, key, cost)]);
+    const [demand] = Array.isArray(planned) ? planned : await planned;
     const rule = this.ruleFor(demand);
     // A capacity under 1 still has room for something.
     const asked = cost === undefined && demand.cost === 1 ? undefined : demand.cost;
@@ -137,7 +139,8 @@ export class RateLimitService {
   /** Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards. */
   async adjust(limit: LimitOrName, key: RateLimitKey, amount: number): Promise<Decision> {
     if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
-    const demand = withoutSlots('adjust', this.targets.demand(limit, key, 0));
+    const planned = this.targets.planned([withoutSlots('adjust', this.targets.demand(limit, key, 0))]);
+    const [demand] = Array.isArray(planned) ? planned : await planned;
     const [rule, { id }] = [this.ruleFor(demand), demand];
     // Held requests can use tokens that come back.
     const ids = amount < 0 && rule.drainMs(1) > 0 ? [id, relatedId(id, 'departures')] : [id];
@@ -204,14 +207,20 @@ export class RateLimitService {
     return this.tools.middleware(limits.map((limit) => this.targets.limit(limit)));
   }
 
-  private wait(demands: readonly Demand[], settings: Settings | undefined): Promise<Reservation> | Reservation {
+  private reserve(demands: ServiceDemand[], wait?: Wait): Promise<Reservation> {
+    const planned = this.targets.planned(demands);
+    if (Array.isArray(planned)) return this.limiter.reserve(planned, wait);
+    return planned.then((each) => this.limiter.reserve(each, wait));
+  }
+
+  private wait(demands: ServiceDemand[], settings: Settings | undefined): Promise<Reservation> | Reservation {
     const signal = settings?.get('signal') as AbortSignal | undefined;
     const shortestMs = demands.reduce((least, { rule }) => Math.min(least, rule.maxWaitMs), Infinity);
     const maxWaitMs = settings?.has('maxWait') ? settings.unboundedDuration('maxWait') : shortestMs;
     const given = settings?.get('group') ?? undefined;
     const group = given === undefined ? '' : (textOf(given) ?? settings!.reject('group', `Give ${KEY_KINDS}.`));
     signal?.throwIfAborted();
-    return demands.length > 0 ? this.limiter.reserve(demands, { maxWaitMs, group, signal }) : new Reservation([]);
+    return demands.length > 0 ? this.reserve(demands, { maxWaitMs, group, signal }) : new Reservation([]);
   }
 
   private ruleFor({ rule, id }: Demand): Rule {
@@ -247,7 +256,7 @@ function admitted(reservation: Reservation): Reservation {
   return reservation;
 }
 
-function withoutSlots(method: string, demand: Demand): Demand {
+function withoutSlots(method: string, demand: ServiceDemand): ServiceDemand {
   if (!demand.rule.holdsSlots) return demand;
   throw new TypeError(`Rate limit "${demand.rule.name}": ${method} has nothing to release a slot with. Use run.`);
 }

@@ -1,8 +1,9 @@
-import { parseDefinition, type ParsedLimit, withOverride } from '../config/parse-limit.js';
+import { parseDefinition, type ParsedLimit, withOverride, withPlan } from '../config/parse-limit.js';
 import { type Id, isSameId } from '../core/id.js';
 import { KEY_KINDS, type RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
 import type { AnyLimit } from '../kinds/index.js';
+import type { RateLimitContext } from '../kinds/options.js';
 import type { Limiter } from './limiter.js';
 
 export const PLACE = 'RateLimitService';
@@ -20,11 +21,19 @@ export interface Consumption {
   cost?: number;
 }
 
+export interface ServiceDemand extends Demand {
+  /** Its limit, if that has a `planByKey` to call. */
+  readonly planned: ParsedLimit | undefined;
+}
+
 /** Checks the limits, keys and costs that the service is given. */
 export class Targets {
   private readonly parsed = new WeakMap<AnyLimit, ParsedLimit>();
 
-  constructor(private readonly limiter: Limiter) {}
+  constructor(
+    private readonly limiter: Limiter,
+    private readonly ctx: Pick<RateLimitContext, 'get'>,
+  ) {}
 
   limit(given: LimitOrName): ParsedLimit {
     if (typeof given === 'string') return this.limiter.registry.find(PLACE, given);
@@ -42,15 +51,32 @@ export class Targets {
     return id;
   }
 
-  demand(given: LimitOrName, key: unknown, givenCost: number | undefined, priority: number = 0): Demand {
+  demand(given: LimitOrName, key: RateLimitKey, givenCost: number | undefined, priority: number = 0): ServiceDemand {
     const limit = this.limit(given);
     const cost = givenCost !== undefined ? givenCost : typeof limit.cost === 'number' ? limit.cost : 1;
     if (!isCost(cost))
       throw new TypeError(`Rate limit "${limit.rule.name}": the cost must be a finite number, 0 or more.`);
-    const rule = this.limiter.settings.enabled
-      ? limit.rule
-      : withOverride(limit.kind, limit.rule, { capacity: Infinity });
-    return { rule, id: this.id(limit, key), cost, priority };
+    const { enabled } = this.limiter.settings;
+    const rule = enabled ? limit.rule : withOverride(limit.kind, limit.rule, { capacity: Infinity });
+    return {
+      rule,
+      id: this.id(limit, key),
+      key,
+      cost,
+      priority,
+      planned: enabled && limit.planByKey ? limit : undefined,
+    };
+  }
+
+  /** The same demands under their callers' plans. Without any, they come at once, so that calls keep their order. */
+  planned(demands: ServiceDemand[]): Demand[] | Promise<Demand[]> {
+    if (!demands.some(({ planned }) => planned)) return demands;
+    return Promise.all(
+      demands.map(async (demand) => {
+        const { planned, key } = demand;
+        return planned ? { ...demand, rule: withPlan(planned, await planned.planByKey!(key, this.ctx)) } : demand;
+      }),
+    );
   }
 
   /** Adds up the entries for one limit and key. `indexes` says which demand each entry is in. */
@@ -58,13 +84,13 @@ export class Targets {
     method: string,
     entries: readonly Consumption[],
     priority?: number,
-  ): { demands: Demand[]; indexes: number[] } {
+  ): { demands: ServiceDemand[]; indexes: number[] } {
     if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
     const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost, priority));
     if (all.length === 1) return { demands: all, indexes: [0] };
-    const demands: Demand[] = [];
+    const demands: ServiceDemand[] = [];
     const indexes = all.map((demand) => {
       const index = demands.findIndex(({ id }) => isSameId(id, demand.id));
       if (index < 0) return demands.push(demand) - 1;

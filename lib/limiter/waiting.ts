@@ -68,8 +68,8 @@ export class Waiting {
       held.forEach((charge, i) => (charge.departure = result[demands.length + 2 * i]));
       return this.admit(result.slice(0, demands.length) as Charge<D>[], clock.now() - startedAt);
     }
-    this.ledger.report(result.decision, false);
     const demand = held[extra.indexOf(result.demand) >> 1]?.demand ?? result.demand;
+    this.ledger.report(result.decision, demand, false);
     return new Reservation([], { ...result, demand: demand as D });
   }
 
@@ -86,10 +86,10 @@ export class Waiting {
  * What a held request needs as it leaves. Its turn was fixed when it came, so it knows nothing of a later stall or
  * block. A second bucket with the same numbers spaces the requests as they really leave.
  */
-function departureOf({ take: { rule, id, cost } }: Charge, priority: number): Demand[] {
+function departureOf({ take: { rule, id, cost }, demand: { key } }: Charge, priority: number): Demand[] {
   return [
-    { rule, id: relatedId(id, 'departures'), cost, priority },
-    { rule, id, cost: 0, priority, onlyIfUnblocked: true },
+    { rule, id: relatedId(id, 'departures'), key, cost, priority },
+    { rule, id, key, cost: 0, priority, onlyIfUnblocked: true },
   ];
 }
 

@@ -3,7 +3,7 @@ import { describe, expect, jest, test } from '@jest/globals';
 import * as common from '@nestjs/common';
 import * as core from '@nestjs/core';
 import { Test } from '@nestjs/testing';
-import { ManualClock, RateLimitModule, SkipRateLimit, TokenBucket, tokenBucket } from 'nestjs-buckets';
+import { ManualClock, RateLimitModule, SkipRateLimit, SlidingWindow, slidingWindow } from 'nestjs-buckets';
 import { AuthGuard } from '../support/app-parts.js';
 import { cleanUp, inTurn } from '../support/harness.js';
 
@@ -16,7 +16,7 @@ const { applyDecorators, Controller, Get } = common;
 const userAndHandler = (req, { execution }) =>
   `${execution.getClass().name}.${execution.getHandler().name}:${req.user.id}`;
 const perMinute = (name, limit, more = {}) =>
-  tokenBucket({ name, capacity: limit, rate: limit, per: '1m', blockFor: '1m', key: userAndHandler, ...more });
+  slidingWindow({ name, capacity: limit, per: '1m', blockFor: '1m', key: userAndHandler, ...more });
 
 /** A controller at `path` with these decorators, and a GET route for each entry of `handlers`. */
 function controller(path, decorators, handlers: Record<string, any[]>) {
@@ -90,15 +90,15 @@ const example = (reportOptions = {}) =>
         controller('shop', [], {
           books: [],
           films: [],
-          bulk: [SkipRateLimit('default'), TokenBucket(perMinute('bulk', 4))],
+          bulk: [SkipRateLimit('default'), SlidingWindow(perMinute('bulk', 4))],
         }),
-        controller('reports', [SkipRateLimit('default'), TokenBucket(perMinute('reports', 2, reportOptions))], {
+        controller('reports', [SkipRateLimit('default'), SlidingWindow(perMinute('reports', 2, reportOptions))], {
           daily: [],
           weekly: [],
-          export: [SkipRateLimit('reports'), TokenBucket(perMinute('export', 1))],
+          export: [SkipRateLimit('reports'), SlidingWindow(perMinute('export', 1))],
           status: [SkipRateLimit('reports')],
         }),
-        controller('free', [SkipRateLimit('default')], { open: [], counted: [TokenBucket(perMinute('default', 3))] }),
+        controller('free', [SkipRateLimit('default')], { open: [], counted: [SlidingWindow(perMinute('default', 3))] }),
       ],
     },
   );
@@ -126,6 +126,15 @@ describe('an app migrated by the guide', () => {
     }
   });
 
+  test('counts each request for ttl', async () => {
+    const { statuses, wait } = await example();
+    await statuses(1, 'ada', '/reports/daily');
+    wait(30);
+    await statuses(1, 'ada', '/reports/daily');
+    wait(31);
+    expect(await statuses(2, 'ada', '/reports/daily')).toEqual(both([200, 429]));
+  });
+
   test('blocks a refused caller for the same time', async () => {
     const { send, statuses, wait } = await example();
     expect(await statuses(3, 'ada', '/reports/daily')).toEqual(both([200, 200, 429]));
@@ -139,7 +148,7 @@ describe('an app migrated by the guide', () => {
     [true, [200, 200, 429]],
     [false, [200, 429, 429]],
   ])('counts by address for each handler, with afterGuards: %s', async (afterGuards, ours) => {
-    const limit = () => [TokenBucket({ capacity: 2, rate: 2, per: '1m', blockFor: '1m', afterGuards })];
+    const limit = () => [SlidingWindow({ capacity: 2, per: '1m', blockFor: '1m', afterGuards })];
     const { statuses } = await twins(
       { options: [{ limit: 2, ttl: 60_000 }], controllers: [controller('shop', [], { books: [], films: [] })] },
       { options: { ipv6Subnet: 64 }, controllers: [controller('shop', [], { books: limit(), films: limit() })] },
@@ -158,7 +167,7 @@ describe('a step left out', () => {
     expect(await statuses(1, 'bob', '/reports/daily')).toEqual([[200], [429]]);
   });
 
-  test("without the handler in the key, a class's handlers share one bucket", async () => {
+  test("without the handler in the key, a class's handlers share one count", async () => {
     const { statuses } = await example({ key: (req) => req.user.id });
     await statuses(2, 'ada', '/reports/daily');
     expect(await statuses(1, 'ada', '/reports/weekly')).toEqual([[200], [429]]);
@@ -166,29 +175,21 @@ describe('a step left out', () => {
 
   test('without blockFor, a refused caller is admitted sooner', async () => {
     const { statuses, wait } = await example({ blockFor: undefined });
-    await statuses(3, 'ada', '/reports/daily');
+    await statuses(2, 'ada', '/reports/daily');
+    wait(30);
+    await statuses(1, 'ada', '/reports/daily');
     wait(30);
     expect(await statuses(1, 'ada', '/reports/daily')).toEqual([[429], [200]]);
   });
 });
 
 describe('what still differs', () => {
-  test('tokens come back continuously', async () => {
-    const { statuses, wait } = await example();
-    await statuses(2, 'ada', '/reports/daily');
-    wait(30);
-    expect(await statuses(2, 'ada', '/reports/daily')).toEqual([
-      [429, 429],
-      [200, 429],
-    ]);
-  });
-
-  test('X-RateLimit-Reset, and the headers and message of a 429', async () => {
+  test('the headers and message of a 429', async () => {
     const { send } = await example();
     const [first, , refused] = await inTurn(3, () => send('ada', '/reports/daily'));
     expect(header(first, 'x-ratelimit-limit')).toEqual(both('2'));
     expect(header(first, 'x-ratelimit-remaining')).toEqual(both('1'));
-    expect(header(first, 'x-ratelimit-reset')).toEqual(['60', '30']);
+    expect(header(first, 'x-ratelimit-reset')).toEqual(both('60'));
     expect(header(refused, 'x-ratelimit-remaining')).toEqual([null, '0']);
     expect(await Promise.all(refused.map((response) => response.json()))).toMatchObject([
       { message: 'ThrottlerException: Too Many Requests' },

@@ -4,7 +4,7 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { concurrencyLimit, leakyBucket, quota, tokenBucket } from 'nestjs-buckets';
+import { concurrencyLimit, leakyBucket, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { atOnce, cleanUp, ownRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { seeded } from '../support/seed.js';
@@ -16,6 +16,7 @@ const LIMITS: any[] = [
   concurrencyLimit({ name: 'slots', capacity: CAPACITY }),
   tokenBucket({ name: 'token', ...slow }),
   leakyBucket({ name: 'leaky', ...slow, immediate: CAPACITY }),
+  slidingWindow({ name: 'window', capacity: CAPACITY, per: '1d' }),
   quota({ name: 'quota', capacity: CAPACITY, per: 'year', anchor: new Date().toISOString() }),
 ];
 const KEYS = 4;

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { concurrencyLimit, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
+import { concurrencyLimit, ManualClock, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { startFleet } from '../support/fleet.js';
 import { admitted, atOnce, cleanUp, inTurn, ownRedis, settled, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -8,7 +8,7 @@ import { startProxy } from '../support/tcp-proxy.js';
 
 const bucket = tokenBucket({ name: 'bucket', capacity: 100, rate: 1, per: '1d' });
 const yearly = quota({ name: 'yearly', capacity: 100, per: 'year' });
-const KINDS = [bucket, yearly];
+const KINDS = [bucket, yearly, slidingWindow({ name: 'window', capacity: 100, per: '30d' })];
 
 async function start(options = {}, count = 4) {
   const server = await ownRedis();

@@ -1,6 +1,6 @@
 // Two releases run side by side on these keys and bytes. If a test here must change, the format needs new keys.
 import { describe, expect, test } from '@jest/globals';
-import { concurrencyLimit, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
+import { concurrencyLimit, ManualClock, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { ourLogs, sharedRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 
@@ -11,13 +11,22 @@ const MONTH_END = Date.parse('2026-02-01T00:00:00Z');
 const monthly = quota({ name: 'api', capacity: 10, per: 'month' });
 const slots = concurrencyLimit({ name: 'api', capacity: 3 });
 const bucket = tokenBucket({ name: 'api', capacity: 10, rate: 1 });
+const window = slidingWindow({ name: 'api', capacity: 10, per: '1m' });
 const CALLER = '{bzTZCcmsL-2Fu6RT}';
-const KEYS = { quota: `${CALLER}j35Vflq8-`, slots: `${CALLER}8VhC3bUCV`, refunds: `${CALLER}YpXi-5uKp:r` };
+const KEYS = {
+  quota: `${CALLER}j35Vflq8-`,
+  slots: `${CALLER}8VhC3bUCV`,
+  refunds: `${CALLER}YpXi-5uKp:r`,
+  window: `${CALLER}SyDNGg48n`,
+};
 
 const doubles = (...numbers) => Buffer.from(Float64Array.from(numbers).buffer).toString('hex');
 const quotaValue = (level, at, resetAt, blockedMs) => `c1${doubles(level, at, resetAt, blockedMs)}`;
 const lease = (id, count, expiresAt, waiting = '00') => doubles(id, count, expiresAt) + waiting;
 const slotsValue = (at, blockedMs, ...leases) => `d1${doubles(at, blockedMs)}0${leases.length}000000${leases.join('')}`;
+
+const windowValue = (level, blockedMs, perMs, offsetMs, ...entries) =>
+  `a1${doubles(level, NOW, blockedMs, perMs, offsetMs)}0${entries.length}00${doubles(...entries.flat())}`;
 
 async function start() {
   const [clock, options, { admin }] = [new ManualClock(NOW), redis.options(), redis.server];
@@ -34,6 +43,20 @@ test('a quota is its level, the time, the end of its period and its block', asyn
   await limiter.block(monthly, 'ann', '1s');
   expect(await keys()).toEqual([KEYS.quota]);
   expect(await read(KEYS.quota)).toBe(quotaValue(2.5, NOW, MONTH_END, 1000));
+});
+
+test('a window is its level, the time, its block, its length, its offset, and an entry for each slice', async () => {
+  const { limiter, clock, read, keys } = await start();
+  for (const ms of [100, 4900, 50]) await limiter.consume(window, 'ann', 2.5).then(() => clock.advance(ms));
+  await limiter.block(window, 'ann', '1s');
+  clock.advance(-5050);
+  await limiter.peek(window, 'ann');
+  expect(await keys()).toEqual([KEYS.window]);
+  const entries = [
+    [NOW, NOW + 100, 5],
+    [NOW + 5000, NOW + 5000, 2.5],
+  ];
+  expect(await read(KEYS.window)).toBe(windowValue(7.5, 1000, 60_000, 5050, ...entries));
 });
 
 test('a concurrency limit is the time, its block, and its leases and places in the queue', async () => {
@@ -88,6 +111,23 @@ describe('a damaged value counts as missing', () => {
     await write(KEYS.quota, value);
     expect(await limiter.consume(monthly, 'ann')).toMatchObject({ allowed: used === 1, used, degraded: false });
     expect(await read(KEYS.quota)).toBe(quotaValue(used, NOW, MONTH_END, 0));
+    expect(ourLogs()).toEqual([]);
+  });
+
+  const entry = [NOW - 10, NOW - 5, 4];
+  test.each([
+    ['whole, for comparison', windowValue(4, 0, 60_000, 0, entry), 5],
+    ['cut short', windowValue(4, 0, 60_000, 0, entry).slice(0, -2), 1],
+    ['in another format', `a2${windowValue(4, 0, 60_000, 0, entry).slice(2)}`, 1],
+    ['a level that is not a number', windowValue(NaN, 0, 60_000, 0, entry), 1],
+    ['an endless length', windowValue(4, 0, Infinity, 0, entry), 1],
+    ['a negative offset', windowValue(4, 0, 60_000, -1e9, entry), 1],
+    ['an entry with no time', windowValue(4, 0, 60_000, 0, [NaN, NaN, 4]), 1],
+    ['tokens that are not a number', windowValue(4, 0, 60_000, 0, [0, 0, 1], [NOW, NOW, NaN]), 1],
+  ])('a window: %s', async (_, value, used) => {
+    const { limiter, write } = await start();
+    await write(KEYS.window, value);
+    expect(await limiter.consume(window, 'ann')).toMatchObject({ used, degraded: false });
     expect(ourLogs()).toEqual([]);
   });
 

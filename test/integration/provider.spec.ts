@@ -5,7 +5,7 @@ import { importRecipes } from '../support/recipes.js';
 import { startWaiters } from '../support/waiting.js';
 
 const redis = sharedRedis();
-const { backfill, complete, forTenant, tokens } = await importRecipes('recipes/workers.md');
+const { backfill, complete, forTenant, roughTokens, tokens } = await importRecipes('recipes/workers.md');
 const WINDOW_MS = 60_000;
 
 /** A provider that allows 600 requests and 60,000 tokens in any minute. A reply takes 2 s. */
@@ -27,21 +27,24 @@ function provide(clock, usedTokens = 500) {
 }
 
 test.each([
-  ['tokens', 500, 600, 120, undefined],
-  ['tokens, with estimates of 4,000,', 500, 4000, 120, { capacity: 18_000 }],
-  ['requests', 20, 20, 600, undefined],
+  ['tokens', 0.95, 500, 600, 120, tokens],
+  ['requests', 0.95, 20, 20, 600, tokens],
+  ['rough estimates', 0.8, 500, 4000, 120, tokens],
+  ['rough estimates in a bucket', 0.9, 500, 4000, 120, roughTokens],
 ])(
-  'three processes use 90%% of a window that %s fill, and get no 429',
-  async (_, used, expected, allowance, numbers) => {
+  'if %s fill the window, three processes use %d of it, and get no 429',
+  async (_, share, used, expected, allowance, limit) => {
     const { limiters, clock, note, pass } = await startWaiters(redis.options(), 3);
     const provider = provide(clock, used);
-    if (numbers) for (const limiter of limiters) await limiter.override(tokens, numbers);
-    for (let job = 0; job < 3 * allowance; job++) note(job, complete(limiters[job % 3], 'Hello', 4000, expected));
-    // Steps of a whole number of turns, or the steps themselves would waste some of the rate.
-    await pass(1.25 * WINDOW_MS, used === 20 ? 102 : 100);
-    const inLastWindow = provider.calls.filter((at) => at > clock.now() - WINDOW_MS).length;
+    // The recipe names its own limit.
+    for (const limiter of limiters) {
+      const run = limiter.run.bind(limiter);
+      limiter.run = ([first, second]: any, ...rest: [any]) => run([first, { ...second, limit }], ...rest);
+    }
+    for (let job = 0; job < 4 * allowance; job++) note(job, complete(limiters[job % 3], 'Hello', 4000, expected));
+    await pass(3 * 61_000 - 1000, limit === tokens ? 1000 : 200);
     expect(provider.refusals).toBe(0);
-    expect(inLastWindow / allowance).toBeGreaterThanOrEqual(0.9);
+    expect(provider.calls.length / allowance / ((3 * 61_000) / WINDOW_MS)).toBeGreaterThanOrEqual(share);
   },
 );
 
@@ -50,7 +53,7 @@ test.each(['30', '30.0', 'Thu, 01 Jan 1970 00:00:30 GMT', '0m30s'])(
   async (retryAfter) => {
     const { limiters, clock, left, failed, note, pass } = await startWaiters(redis.options(), 3);
     const provider = Object.assign(provide(clock), { retryAfter });
-    for (const limiter of limiters) note('job', complete(limiter, 'Hello', 4000, 500));
+    for (const limiter of limiters) await (note('job', complete(limiter, 'Hello', 4000, 500)), pass(), pass());
     await pass(35_000, 1000);
     expect([provider.refusals, provider.calls[0], left.length, failed]).toEqual([1, 30_000, 3, []]);
   },

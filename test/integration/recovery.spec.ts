@@ -1,11 +1,12 @@
 import { describe, expect, test } from '@jest/globals';
-import { quota, tokenBucket } from 'nestjs-buckets';
+import { quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { atOnce, cleanUp, ownRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { startProxy } from '../support/tcp-proxy.js';
 
 const KINDS = [
   tokenBucket({ name: 'bucket', capacity: 10_000, rate: 1, per: '1000d' }),
+  slidingWindow({ name: 'window', capacity: 10_000, per: '1d' }),
   quota({ name: 'quota', capacity: 10_000, per: 'year', anchor: new Date() }),
 ];
 const [bucket] = KINDS;

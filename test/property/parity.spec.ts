@@ -29,6 +29,9 @@ const RULES = (
     ['quota', { capacity: 7.5, per: 'day' }, { capacity: Infinity, timeZone: 'Europe/Berlin' }],
     ['concurrency', { capacity: 4 }, { capacity: 2 }],
     ['concurrency', { capacity: 3, dryRun: true }, { capacity: Infinity }],
+    ['window', { capacity: 10, per: '5s', blockFor: '300ms' }, { capacity: 40, per: '70s' }],
+    ['window', { capacity: 100, per: '1m' }, { capacity: 7.5, per: '999ms' }],
+    ['quota', { capacity: 2, per: 'minute', soft: true }, { soft: false }],
   ] as const
 ).map(([kind, options, plan]) => {
   const limit = parseLimit('test', kindNamed(kind)!, { name: 'n', ...options });
@@ -72,7 +75,12 @@ class Model {
     if (type === 'settle' && earlier) {
       const { operation } = earlier;
       const lease = (flag && operation.place) || operation.lease;
-      return settle({ ...operation, lease }, earlier, operation.cost, hasSlots || flag ? 0 : a);
+      return settle(
+        { ...operation, lease },
+        { ...earlier, degraded: ms === 5000 },
+        operation.cost,
+        hasSlots || flag ? 0 : a,
+      );
     }
     if (type === 'renew' && earlier && hasSlots) {
       return { type, rule, id, lease: earlier.operation.lease, leastSlots: a, mostSlots: a + b };

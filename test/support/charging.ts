@@ -5,6 +5,6 @@ import { Limiter } from '../../lib/limiter/limiter.js';
 export async function charge(app, limit, key, cost = 1) {
   const limiter: Limiter = app.get(Limiter);
   const { rule } = parseDefinition('test', limit);
-  const { charges, refusal } = await limiter.reserve([{ rule, id: limiter.idOf(rule, key)!, cost, priority: 0 }]);
+  const { charges, refusal } = await limiter.reserve([{ rule, id: limiter.idOf(rule, key)!, key, cost, priority: 0 }]);
   return refusal ? undefined : charges[0];
 }

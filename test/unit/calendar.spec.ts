@@ -72,8 +72,8 @@ describe("a quota's options", () => {
   });
 
   test.each([
-    [{ per: '30d' }, /"per".*token bucket/s],
-    [{ per: '2 months' }, /"per".*token bucket/s],
+    [{ per: '30d' }, /"per".*sliding window/s],
+    [{ per: '2 months' }, /"per".*sliding window/s],
     [{ per: '1M' }, /minutes or months/],
     [{ per: undefined }, /"per"/],
     [{ per: 86_400_000 }, /"per"/],

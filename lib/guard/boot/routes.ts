@@ -125,7 +125,10 @@ export class Routes {
       const hasUsage = checkUsage(handler, place, limits);
       return {
         binding,
-        route: limits.length > 0 ? createRoute(site, binding.transport, limits, priority, hasUsage) : undefined,
+        route:
+          limits.length > 0
+            ? createRoute(site, binding.transport, limits, { ...this.limiter.settings, priority }, hasUsage)
+            : undefined,
       };
     });
     const guarded = handlers.filter(({ binding }) => binding.transport.hasGuards);

@@ -1,5 +1,5 @@
 import { BadRequestException } from '@nestjs/common';
-import { withPlan } from '../../config/parse-limit.js';
+import { hasPlan, withPlan } from '../../config/parse-limit.js';
 import { isSameId } from '../../core/id.js';
 import type { IpKey, RateLimitKey } from '../../core/key.js';
 import { type Demand, isCost } from '../../core/operation.js';
@@ -29,7 +29,6 @@ export interface Caller {
 /** What a limit asks of a request, by the answers of its callbacks. */
 export interface LimitDemand extends Demand {
   readonly limit: LabelledLimit;
-  readonly key: RateLimitKey;
 }
 
 /** What the callbacks said before the app's guards. */
@@ -90,7 +89,7 @@ async function tryCallbacks(limit: LabelledLimit, caller: Caller): Promise<Early
     knowsCaller &&
     cost.isFinal &&
     isCost(cost.value) &&
-    !limit.plan &&
+    !hasPlan(limit) &&
     !needsPriority(limit, caller.route.priority)
   ) {
     return { type: 'charge', limit, demand: demandFor(limit, caller, key.value, cost.value) };
@@ -144,7 +143,8 @@ async function runCallbacks(
 
   const demand = demandFor(limit, caller, key, cost);
   if (before && isSameId(before.id, demand.id) && before.cost === cost) return before;
-  return limit.plan ? { ...demand, rule: withPlan(limit, await limit.plan(req, ctx)) } : demand;
+  if (!hasPlan(limit)) return demand;
+  return { ...demand, rule: withPlan(limit, await (limit.plan ? limit.plan(req, ctx) : limit.planByKey!(key, ctx))) };
 }
 
 /** A dry run never fails a request. */

@@ -41,7 +41,7 @@ export async function checkGuesses(ledger: Ledger, guesses: readonly LimitDemand
   const [demand, latest] = [guesses[index], outcomes[index]];
   const decision = { ...toReportedDecision(latest), name: `${demand.rule.name}:rejected` };
   const label = JSON.stringify(`${JSON.parse(demand.limit.label)}:rejected`);
-  ledger.report(decision, false);
+  ledger.report(decision, demand, false);
   return { demand, decision, status: { demand: { limit: { ...demand.limit, label } }, latest } };
 }
 

@@ -1,5 +1,6 @@
 import type { Type } from '@nestjs/common';
-import type { ParsedLimit } from '../../config/parse-limit.js';
+import type { ModuleSettings } from '../../config/module-options.js';
+import { hasPlan, type ParsedLimit } from '../../config/parse-limit.js';
 import type { ParsedPriority } from '../../config/priority.js';
 import { type LabelledLimit, labelLimits } from './headers.js';
 import type { Transport } from './transport.js';
@@ -37,11 +38,13 @@ export function createRoute(
   site: Site,
   transport: Transport,
   stacked: readonly ParsedLimit[],
-  priority: ParsedPriority,
+  { priority, skipIf }: Pick<ModuleSettings, 'priority' | 'skipIf'>,
   hasUsage: boolean,
 ): Route {
   const limits = labelLimits(
-    stacked.map((limit) => (mustComeLast(limit, transport) ? { ...limit, afterGuards: true } : limit)),
+    stacked
+      .map((limit) => withAppSkipIf(limit, skipIf))
+      .map((limit) => (mustComeLast(limit, transport) ? { ...limit, afterGuards: true } : limit)),
   );
   const watchesStatus = limits.some(({ counts }) => counts);
   const holdsSlots = limits.some(({ rule }) => rule.holdsSlots);
@@ -67,8 +70,14 @@ export function createRoute(
   };
 }
 
-function hasCallbacks({ key, plan, skipIf, cost }: ParsedLimit): boolean {
-  return Boolean(key || plan || skipIf || typeof cost !== 'number');
+function withAppSkipIf(limit: ParsedLimit, forApp: ModuleSettings['skipIf']): ParsedLimit {
+  const own = limit.skipIf;
+  if (!forApp) return limit;
+  return { ...limit, skipIf: own ? async (req, ctx) => (await forApp(req, ctx)) || own(req, ctx) : forApp };
+}
+
+function hasCallbacks(limit: ParsedLimit): boolean {
+  return Boolean(limit.key || limit.skipIf || typeof limit.cost !== 'number' || hasPlan(limit));
 }
 
 /** Whether the limit depends on a priority that is known only after the guards. */

@@ -1,6 +1,7 @@
 import { type Duration, type MaxWait, type Numeric, type Settings, writeDuration } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
+import { checkPeriodName } from '../plan.js';
 import { BUCKET_FORMAT } from './format.js';
 import { BucketRule } from './rule.js';
 
@@ -30,9 +31,6 @@ export interface LeakyBucketOptions<Req = AnyRequest> extends TokenBucketOptions
 export type Limit<Req = AnyRequest> = Readonly<Omit<LeakyBucketOptions<Req>, 'capacity' | 'rate'>> &
   Defined<'token' | 'leaky'> & { readonly rate: number };
 
-const PERIOD_ALIAS =
-  /^(pre|period|ttl|window|interval|duration)(_?(in_?)?(ms|millis|s|secs?|seconds|mins?|minutes))?$/i;
-
 export const token: Kind<BucketRule, 'token'> = {
   name: 'token',
   title: 'token bucket',
@@ -44,15 +42,13 @@ export const token: Kind<BucketRule, 'token'> = {
   limitsGuessing: true,
   create: (settings, common) =>
     new BucketRule({ ...common, ...readRate(settings, common.capacity), immediate: Infinity }),
-  vary: (rule, settings, capacity) => new BucketRule({ ...rule, capacity, ...readRate(settings, capacity, rule) }),
+  vary: (rule, settings, share) => new BucketRule({ ...rule, ...share, ...readRate(settings, share.capacity, rule) }),
   capacityOfPlan(_, plan) {
     const capacity = plan.unbounded('capacity');
     if (capacity === 0 || capacity === Infinity) return capacity;
     // A new capacity with the declared rate is more often a mistake than not.
     plan.positive('rate');
-    // We ignore other fields, because a plan is often a database row. But these would be a period in disguise.
-    const alias = plan.names().find((field) => PERIOD_ALIAS.test(field) && plan.get(field) !== null);
-    if (alias && plan.get('per') == null) plan.reject(alias, 'If that is the period, call it "per".');
+    checkPeriodName(plan);
     return capacity;
   },
   describe: ({ rate, periodMs }) => ({ rate, per: writeDuration(periodMs) }),

@@ -27,7 +27,7 @@ export const concurrency: Kind<ConcurrencyRule, 'concurrency'> = {
   format: CONCURRENCY_FORMAT,
   limitsGuessing: false,
   create: (_, common) => new ConcurrencyRule(common),
-  vary: (rule, _, capacity) => new ConcurrencyRule({ ...rule, capacity }),
+  vary: (rule, _, share) => new ConcurrencyRule({ ...rule, ...share }),
   capacityOfPlan: (_, plan) => plan.unbounded('capacity'),
   describe: () => ({}),
   summarize: () => [],

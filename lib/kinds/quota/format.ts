@@ -32,12 +32,12 @@ export const QUOTA_FORMAT: Format<QuotaState> = {
     end`,
 
     write: `function(level, blockedMs, resetAt, now, taken, _, firstEnd, secondEnd, thirdEnd, longestMs)
-      if not resetAt and taken then
+      resetAt = resetAt or now + longestMs + 1
+      if taken and resetAt - now > longestMs then
         resetAt = now < firstEnd and firstEnd or now < secondEnd and secondEnd or thirdEnd
         -- Redis's clock has just jumped ahead. A period of the usual length never admits too much.
         if resetAt <= now then resetAt = now + thirdEnd - secondEnd end
       end
-      resetAt = resetAt or now + longestMs + 1
       return encode('<Bdddd', ${FORMAT}, level, now, resetAt, blockedMs), level > 0 and resetAt - now or 0
     end`,
 

@@ -1,4 +1,4 @@
-import type { Numeric } from '../../core/settings.js';
+import type { Numeric, Settings } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { QUOTA_FORMAT } from './format.js';
@@ -12,6 +12,8 @@ export interface QuotaPlan {
   timeZone?: string | null;
   /** A moment at which some period starts, such as a billing date. A `Date`, or ISO 8601 text. */
   anchor?: Date | string | null;
+  /** Count, and send headers, but never refuse for lack of room. `used` then goes past `capacity`. */
+  soft?: boolean | string | null;
 }
 
 export interface QuotaOptions<Req = AnyRequest> extends QuotaPlan, CountingOptions<Req, QuotaPlan> {
@@ -29,27 +31,39 @@ export const quota: Kind<QuotaRule, 'quota'> = {
   title: 'quota',
   decorator: '@Quota',
   factory: 'quota',
-  options: ['per', 'timeZone', 'anchor', ...COUNTING],
-  numbers: ['timeZone', 'anchor'],
+  options: ['per', 'timeZone', 'anchor', 'soft', ...COUNTING],
+  numbers: ['timeZone', 'anchor', 'soft'],
   format: QUOTA_FORMAT,
   limitsGuessing: false,
-  create: (settings, common) => new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)) }),
-  vary(rule, settings, capacity) {
+  create: (settings, common) =>
+    new QuotaRule({
+      ...common,
+      calendar: readCalendar(settings, readPeriod(settings)),
+      soft: readSoft(settings, false),
+    }),
+  vary(rule, settings, share) {
     const { period } = rule.calendar;
     if (settings.get('per') != null && readPeriod(settings) !== period) {
       settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
     }
-    return new QuotaRule({ ...rule, capacity, calendar: readCalendar(settings, period, rule.calendar) });
+    // A capacity of 0 shuts a caller out, unless it comes with `soft`.
+    const soft = readSoft(settings, rule.soft && (share.capacity > 0 || rule.capacity === 0));
+    return new QuotaRule({ ...rule, ...share, calendar: readCalendar(settings, period, rule.calendar), soft });
   },
   capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),
-  describe: ({ calendar: { period, zone, anchor } }) => ({
+  describe: ({ calendar: { period, zone, anchor }, soft }) => ({
     per: period,
     timeZone: zone.name,
     ...(anchor !== undefined && { anchor: new Date(anchor).toISOString() }),
+    ...(soft && { soft }),
   }),
   summarize: (rule) => Object.entries(quota.describe(rule)).map((entry) => entry.join(' ')),
   explain(rule) {
     const { per, timeZone, anchor } = quota.describe(rule);
-    return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})`;
+    return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})${rule.soft ? ', and more is not refused' : ''}`;
   },
 };
+
+function readSoft(settings: Settings, fallback: boolean): boolean {
+  return settings.get('soft') == null ? fallback : settings.choice('soft', [false, true]);
+}

@@ -20,7 +20,7 @@ export function readPeriod(settings: Settings): Period {
   const text = settings.typed('per');
   if (/^(1 *)?M$/.test(text)) settings.reject('per', "M could be minutes or months: write 'minute' or 'month'.");
   const period = (Object.keys(SPELLINGS) as Period[]).find((name) => SPELLINGS[name].test(text.toLowerCase()));
-  const advice = "Give 'minute', 'hour', 'day', 'week', 'month' or 'year'. For another length, use a token bucket.";
+  const advice = "Give 'minute', 'hour', 'day', 'week', 'month' or 'year'. For another length, use a sliding window.";
   return period ?? settings.reject('per', advice);
 }
 

@@ -9,16 +9,23 @@ const MARGIN_MS = 30_000;
 
 export interface QuotaRuleOptions extends RuleOptions {
   readonly calendar: Calendar;
+  readonly soft: boolean;
 }
 
 /** A level that goes back to 0 all at once, when a calendar period ends. */
 export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
   readonly format = QUOTA_FORMAT;
   readonly calendar: Calendar;
+  readonly soft: boolean;
 
   constructor(options: QuotaRuleOptions) {
     super(options);
     this.calendar = options.calendar;
+    this.soft = options.soft;
+  }
+
+  override get isSoft(): boolean {
+    return this.soft;
   }
 
   read(stored: QuotaState | undefined, now: number): QuotaState {

@@ -1,4 +1,5 @@
-import { type ParsedLimit, withOverride } from '../../config/parse-limit.js';
+import { type ParsedLimit, readScale, withOverride } from '../../config/parse-limit.js';
+import { Settings } from '../../core/settings.js';
 import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';
 
@@ -38,7 +39,7 @@ export function parseOverride(stored: StoredOverride): Override {
 export function describeOverride({ record: { name, keyDigest, numbers }, expiresAt }: Override): RateLimitOverride {
   const typed = Object.entries(numbers).map(([option, text]) => [
     option,
-    /^(capacity|rate)$/.test(option) ? Number(text) : text,
+    /^(capacity|rate|scale)$/.test(option) ? Number(text) : option === 'soft' ? text === 'true' : text,
   ]);
   const expiry = expiresAt < Infinity && { expiresAt: new Date(expiresAt) };
   return { name, ...Object.fromEntries(typed), ...(keyDigest && { keyDigest }), ...expiry };
@@ -51,8 +52,9 @@ export function toRecord(
   keyDigest: string | undefined,
 ): OverrideRecord {
   const varied = withOverride(kind, rule, given);
-  const clean = Object.entries({ capacity: varied.capacity, ...kind.describe(varied) });
-  const numbers = clean.filter(([option]) => given[option as keyof LimitNumbers] != null);
+  const clean: Record<string, unknown> = { capacity: varied.capacity, soft: false, ...kind.describe(varied) };
+  if (given.scale !== undefined) clean.scale = readScale(new Settings(rule.name, given));
+  const numbers = Object.entries(clean).filter(([option]) => given[option as keyof LimitNumbers] != null);
   if (numbers.length === 0)
     throw new TypeError(`The override of rate limit "${rule.name}" has no numbers. Give a "capacity".`);
   return {

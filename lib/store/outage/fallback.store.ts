@@ -114,7 +114,7 @@ export class FallbackStore implements Store {
   }
 
   private async repay(id: Id): Promise<void> {
-    const debt = this.local.debts.withdraw(id, this.local.now());
+    const debt = this.local.withdrawDebt(id);
     if (!debt) return;
     const payment = repayment(id, debt);
     this.payments.set(id, (this.payments.get(id) ?? 0) + 1);

@@ -62,8 +62,9 @@ export class LastSeen {
   }
 
   private streakAfter({ operation: { rule }, used, added, state: { at }, taken }: Outcome, before: Entry): number {
-    const { level, at: since } = before.state;
-    const expected = rule.remainderOf(level, since, at);
+    const { state } = before;
+    const { level, at: since } = state;
+    const expected = rule.levelAt(state, at);
     // The margin is for rounding.
     if (used - added > rule.round(expected) + 1) return 0;
     // If the level has been 0 for most of the time, other processes' use may have come and gone unseen.

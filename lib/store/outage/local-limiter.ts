@@ -60,6 +60,13 @@ export class LocalLimiter {
     return outcomes;
   }
 
+  /** Removes a caller's debt, for paying it. Use that no longer counts here is not owed. */
+  withdrawDebt(id: Id): Debt | undefined {
+    const [now, state] = [this.now(), this.table.stateOf(id, this.remote.clockOffset)];
+    const debt = this.debts.withdraw(id, now);
+    return debt && state ? { ...debt, owed: Math.min(debt.owed, debt.share.levelAt(state, now)) } : debt;
+  }
+
   /** Takes back a debt whose payment failed. */
   async putBack(id: Id, debt: Debt, late: Promise<LateReply> | undefined): Promise<void> {
     const reply = late ? await late : 'rejected';

@@ -47,13 +47,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
   runtime.limiter.registry.register('middleware', limits);
   const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
   const route = {
-    ...createRoute(
-      site,
-      middlewareTransport(runtime.limiter.ledger.clock),
-      limits,
-      runtime.limiter.settings.priority,
-      false,
-    ),
+    ...createRoute(site, middlewareTransport(runtime.limiter.ledger.clock), limits, runtime.limiter.settings, false),
     checksLate: false,
   };
   return (req, res, next) => {

@@ -1,0 +1,163 @@
+import type { Action, PastCharge, SettleAction } from '../../core/action.js';
+import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
+import { blockLeft } from '../../core/state.js';
+import { type Entry, SLICES, WINDOW_FORMAT, type WindowState } from './format.js';
+
+export interface WindowOptions extends RuleOptions {
+  readonly perMs: number;
+}
+
+const NONE: readonly Entry[] = [];
+
+/** A level that is the sum of the charges in the last `per`. */
+export class WindowRule extends Rule<WindowState> implements WindowOptions {
+  readonly format = WINDOW_FORMAT;
+  readonly perMs: number;
+
+  constructor(options: WindowOptions) {
+    super(options);
+    this.perMs = options.perMs;
+  }
+
+  read(stored: WindowState | undefined, now: number, { type }: Action): WindowState {
+    const [blockedMs, offsetMs] = [blockLeft(stored, now), stored ? stored.offsetMs + Math.max(0, stored.at - now) : 0];
+    // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored length.
+    const perMs = Math.min(stored?.perMs ?? 0, type === 'take' || type === 'peek' ? this.perMs : Infinity);
+    const entries = stored ? inWindow(stored.entries, perMs, now + offsetMs) : NONE;
+    if (entries.length === 0) return { level: 0, at: now, blockedMs, perMs: this.perMs, offsetMs, entries };
+    return {
+      level: entries === stored!.entries ? stored!.level : sumOf(entries),
+      at: now,
+      blockedMs,
+      perMs,
+      offsetMs,
+      entries,
+    };
+  }
+
+  write(state: WindowState, action: Action, taken: boolean, levelBefore: number): void {
+    const [time, change] = [timeOf(state), this.toGrid(state.level - levelBefore)];
+    const charge = action.type === 'settle' ? (action.charge as PastCharge<WindowState>) : undefined;
+    if (taken && state.perMs !== this.perMs)
+      [state.entries, state.perMs] = [resliced(state.entries, this.perMs), this.perMs];
+    if (action.type === 'reset') state.entries = NONE;
+    else if (change > 0) state.entries = this.add(state, charge ? Math.min(timeOf(charge.state), time) : time, change);
+    else if (change < 0) state.entries = this.remove(state.entries, charge, -change);
+  }
+
+  correct(state: WindowState, { units, charge }: SettleAction<WindowState>): Correction {
+    if (units >= 0) return { units: timeOf(charge.state) + state.perMs > timeOf(state) ? units : 0 };
+    return { units: Math.max(units, 0 - this.round(sumOf(state.entries.filter((entry) => mayHold(entry, charge))))) };
+  }
+
+  scriptNumbers(action: Action): number[] {
+    if (action.type !== 'settle') return [this.perMs, this.unitsPerToken];
+    return [
+      this.perMs,
+      this.unitsPerToken,
+      timeOf(action.charge.state as WindowState),
+      Number(!action.charge.degraded),
+    ];
+  }
+
+  msUntil(state: WindowState, units: number): number {
+    const { entries, perMs } = state;
+    for (let i = entries.length - 1, tokens = 0; i >= 0; i--) {
+      tokens += entries[i].tokens;
+      if (this.round(tokens) > units) return entries[i].lastAt + perMs - timeOf(state);
+    }
+    return 0;
+  }
+
+  lifetimeMs(state: WindowState): number {
+    const { level, entries, perMs } = state;
+    return level > 0 && entries.length > 0 ? entries[entries.length - 1].lastAt + perMs - timeOf(state) : 0;
+  }
+
+  remainderOf(tokens: number, since: number, now: number): number {
+    return since + this.perMs > now ? tokens : 0;
+  }
+
+  override levelAt({ level, entries, perMs, offsetMs }: WindowState, now: number): number {
+    const left = inWindow(entries, perMs, now + offsetMs);
+    return left === entries ? level : sumOf(left);
+  }
+
+  windowMs(): number {
+    return this.perMs;
+  }
+
+  dividedBy(_: number, share: Share): WindowRule {
+    return new WindowRule({ ...this, ...share });
+  }
+
+  shareOf(state: WindowState, processes: number): WindowState {
+    const entries = state.entries.map((entry) => ({ ...entry, tokens: entry.tokens / processes }));
+    return { ...state, level: state.level / processes, entries };
+  }
+
+  private add({ entries, perMs }: WindowState, at: number, tokens: number): readonly Entry[] {
+    for (let i = entries.length - 1; i >= 0; i--) {
+      const { firstAt, lastAt, tokens: held } = entries[i];
+      if ((firstAt <= at && at <= lastAt) || isSameSlice(lastAt, at, perMs)) {
+        const entry = {
+          firstAt: Math.min(firstAt, at),
+          lastAt: Math.max(lastAt, at),
+          tokens: this.toGrid(held + tokens),
+        };
+        return entries.with(i, entry);
+      }
+      if (lastAt < at) return entries.toSpliced(i + 1, 0, { firstAt: at, lastAt: at, tokens });
+    }
+    return [{ firstAt: at, lastAt: at, tokens }, ...entries];
+  }
+
+  /** Without a charge, the oldest go first, which frees the least. */
+  private remove(entries: readonly Entry[], charge: PastCharge<WindowState> | undefined, tokens: number): Entry[] {
+    return entries.map((entry) => {
+      if (charge && !mayHold(entry, charge)) return entry;
+      const part = Math.min(entry.tokens, tokens);
+      tokens -= part;
+      return { ...entry, tokens: this.toGrid(entry.tokens - part) };
+    });
+  }
+
+  /** To a whole number of units, so that errors do not add up. */
+  private toGrid(tokens: number): number {
+    return this.round(tokens) / this.unitsPerToken;
+  }
+}
+
+/** On the clock of the entries. */
+function timeOf({ at, offsetMs }: WindowState): number {
+  return at + offsetMs;
+}
+
+/** The same array, if all are. */
+function inWindow(entries: readonly Entry[], perMs: number, time: number): readonly Entry[] {
+  let first = 0;
+  while (first < entries.length && !(entries[first].lastAt + perMs > time)) first++;
+  return first === 0 ? entries : entries.slice(first);
+}
+
+function sumOf(entries: readonly Entry[]): number {
+  return entries.reduce((sum, { tokens }) => sum + tokens, 0);
+}
+
+/** Redis learns of a charge that was made in an outage only later. */
+function mayHold({ firstAt, lastAt }: Entry, { state, degraded }: PastCharge<WindowState>): boolean {
+  return lastAt >= timeOf(state) && (degraded || firstAt <= timeOf(state));
+}
+
+function isSameSlice(a: number, b: number, perMs: number): boolean {
+  return Math.floor(a / (perMs / SLICES)) === Math.floor(b / (perMs / SLICES));
+}
+
+function resliced(entries: readonly Entry[], perMs: number): Entry[] {
+  const result: Entry[] = [];
+  for (const entry of entries) {
+    const earlier = result.length > 0 && isSameSlice(result.at(-1)!.lastAt, entry.lastAt, perMs) && result.pop()!;
+    result.push(earlier ? { ...entry, firstAt: earlier.firstAt, tokens: earlier.tokens + entry.tokens } : entry);
+  }
+  return result;
+}

@@ -1,0 +1,205 @@
+// The recipes as docs/recipes/paid-apis.md has them, and the options that they rely on.
+import { inspect } from 'node:util';
+import { describe, expect, test } from '@jest/globals';
+import { UseGuards } from '@nestjs/common';
+import { APP_GUARD } from '@nestjs/core';
+import {
+  concurrencyLimit,
+  leakyBucket,
+  ManualClock,
+  Quota,
+  quota,
+  RateLimitService,
+  SlidingWindow,
+  slidingWindow,
+  TokenBucket,
+  tokenBucket,
+} from 'nestjs-buckets';
+import { of } from 'rxjs';
+import { AuthGuard, daily, route } from '../support/app-parts.js';
+import { admitted, atOnce, bothStores, recordEvents, sharedRedis, startApp, startService } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+import { importRecipes } from '../support/recipes.js';
+
+const redis = sharedRedis();
+const [NOW, DAY] = [Date.parse('2026-03-20T00:00:00Z'), 86_400_000];
+const subscribedAt = new Date('2026-01-15T00:00:00Z');
+const recipes = await importRecipes('recipes/paid-apis.md', {
+  loadPlan: async (orgId) => ({ calls: 20, subscribedAt, allowsOverage: orgId.startsWith('flex') }),
+  complete: async (prompt) => (prompt ? { text: 'Hi', tokens: 123 } : Promise.reject(new Error('no prompt'))),
+  stream: () => of({ text: 'a', tokens: 5 }, { text: 'b', tokens: 6 }),
+});
+
+describe('the recipes', () => {
+  async function start(more = {}) {
+    const clock = new ManualClock(NOW);
+    const options = { ...redis.options(), clock, ...more };
+    const authenticate = (context) => {
+      const req = context.switchToHttp().getRequest();
+      return Boolean((req.user = { orgId: req.headers.org, isPaying: req.headers.org === 'flex' }));
+    };
+    const parts = {
+      controllers: [recipes.ReportsController, recipes.ChatController, recipes.StreamController],
+      providers: [recipes.Billing, { provide: APP_GUARD, useValue: { canActivate: authenticate } }],
+    };
+    const apps = [await startApp(options, parts), await startApp(options, parts)];
+    const list = (count, org) => atOnce(count, async (i) => (await apps[i % 2].request('/reports', { org })).status);
+    return { ...apps[0], clock, list, limiters: apps.map(({ limiter }) => limiter) };
+  }
+
+  test('the guard, the dashboard and a support engineer all see the plan', async () => {
+    const { request, list, limiter } = await start();
+    await request('/export', { org: 'acme' }, { method: 'POST' });
+    expect((await list(15, 'acme')).filter((status) => status === 200)).toHaveLength(10);
+    const { body } = await request('/usage', { org: 'acme' });
+    expect([body.used, body.capacity]).toEqual([20, 20]);
+    expect(await limiter.peek('calls', 'acme')).toMatchObject({ allowed: false, capacity: 20, resetAfterMs: 26 * DAY });
+    expect(await limiter.adjust('calls', 'acme', -5)).toMatchObject({ capacity: 20, remaining: 5 });
+  });
+
+  test('overage is billed exactly, by two processes', async () => {
+    const { request, list, limiters } = await start();
+    const invoices = {};
+    (globalThis as any).addToInvoice = (org, calls) => (invoices[org] = (invoices[org] ?? 0) + calls);
+    limiters.forEach(recipes.billOverage);
+    await Promise.all([list(15, 'flex'), list(30, 'fixed')]);
+    await request('/export', { org: 'flex' }, { method: 'POST' });
+    expect(new Set(await list(12, 'flex'))).toEqual(new Set([200]));
+    // The concurrency limit refuses this one, so it is not billed.
+    await limiters[0].block('ReportsController.export', 'flex', '1h');
+    const { status, headers } = await request('/export', { org: 'flex' }, { method: 'POST' });
+    expect([status, invoices]).toEqual([429, { flex: 17 }]);
+    expect(headers.ratelimit).toContain('"calls";r=0;');
+  });
+
+  test('the warning is sent once in each period, by two processes', async () => {
+    const { list, limiters, clock } = await start();
+    const warned: string[] = [];
+    (globalThis as any).sendWarning = (org) => warned.push(org);
+    limiters.forEach(recipes.warnAt80);
+    for (const count of [1, 2]) {
+      await Promise.all([list(30, 'acme'), list(15, 'small')]);
+      await until(() => warned.length >= count);
+      await list(2, 'acme');
+      expect(warned).toEqual(Array(count).fill('acme'));
+      clock.advance(26 * DAY);
+    }
+  });
+
+  test('the top ten are ranked by what they were charged', async () => {
+    const { list, limiters } = await start();
+    for (const limiter of limiters) recipes.countConsumers(limiter, redis.server.admin);
+    for (let i = 1; i <= 12; i++) await list(i === 12 ? 25 : i, `org${i}`);
+    const top = await recipes.topTen(redis.server.admin);
+    expect([top.length, ...top.slice(0, 4), top.at(-1)]).toEqual([20, 'org12', '20', 'org11', '11', '3']);
+  });
+
+  test('the app-wide limit skips paying customers', async () => {
+    const { list, statuses } = await start(recipes.options[0]);
+    await statuses(100, '/usage', { org: 'free' });
+    expect([await list(1, 'other'), await list(1, 'flex')]).toEqual([[429], [200]]);
+  });
+
+  test('an LLM call costs what it used, and one that fails costs nothing', async () => {
+    const { request, limiter } = await start();
+    const headers = { org: 'acme', 'content-type': 'application/json' };
+    for (const prompt of ['Hello', ''])
+      await request('/chat', headers, { method: 'POST', body: JSON.stringify({ prompt }) });
+    await request('/stream', headers);
+    await until(async () => (await limiter.peek('llm', 'acme')).used === 123 + 11);
+  });
+});
+
+describe.each(bothStores(redis))('on %s', (_, store) => {
+  const start = async () => (await startService({ ...store(), clock: new ManualClock(NOW) })).limiter;
+  const soft = quota({ name: 'soft', capacity: 5, per: 'day', soft: 'true' });
+
+  test('a soft quota admits any cost, until it is blocked or overridden', async () => {
+    const limiter = await start();
+    expect(await limiter.acquire(soft, 'k', { cost: 50 })).toMatchObject({ allowed: true, used: 50, remaining: 0 });
+    const allowedUnder = async (numbers) =>
+      (await limiter.override(soft, numbers), await limiter.peek(soft, 'k')).allowed;
+    const answers = [await allowedUnder({ capacity: 0 }), await allowedUnder({ capacity: 0, soft: true })];
+    expect([...answers, await allowedUnder({ soft: false })]).toEqual([false, true, false]);
+    expect(limiter.overrides()).toEqual([{ name: 'soft', soft: false }]);
+    await limiter.clearOverride(soft);
+    await limiter.block(soft, 'k', '1s');
+    expect((await limiter.consume(soft, 'k')).reason).toBe('blocked');
+  });
+
+  test.each<any>([
+    tokenBucket({ name: 'token', capacity: 10, rate: 10 }),
+    slidingWindow({ name: 'window', capacity: 10, per: '1m' }),
+    quota({ name: 'quota', capacity: 10, per: 'day' }),
+    concurrencyLimit({ name: 'slots', capacity: 10 }),
+  ])("scale halves each caller's own numbers for a $name", async (declared) => {
+    const limiter = await start();
+    const limit = { ...declared, planByKey: (key) => (key === 'free' ? undefined : { capacity: key, rate: 100 }) };
+    const capacities = () => Promise.all(['free', 100, 1, 0, 'Infinity'].map((key) => limiter.peek(limit, key)));
+    await limiter.override(limit, { scale: '0.5' });
+    expect((await capacities()).map(({ capacity }) => capacity)).toEqual([5, 50, 1, 0, Infinity]);
+    expect(limiter.overrides()).toEqual([{ name: limit.name, scale: 0.5 }]);
+    await limiter.override(limit, { scale: 0 });
+    expect(admitted(await capacities())).toBe(0);
+    await expect(limiter.override(limit, { scale: 2, capacity: 1 })).rejects.toThrow('With "scale", give no other');
+  });
+
+  test('scale halves a rate', async () => {
+    const [limiter, paced] = [await start(), leakyBucket({ name: 'paced', capacity: 4, rate: 10 })];
+    await limiter.override(paced, { scale: 0.5 });
+    expect((await atOnce(3, () => limiter.consume(paced, 'k'))).map((d) => d.reason ?? d.delayMs)).toEqual([
+      0,
+      200,
+      'exhausted',
+    ]);
+  });
+});
+
+test('an event has its cost and its key, but does not show the key in a log', async () => {
+  const { limiter } = await startService();
+  const events = recordEvents(limiter, 'decision');
+  await limiter.consume(tokenBucket({ name: 'n', ...daily(5) }), 'secret-key', 3);
+  expect([events[0].key, events[0].cost, events[0].charged]).toEqual(['secret-key', 3, true]);
+  expect(inspect(events) + JSON.stringify(events)).not.toContain('secret');
+});
+
+test('a limit has plan or planByKey, not both', () => {
+  const both = { name: 'n', capacity: 1, per: 'day', plan: () => undefined, planByKey: () => undefined };
+  expect(() => quota(both)).toThrow(/"planByKey".*either/s);
+});
+
+describe.each(['express', 'fastify'])('on %s', (platform) => {
+  test("the module's skipIf applies to every limit, beside its own", async () => {
+    const app = tokenBucket({ name: 'app', ...daily(1) });
+    const configure = (nest) =>
+      nest.use(nest.get(RateLimitService).middleware(tokenBucket({ name: 'edge', ...daily(9) })));
+    const own = Quota({ capacity: 1, per: 'day', skipIf: (req) => req.headers.own });
+    const { statuses, request } = await startApp(
+      { limits: [app], skipIf: async (req) => req.headers.probe === 'yes' },
+      { platform, configure, ...route(TokenBucket(daily(1)), own) },
+    );
+    expect(new Set(await statuses(12, '/', { probe: 'yes' }))).toEqual(new Set([200]));
+    expect((await request('/', { own: 'yes' })).headers.ratelimit.split(', ')).toHaveLength(3);
+    expect(await statuses(1, '/')).toEqual([429]);
+  });
+
+  test('a window sends its headers, refunds what does not count, and limits password guesses', async () => {
+    const limit = {
+      capacity: 2,
+      per: '1 Minute',
+      key: (req) => req.user?.id ?? 'nobody',
+      count: (status) => status !== 200,
+    };
+    const clock = new ManualClock(NOW);
+    const { request, statuses } = await startApp(
+      { ...redis.options(), clock },
+      { platform, ...route(UseGuards(AuthGuard), SlidingWindow(limit)) },
+    );
+    expect((await request('/', { user: 'ann' })).headers).toMatchObject({
+      'ratelimit-policy': '"default";q=2;w=60',
+      ratelimit: '"default";r=1;t=60',
+    });
+    expect(await statuses(3, '/', { user: 'ann' })).toEqual([200, 200, 200]);
+    expect(await statuses(3, '/', { authorization: 'Basic x' })).toEqual([401, 401, 429]);
+  });
+});
