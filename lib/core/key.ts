@@ -60,13 +60,13 @@ class Digests {
   constructor(private readonly letter: string) {}
 
   of(text: string): string {
-    let digest = this.recent.get(text);
-    if (digest !== undefined) return digest;
+    const known = this.recent.get(text);
+    if (known !== undefined) return known;
     // UTF-8 would turn every lone surrogate into the same character.
-    digest = detached(sha256(text.isWellFormed() ? this.letter + text : JSON.stringify(text), 16));
+    const digest = sha256(text.isWellFormed() ? this.letter + text : JSON.stringify(text), 16);
     // A full cache takes no newcomers for a while, or a flood of new keys would pay for it twice.
     if (++this.misses % (10 * MAX_DIGESTS) === 0) this.recent.clear();
-    if (this.recent.size < MAX_DIGESTS && text.length <= LONGEST_PLAIN_KEY) this.recent.set(detached(text), digest);
+    if (this.recent.size < MAX_DIGESTS && text.length <= LONGEST_PLAIN_KEY) this.recent.set(detached(text), detached(digest));
     return digest;
   }
 }

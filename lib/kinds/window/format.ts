@@ -36,7 +36,7 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${ENTRY_BYTES} * count
         and level >= 0 and blockedMs >= 0 and perMs > 0 and offsetMs >= 0
         and level + blockedMs + perMs * perMs + offsetMs * offsetMs + writtenAt * writtenAt < 1e30
-      if not isValid then return nil, 0, 0, { type, '', 0, declaredMs, 0 } end
+      if not isValid then return nil, 0, 0, { type, '', 1, 0, declaredMs, 0 } end
 
       if writtenAt > now then offsetMs = offsetMs + (writtenAt - now) else blockedMs = blockedMs - (now - writtenAt) end
       if declaredMs < perMs and (type == 'take' or type == 'peek') then perMs = declaredMs end
@@ -44,20 +44,32 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       while start < #value and not (decode('<d', value, start + 8) + perMs > now + offsetMs) do
         start = start + ${ENTRY_BYTES}
       end
-      if start > #value then return writtenAt, 0, blockedMs, { type, '', 0, declaredMs, offsetMs } end
+      if start > #value then return writtenAt, 0, blockedMs, { type, '', 1, 0, declaredMs, offsetMs } end
       if start > ${HEADER_BYTES + 1} then
         level = 0
         for at = start + 16, #value, ${ENTRY_BYTES} do level = level + decode('<d', value, at) end
-        if not (level >= 0 and level < 1e30) then return nil, 0, 0, { type, '', 0, declaredMs, 0 } end
+        if not (level >= 0 and level < 1e30) then return nil, 0, 0, { type, '', 1, 0, declaredMs, 0 } end
       end
-      return writtenAt, level, blockedMs, { type, value:sub(start), level, perMs, offsetMs }
+      return writtenAt, level, blockedMs, { type, value, start, level, perMs, offsetMs }
     end`,
 
     write: `function(level, blockedMs, window, now, taken, declaredMs, unitsPerToken, chargedAt, isExact)
-      local type, list, levelBefore, perMs, offsetMs = unpack(window)
+      local type, value, oldest, levelBefore, perMs, offsetMs = unpack(window)
       local floor, time = math.floor, now + offsetMs
       local change = floor((level - levelBefore) * unitsPerToken + 0.5) / unitsPerToken
 
+      -- A fast path: most takes join the newest entry, and each copy of the others is slow.
+      if taken and change > 0 and perMs == declaredMs and oldest < #value then
+        local firstAt, lastAt, tokens = decode('<ddd', value, #value - ${ENTRY_BYTES - 1})
+        if lastAt <= time and floor(lastAt / (perMs / ${SLICES})) == floor(time / (perMs / ${SLICES})) then
+          local count = (#value - oldest + 1) / ${ENTRY_BYTES}
+          local newest = encode('<ddd', firstAt, time, floor((tokens + change) * unitsPerToken + 0.5) / unitsPerToken)
+          return encode('<BdddddH', ${FORMAT}, level, now, blockedMs, perMs, offsetMs, count)
+            .. value:sub(oldest, -${ENTRY_BYTES + 1}) .. newest, perMs
+        end
+      end
+
+      local list = value:sub(oldest)
       if taken and perMs ~= declaredMs then
         local old, sliceMs = list, declaredMs / ${SLICES}
         list, perMs = '', declaredMs
@@ -107,11 +119,11 @@ export const WINDOW_FORMAT: Format<WindowState> = {
     end`,
 
     correct: `function(settle, _, window, now, _, _, _, chargedAt, isExact)
-      local _, list, _, perMs, offsetMs = unpack(window)
+      local _, value, oldest, _, perMs, offsetMs = unpack(window)
       if settle.units >= 0 then return chargedAt + perMs > now + offsetMs and settle.units or 0 end
       local refundable = 0
-      for start = 1, #list, ${ENTRY_BYTES} do
-        local firstAt, lastAt, tokens = decode('<ddd', list, start)
+      for start = oldest, #value, ${ENTRY_BYTES} do
+        local firstAt, lastAt, tokens = decode('<ddd', value, start)
         if lastAt >= chargedAt and (isExact == 0 or firstAt <= chargedAt) then refundable = refundable + tokens end
       end
       return math.max(settle.units, -math.floor(refundable * settle.unitsPerToken + 0.5))

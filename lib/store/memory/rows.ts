@@ -90,6 +90,13 @@ export class Rows {
     return this.at(row);
   }
 
+  /** Gives a row to another caller. The entry must be `set` next. */
+  reuse(row: number, caller: string): Entry {
+    this.maps[mapOf(this.callers[row])].delete(this.callers[row]);
+    this.place(detached(caller), row);
+    return this.at(row);
+  }
+
   /** The last row fills the gap. */
   remove(row: number): void {
     const [last, caller] = [this.size - 1, this.callers[row]];

@@ -65,7 +65,11 @@ export class StateTable {
   }
 
   private add({ limit, caller }: Id, now: number): Entry {
-    if (this.size === this.maxEntries) this.remove(this.leastValuable(now));
+    if (this.size === this.maxEntries) {
+      const evicted = this.leastValuable(now);
+      if (this.largest.limit === limit) return (this.onDrop?.(evicted.id), this.largest.reuse(evicted.row, caller));
+      this.remove(evicted);
+    }
     let rows = this.limits.get(limit);
     if (!rows) this.limits.set(limit, (rows = new Rows(limit)));
     if (rows.size >= this.largest.size) this.largest = rows;
