@@ -5,9 +5,14 @@ import ts from 'typescript-eslint';
 import { noImportCycle } from './scripts/no-import-cycle.mjs';
 
 /** The folders of lib/, from the top. Each may import only from those after it. */
-const LAYERS = ['decorators', 'transport', 'guard', 'limiter', 'store', 'config', 'kinds', 'core'];
+const LAYERS = ['decorators', 'transport', 'guard', 'limiter', 'store', 'config', 'kinds', 'overload', 'core'];
 const ROOT_FILES = ['index', 'limits', 'rate-limit\\.module', 'swagger'].map((name) => `${name}\\.js$`);
-const FORBIDDEN_PACKAGES = { core: '^(@nestjs|ioredis|rxjs)', kinds: '^(ioredis|rxjs)', store: '^@nestjs' };
+const FORBIDDEN_PACKAGES = {
+  core: '^(@nestjs|ioredis|rxjs)',
+  overload: '^(@nestjs|ioredis|rxjs)',
+  kinds: '^(ioredis|rxjs)',
+  store: '^@nestjs',
+};
 
 function layerRules(layer, depth) {
   const above = [...LAYERS.slice(0, depth).map((folder) => `${folder}/`), ...ROOT_FILES];

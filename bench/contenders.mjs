@@ -115,7 +115,7 @@ function decoratorsFor({ kind, capacity, stacked, orAddress }) {
 const APPS = {
   none: async () => ({}),
   buckets: async (work) => ({
-    imports: [RateLimitModule.forRoot({ redis: await connect(work) })],
+    imports: [RateLimitModule.forRoot({ redis: await connect(work), shedLoad: work.shedLoad })],
     decorators: decoratorsFor(work),
   }),
   async throttler(work) {

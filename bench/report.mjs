@@ -18,7 +18,7 @@ const races = (works, results) =>
   Object.keys(results)
     .filter((label) => works[label].title)
     .map((label) => [works[label].title, results[label]]);
-const table = (head, rows) =>
+export const table = (head, rows) =>
   [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 export function summary(works, results) {
@@ -42,7 +42,7 @@ export function summary(works, results) {
       `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
-      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits. With a concurrency limit, it keeps ${share(http, 'slots', 'none')}.`,
+      `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits. With a concurrency limit, it keeps ${share(http, 'slots', 'none')}. With load shedding on, a limited app keeps ${share(http, 'shedding', 'buckets')} of its speed.`,
     stacked &&
       `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}. If their keys fall back to the address, it keeps ${share(stacked, 'orAddress', 'none')}.`,
     pause &&
@@ -103,15 +103,18 @@ function chart(works, results) {
   return `<svg ${frame}>\n<rect width="100%" height="100%" fill="#fff"/>\n${shapes.join('\n')}\n</svg>\n`;
 }
 
+export async function replaceFigures(filepath, text) {
+  const figures = `<!-- figures -->\n\n${text}\n\n<!-- /figures -->`;
+  const page = readFileSync(filepath, 'utf8').replace(/<!-- figures -->.*<!-- \/figures -->/s, figures);
+  writeFileSync(filepath, await format(page, { ...(await resolveConfig(filepath)), filepath }));
+}
+
 export async function publish(works, results, redisVersion) {
   const versionOf = (name) => `${name} ${JSON.parse(readFileSync(`node_modules/${name}/package.json`)).version}`;
   const packages = ['@nestjs/core', 'ioredis', CONTENDERS.flexible.title, CONTENDERS.throttler.title]
     .map(versionOf)
     .join(', ');
   const setting = `Measured on ${availableParallelism()} ${arch()} cores, with Node ${process.versions.node}, Redis ${redisVersion}, ${packages}.`;
-  const figures = `<!-- figures -->\n\n${summary(works, results)}\n\n${setting}\n\n<!-- /figures -->`;
-  const filepath = 'docs/performance.md';
-  const page = readFileSync(filepath, 'utf8').replace(/<!-- figures -->.*<!-- \/figures -->/s, figures);
-  writeFileSync(filepath, await format(page, { ...(await resolveConfig(filepath)), filepath }));
+  await replaceFigures('docs/performance.md', `${summary(works, results)}\n\n${setting}`);
   writeFileSync('docs/performance.svg', chart(works, results));
 }

@@ -13,6 +13,7 @@ export const CONTENDERS = {
   bystanders: { title: 'nestjs-buckets, 10,000 overrides of other keys', library: 'buckets', overrides: 'other' },
   overridden: { title: 'nestjs-buckets, an override of every key', library: 'buckets', overrides: 'user' },
   refusing: { title: 'nestjs-buckets, all refused', library: 'buckets', capacity: 10 },
+  shedding: { title: 'nestjs-buckets, with load shedding on', library: 'buckets', shedLoad: true },
   orAddress: { title: 'nestjs-buckets, by user or else by address', library: 'buckets', orAddress: true },
   flexible: { title: 'rate-limiter-flexible', library: 'flexible', peer: true },
   flexiblePiped: { title: 'the same, auto-pipelining', library: 'flexible', peer: true, pipelined: true },
@@ -55,7 +56,7 @@ export const WORKS = {
   http: {
     ...http,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'none'],
+    contenders: ['buckets', 'shedding', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'none'],
   },
   stacked: {
     ...http,

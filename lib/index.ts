@@ -7,6 +7,7 @@ export type { RefusalReason } from './core/operation.js';
 export { RateLimit } from './decorators/limit.decorators.js';
 export { Priority } from './decorators/priority.decorator.js';
 export { RateLimitUsage } from './decorators/rate-limit-usage.decorator.js';
+export { SkipLoadShedding } from './decorators/skip-load-shedding.decorator.js';
 export { SkipRateLimit } from './decorators/skip-rate-limit.decorator.js';
 export { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 export type { AnyLimit, LimitNumbers } from './kinds/index.js';

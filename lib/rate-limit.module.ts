@@ -11,7 +11,7 @@ import {
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { type RateLimitModuleOptions, readModuleOptions } from './config/module-options.js';
 import type { Binding } from './guard/boot/binding.js';
-import { bindEnhancers } from './guard/boot/enhancers.js';
+import { bindEnhancers, bindSheddingGuard } from './guard/boot/enhancers.js';
 import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
 import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 import { Routes, ROUTES } from './guard/boot/routes.js';
@@ -92,19 +92,23 @@ export class RateLimitModule
         'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
       );
     }
-    this.globalGuard = new GlobalGuard(guard, runtime, (context) => {
+    this.globalGuard = new GlobalGuard(guard, runtime, routes, (context) => {
       if (routes.messageHosts.has(context.getClass())) noteGlobalFilters(context, config);
     });
     // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
-    if (runtime.limiter.settings.globalGuard || routes.messageHosts.size > 0) config.addGlobalGuard(this.globalGuard);
+    if (runtime.limiter.settings.globalGuard || runtime.shedder || routes.messageHosts.size > 0)
+      config.addGlobalGuard(this.globalGuard);
     config.addGlobalFilter(new RefusalFilter(adapterHost));
     routes.messageHosts.forEach(bindRefusalFilter);
+    routes.shedLate.splice(0).forEach(bindSheddingGuard);
     bindEnhancers(routes.all);
   }
 
   async onModuleInit(): Promise<void> {
     this.globalGuard.followOverride(this.modules);
-    bindEnhancers(this.routes.finishScan());
+    const found = this.routes.finishScan();
+    this.routes.shedLate.splice(0).forEach(bindSheddingGuard);
+    bindEnhancers(found);
     for (const binding of this.bindings) {
       binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
     }

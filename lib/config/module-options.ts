@@ -48,6 +48,8 @@ export interface RateLimitModuleOptions {
   skipIf?: CommonOptions['skipIf'];
   /** The priority of a request whose handler has no `@Priority`. Default 0. */
   priority?: PriorityOption;
+  /** Under overload, answer the least important requests with 503. `'dry-run'` only reports. Default false. */
+  shedLoad?: boolean | string;
   /** What our Redis keys start with. Default `'rl'`. */
   prefix?: string;
   /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
@@ -79,6 +81,7 @@ export interface ModuleSettings extends ProxySettings {
   readonly onRefused: RateLimitModuleOptions['onRefused'];
   readonly skipIf: RateLimitModuleOptions['skipIf'];
   readonly priority: ParsedPriority;
+  readonly shedLoad: boolean | 'dry-run';
   readonly prefix: string;
   readonly onOutage: OutagePolicy;
   readonly timeoutMs: number;
@@ -98,6 +101,7 @@ const OPTIONS: (keyof RateLimitModuleOptions)[] = [
   'onRefused',
   'skipIf',
   'priority',
+  'shedLoad',
   'prefix',
   'onOutage',
   'timeout',
@@ -131,6 +135,7 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     onRefused: settings.callback('onRefused', '({ req, key, decision }, ctx) => ...'),
     skipIf: settings.callback('skipIf'),
     priority: readPriority('RateLimitModule', options.priority),
+    shedLoad: settings.choice('shedLoad', [false, true, 'dry-run']),
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
     timeoutMs: settings.positiveDuration('timeout', '300ms'),

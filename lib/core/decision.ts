@@ -70,8 +70,8 @@ export function uncounted({ name, capacity }: Pick<Rule, 'name' | 'capacity'>): 
   return { allowed: true, name, capacity, used: 0, remaining: Math.floor(capacity), ...times, degraded: false };
 }
 
-/** The answer when the limiter itself cannot serve: Redis is down, or the app is closing. */
-export function unavailable(rule: Rule, degraded: boolean): Decision {
+/** The answer when the limiter itself cannot serve: Redis is down, or the app is closing or overloaded. */
+export function unavailable(rule: Pick<Rule, 'name' | 'capacity'>, degraded: boolean): Decision {
   const refusal = { allowed: false, remaining: 0, retryAfterMs: UNAVAILABLE_RETRY_MS, reason: 'unavailable' } as const;
   return { ...uncounted(rule), ...refusal, degraded };
 }

@@ -66,7 +66,8 @@ class Digests {
     const digest = sha256(text.isWellFormed() ? this.letter + text : JSON.stringify(text), 16);
     // A full cache takes no newcomers for a while, or a flood of new keys would pay for it twice.
     if (++this.misses % (10 * MAX_DIGESTS) === 0) this.recent.clear();
-    if (this.recent.size < MAX_DIGESTS && text.length <= LONGEST_PLAIN_KEY) this.recent.set(detached(text), detached(digest));
+    if (this.recent.size < MAX_DIGESTS && text.length <= LONGEST_PLAIN_KEY)
+      this.recent.set(detached(text), detached(digest));
     return digest;
   }
 }

@@ -1,6 +1,7 @@
 import { Observable, type Observer, type OperatorFunction, Subscriber, type Subscription } from 'rxjs';
 import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
+import type { OverloadEndEvent, OverloadEvent } from '../overload/episodes.js';
 import { logErrors } from './logger.js';
 
 /** One limit's answer to one request. In a dry run it says what would have happened. */
@@ -14,7 +15,8 @@ export interface DecisionEvent extends Decision {
   readonly key: RateLimitKey;
 }
 
-export type RateLimitEvent = DecisionEvent | { type: 'outage'; cause: string } | { type: 'recovery' };
+export type RateLimitEvent =
+  DecisionEvent | { type: 'outage'; cause: string } | { type: 'recovery' } | OverloadEvent | OverloadEndEvent;
 
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';

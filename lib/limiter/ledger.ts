@@ -3,6 +3,7 @@ import type { ModuleSettings } from '../config/module-options.js';
 import type { Clock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
+import { describeOverload, type OverloadEndEvent, type OverloadEvent } from '../overload/episodes.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
 import type { DecisionEvent, RateLimitEvent } from './events.js';
@@ -63,6 +64,11 @@ export class Ledger {
   report(decision: Decision, { rule, key, cost }: Demand, charged: boolean): void {
     const event = { type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged };
     this.events.next(Object.defineProperty(event, 'key', { value: key }) as DecisionEvent);
+  }
+
+  reportOverload(event: OverloadEvent | OverloadEndEvent): void {
+    logger[event.type === 'overload' ? 'warn' : 'log'](describeOverload(event));
+    this.events.next(event);
   }
 
   open(): Promise<void> {

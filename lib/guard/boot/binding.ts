@@ -28,5 +28,7 @@ export interface Binding {
 
   /** Called first for every call, also to a handler without limits. If it resolves to false, the call ends. */
   onCall?(args: Args, route: Route | undefined): Promise<boolean> | void;
+  /** What has charged a call before any guard. Only the calls of a binding that has this are shed. */
+  chargedEarlier?(args: Args): readonly LimitedRequest[];
   createRequest?(route: Route, context: ExecutionContext): LimitedRequest;
 }

@@ -9,6 +9,7 @@ export type Declaration =
   | { readonly type: 'reference'; readonly name: unknown; readonly options: unknown }
   | { readonly type: 'priority'; readonly priority: unknown }
   | { readonly type: 'skip'; readonly names: readonly unknown[] }
+  | { readonly type: 'skip-shedding' }
   | { readonly type: 'usage'; readonly name: string | undefined };
 
 /** Those on this very class or method, top to bottom. */

@@ -4,6 +4,7 @@ import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants
 import { watchGuards } from '../request/guard-results.js';
 import { handlerInterceptor } from '../request/interceptor.js';
 import { detach, expectedRequestOf } from '../request/request-state.js';
+import { admitLate } from '../request/shedding.js';
 import { holdUntilHandled, watchHandlers } from '../request/slots.js';
 import { bind } from './declarations.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
@@ -21,6 +22,13 @@ const lastGuard: CanActivate = {
       : Promise.resolve(checked).then((admitted) => admitted && holdUntilHandled(request));
   },
 };
+
+const sheddingGuard: CanActivate = { canActivate: admitLate };
+
+/** Call it before `bindEnhancers`, so that no limit is charged after the guards for a request that is shed. */
+export function bindSheddingGuard(handler: object): void {
+  bind(GUARDS_METADATA, handler, sheddingGuard, 'last');
+}
 
 export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
   // First, because the wrappers are what the rest must be bound to.

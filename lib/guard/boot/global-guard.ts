@@ -1,7 +1,9 @@
 import { type CanActivate, type ExecutionContext, Injectable, UseGuards } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Runtime } from '../request/runtime.js';
+import { admitEarly } from '../request/shedding.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
+import type { Routes } from './routes.js';
 
 /** A test's `overrideGuard` replaces only guards that a decorator names. This puts one in our own module. */
 @Injectable()
@@ -13,6 +15,7 @@ export class GlobalGuard implements CanActivate {
   constructor(
     private guard: CanActivate,
     private readonly runtime: Runtime,
+    private readonly routes: Routes,
     private readonly onCall: (context: ExecutionContext) => void,
   ) {}
 
@@ -26,6 +29,14 @@ export class GlobalGuard implements CanActivate {
 
   canActivate(context: ExecutionContext): ReturnType<CanActivate['canActivate']> {
     this.onCall(context);
+    const { runtime } = this;
+    const handler = runtime.shedder && runtime.isEnforcing ? this.routes.find(context) : undefined;
+    const admission = handler?.shedding ? admitEarly(runtime, handler.shedding, context) : true;
+    if (admission === true) return this.checkLimits(context);
+    return Promise.resolve(admission).then(() => this.checkLimits(context) as boolean | Promise<boolean>);
+  }
+
+  private checkLimits(context: ExecutionContext): ReturnType<CanActivate['canActivate']> {
     return !this.runtime.limiter.settings.globalGuard || this.guard.canActivate(context);
   }
 }

@@ -1,11 +1,14 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { ParsedLimit } from '../../config/parse-limit.js';
+import type { ParsedPriority } from '../../config/priority.js';
 import { LimitRegistry } from '../../limiter/limit-registry.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { logger } from '../../limiter/logger.js';
+import { RouteWatch } from '../../overload/route-watch.js';
 import { unknownNest } from '../nest.js';
 import { createRoute, type Route, type Site } from '../request/route.js';
+import type { Shedding } from '../request/shedding.js';
 import type { Binding } from './binding.js';
 import { declarationsOf, lostDeclarations } from './declarations.js';
 import { addressOf, findFactoryHosts, findHosts, type Host, hostOf, type Method, methodsOf } from './discovery.js';
@@ -21,6 +24,7 @@ export const ROUTES = Symbol.for('nestjs-buckets:routes');
 export interface Handler {
   readonly binding: Binding;
   readonly route: Route | undefined;
+  readonly shedding?: Shedding;
 }
 
 export type LimitedHandler = Handler & { readonly route: Route };
@@ -28,6 +32,8 @@ export type LimitedHandler = Handler & { readonly route: Route };
 /** Works out every handler's limits at boot, so that a mistake stops the boot and a request only looks them up. */
 export class Routes {
   readonly all: LimitedHandler[] = [];
+  /** The handlers that are shed only after the app's guards, because a callback gives their priority. */
+  readonly shedLate: object[] = [];
   /** The classes with gateway or microservice handlers, limited or not. */
   readonly messageHosts = new Set<Type>();
   // By class too, because an inherited handler is one function in all its classes.
@@ -123,19 +129,38 @@ export class Routes {
     const handlers = bindings.map((binding): Handler => {
       const limits = stack([...(binding.standsAlone?.(site) ? [] : this.around(binding, classLayers)), own]);
       const hasUsage = checkUsage(handler, place, limits);
-      return {
-        binding,
-        route:
-          limits.length > 0
-            ? createRoute(site, binding.transport, limits, { ...this.limiter.settings, priority }, hasUsage)
-            : undefined,
-      };
+      const route =
+        limits.length > 0
+          ? createRoute(site, binding.transport, limits, { ...this.limiter.settings, priority }, hasUsage)
+          : undefined;
+      const isShed = !binding.standsAlone?.(site) && ![...classLayers, own].some(({ skipsShedding }) => skipsShedding);
+      return { binding, route, shedding: isShed ? this.sheddingOf(site, binding, route, priority) : undefined };
     });
     const guarded = handlers.filter(({ binding }) => binding.transport.hasGuards);
     if (guarded.some(({ binding }) => !binding.hasAppLimits)) this.messageHosts.add(host.type);
     if (guarded.length > 0) Reflect.defineMetadata(ORIGINAL, originalOf(handler), handler);
     this.byHost.get(host.type)!.handlers.set(originalOf(handler), guarded);
     return handlers.filter((each): each is LimitedHandler => each.route !== undefined);
+  }
+
+  private sheddingOf(
+    site: Site,
+    binding: Binding,
+    route: Route | undefined,
+    priority: ParsedPriority,
+  ): Shedding | undefined {
+    const { transport, chargedEarlier } = binding;
+    if (!this.limiter.settings.shedLoad || !chargedEarlier) return undefined;
+    if (typeof priority === 'function') this.shedLate.push(site.handler);
+    // A queue that the app has asked for is no overload.
+    const waits = route?.limits.some(({ rule, waitsForSlot }) => rule.mayDelay || waitsForSlot);
+    return {
+      transport,
+      watch: new RouteWatch(site.place, !waits),
+      priority,
+      chargedEarlier,
+      onShed: (args) => binding.onCall?.(args, undefined),
+    };
   }
 
   private around({ hasAppLimits }: Binding, classLayers: Layer[]): Layer[] {

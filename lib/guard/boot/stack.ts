@@ -11,6 +11,7 @@ export interface Layer {
   readonly skipsAll: boolean;
   readonly skips: readonly string[];
   readonly priority?: ParsedPriority;
+  readonly skipsShedding?: boolean;
 }
 
 /** @param definitions The limits that `@RateLimit` can name. */
@@ -40,7 +41,8 @@ export function readLayer(target: object, place: string, identity: string, defin
       skips.push(...declaration.names.map((name) => name.trim()));
     }
   }
-  return { place, limits, skipsAll, skips, priority };
+  const skipsShedding = declarationsOf(target).some(({ type }) => type === 'skip-shedding');
+  return { place, limits, skipsAll, skips, priority, skipsShedding };
 }
 
 /** The limits in force under these layers, which go from the farthest to the handler's own. */

@@ -1,6 +1,8 @@
 import type { ModuleRef } from '@nestjs/core';
 import type { RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
+import { nodeLoop } from '../../overload/loop.js';
+import { Shedder } from '../../overload/shedder.js';
 import { ClientAddresses } from './client-address.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */
@@ -10,6 +12,7 @@ export const RUNTIME = Symbol.for('nestjs-buckets: import RateLimitModule.forRoo
 export class Runtime {
   /** False if the limits are switched off, or a test has overridden the guard. */
   isEnforcing: boolean;
+  readonly shedder: Shedder | undefined;
   readonly addresses: ClientAddresses;
   readonly get: RateLimitContext['get'];
 
@@ -18,6 +21,9 @@ export class Runtime {
     app: ModuleRef,
   ) {
     this.isEnforcing = limiter.settings.enabled;
+    const { shedLoad } = limiter.settings;
+    if (shedLoad)
+      this.shedder = new Shedder(nodeLoop, shedLoad === 'dry-run', (event) => limiter.ledger.reportOverload(event));
     this.addresses = new ClientAddresses(limiter.settings);
     this.get = (provider) => getSingleton(app, provider);
   }

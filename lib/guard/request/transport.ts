@@ -34,6 +34,8 @@ export interface Transport {
   readonly hasGuards: boolean;
   /** Whether Nest hands its interceptors another array of arguments than its guards. */
   readonly copiesArgs?: boolean;
+  /** Whether several of its calls may have one response. */
+  readonly sharesResponse?: boolean;
   /** Whether Nest runs nothing after the guards for a client that has left. */
   readonly skipsDepartedClients?: boolean;
   /** Whether its calls wait for their limits without end, because there is nobody to refuse. */
@@ -56,6 +58,8 @@ export interface Transport {
   onStatus?(args: Args, listener: (status: number) => void): void;
   /** Calls the listener when the response ends, however that happens. It may keep the end from the client until then. */
   onEnd?(args: Args, listener: () => Promise<unknown> | void): void;
+  /** Reports the status when the app ends the response. If the client leaves before that, it first reports none. */
+  onOutcome?(args: Args, listener: (status?: number) => void): void;
   /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */
   answersWithResult?(args: Args): boolean;
 

@@ -30,6 +30,7 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
       graphqlOptionsOf(modules).forEach(watchContexts);
     },
     onCall: (args) => exposeToBrowsers(graphql, args),
+    chargedEarlier: (args) => passedMiddleware(graphql.request(args)),
     createRequest(route, context) {
       const earlier = passedMiddleware(graphql.request(context.getArgs()));
       const limits = notYetCharged(route.limits, earlier);

@@ -3,23 +3,22 @@ import type { Args } from '../../guard/nest.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import { hasBasicAuthorization, realRequestOf } from '../http/real-request.js';
-import { connectionOf, ifOpen } from '../http/transport.js';
+import { connectionOf, ifOpen, onOutcome } from '../http/transport.js';
 import { onClose } from '../on-close.js';
 import { codeOf, messageOf } from '../refusal.js';
 import { releasingAtEnd } from './subscription.js';
 
 export const graphql: Transport = {
   hasGuards: true,
+  sharesResponse: true,
   request,
   origin(args) {
     const { req, reply, extra } = contextOf(args);
     return realRequestOf(req) ?? realRequestOf(reply?.request) ?? realRequestOf(extra?.request) ?? { ip: req?.ip };
   },
   mayCarryPassword: (args) => args.at(-1).operation?.operation === 'mutation' || hasBasicAuthorization(request(args)),
-  response(args) {
-    const context = contextOf(args);
-    return ifOpen(context.reply ?? context.res ?? context.req?.res);
-  },
+  response: (args) => ifOpen(responseOf(args)),
+  onOutcome: (args, listener) => onOutcome(request(args), responseOf(args), listener),
   // `info` is made anew for each field and alias.
   scope: (args) => args.at(-1),
   hasLeft: (args) => request(args)?.socket?.destroyed === true,
@@ -61,6 +60,11 @@ export function operationOf(args: Args): object {
 /** It is next to last, because a reference resolver gets no field arguments. */
 function contextOf(args: Args): AnyRequest {
   return args.at(-2) ?? {};
+}
+
+function responseOf(args: Args): AnyRequest {
+  const context = contextOf(args);
+  return context.reply ?? context.res ?? context.req?.res;
 }
 
 function request(args: Args): AnyRequest {

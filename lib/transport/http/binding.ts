@@ -17,6 +17,7 @@ export function httpBinding(runtime: Runtime): Binding {
     handles: ({ handler }) => hasMetadata(handler, METHOD_METADATA),
     // Also without limits, because the handler may throw a RateLimitException of its own.
     onCall: (args) => exposeToBrowsers(http, args),
+    chargedEarlier: (args) => passedMiddleware(args[0]),
     createRequest(route, context) {
       const earlier = passedMiddleware(context.getArgByIndex(0));
       return new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);

@@ -27,6 +27,8 @@ export const http: Transport = {
     onAnswer(response, report);
   },
 
+  onOutcome: (args, listener) => onOutcome(args[0], args[1], listener),
+
   onEnd(args, listener) {
     if (hasLeft(args)) return void listener();
     const response = rawOf(args[1]);
@@ -48,6 +50,21 @@ export const http: Transport = {
 export function onAnswer(response: ServerResponse, listener: () => void): void {
   const end = response.end.bind(response) as (...args: Args) => ServerResponse;
   response.end = (...args: Args) => (listener(), end(...args));
+}
+
+export function onOutcome(request: Args[number], reply: HttpResponse, listener: (status?: number) => void): void {
+  const response = rawOf(reply);
+  const onClosed = (): void => {
+    stopListening?.();
+    response.off('close', onClosed);
+    if (response.writableEnded) return listener(response.statusCode);
+    onAnswer(response, () => listener(response.statusCode));
+    listener();
+  };
+  // A pipelined response has no socket yet, so it would not hear that close.
+  const stopListening = response.socket ? undefined : onClose(connectionOf(request), 'close', onClosed);
+  if (response.writableEnded || request.socket?.destroyed) onClosed();
+  else response.on('close', onClosed);
 }
 
 /** The response, if it can still take headers. */

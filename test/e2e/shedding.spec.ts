@@ -1,0 +1,198 @@
+// How requests reach the shedder, and leave it. The policy itself is tested in property/overload.spec.ts.
+import { get } from 'node:http';
+import { describe, expect, jest, test } from '@jest/globals';
+import { ApolloDriver } from '@nestjs/apollo';
+import { Controller, ForbiddenException, Get, Query, Res, Sse, UseGuards } from '@nestjs/common';
+import { GraphQLModule, Query as GraphqlQuery, Resolver } from '@nestjs/graphql';
+import { MercuriusDriver } from '@nestjs/mercurius';
+import { Priority, Quota, quota, RateLimitService, SkipLoadShedding } from 'nestjs-buckets';
+import { NEVER, startWith } from 'rxjs';
+import { RUNTIME } from '../../lib/guard/request/runtime.js';
+import { AuthGuard } from '../support/app-parts.js';
+import { cleanUp, ourLogs, recordEvents, startApp } from '../support/harness.js';
+import { until } from '../support/net.mjs';
+import { gate } from '../support/slots.js';
+
+const counted = (name, more = {}) => quota({ name, capacity: 9, per: 'year', key: () => 'k', ...more });
+
+/** An app whose CPU is full when the test says so, and whose shedder's clock moves only when the test moves it. */
+async function start(options, parts) {
+  const started = await startApp({ shedLoad: true, ...options }, parts);
+  const { shedder } = started.app.get(RUNTIME);
+  const cpu = { isFull: false, now: 0 };
+  const timers: { at: number; callback: () => void }[] = [];
+  const { loop } = shedder;
+  const after = loop.after;
+  const spies = [
+    jest.spyOn(loop, 'now').mockImplementation(() => cpu.now),
+    jest
+      .spyOn(loop, 'after')
+      .mockImplementation((ms: any, callback: any) =>
+        ms < 100 ? after(ms, callback) : timers.push({ at: cpu.now + ms, callback }),
+      ),
+  ];
+  cleanUp(() => spies.forEach((spy) => spy.mockRestore()));
+  Object.assign(shedder.cpu, { hasRoom: () => !cpu.isFull, renew() {} });
+  const enter = jest.spyOn(shedder, 'enter');
+  return {
+    ...started,
+    cpu,
+    waiting: (count) => until(() => shedder.waiting === count),
+    tickets: () => enter.mock.results.map(({ value }: any) => value.state),
+    pass(ms) {
+      cpu.now += ms;
+      for (const { at, callback } of timers.splice(0)) {
+        if (at <= cpu.now) callback();
+        else timers.push({ at, callback });
+      }
+    },
+  };
+}
+
+describe.each(['express', 'fastify'])('on %s', (platform) => {
+  function shop() {
+    const [served, work] = [[] as string[], gate()];
+    @Controller()
+    class Shop {
+      @Get('plain') @Quota(counted('early')) plain(@Query('id') id) {
+        served.push(id);
+      }
+      @Get('member')
+      @UseGuards(AuthGuard)
+      @Priority((req) => Number(req.user.id))
+      @Quota(counted('early'))
+      @Quota(counted('late', { afterGuards: true }))
+      member(@Query('id') id) {
+        served.push(id);
+      }
+      @Get('health') @SkipLoadShedding() health() {}
+      @Get('throws') throws() {
+        throw new ForbiddenException();
+      }
+      @Get('rejected') @UseGuards(AuthGuard) rejected() {}
+      @Get('slow') slow() {
+        return work.pass();
+      }
+      @Get('silent') silent(@Res() res) {
+        void work.pass().then(() => res);
+      }
+      @Sse('sse') sse() {
+        void work.pass();
+        return NEVER.pipe(startWith({ data: 'hello' }));
+      }
+    }
+    const configure = (app) => (
+      app.enableCors(),
+      app.use(app.get(RateLimitService).middleware(counted('edge', { capacity: 99 })))
+    );
+    return { parts: { platform, controllers: [Shop], configure }, served, work };
+  }
+
+  test('a request that is shed gets 503, is charged by no limit, and is reported once', async () => {
+    const app = await start({}, shop().parts);
+    const events = recordEvents(app.limiter, 'overload', 'overload-end');
+    app.cpu.isFull = true;
+    const answers = Promise.all(
+      ['/plain', '/member'].map((path) => app.request(path, { user: '1', origin: 'http://page' })),
+    );
+    await app.waiting(2);
+    expect((await app.request('/health')).status).toBe(200);
+    app.pass(501);
+    for (const { status, headers, body } of await answers) {
+      expect([status, headers['retry-after'], body.message]).toEqual([503, '1', 'Service Unavailable']);
+      expect(headers['access-control-expose-headers']).toContain('Retry-After');
+    }
+    const used = await Promise.all(
+      ['edge', 'early', 'late'].map(async (name) => (await app.limiter.peek(name, 'k')).used),
+    );
+    expect(used).toEqual([1, 0, 0]);
+    app.pass(3000);
+    expect(events).toEqual([
+      { type: 'overload', cause: 'cpu', routes: [], dryRun: false },
+      { type: 'overload-end', shed: 2, dryRun: false },
+    ]);
+    expect(
+      ourLogs()
+        .slice(1)
+        .map(({ text }) => text),
+    ).toEqual([expect.stringContaining('the CPU is full'), expect.stringContaining('2 requests were shed')]);
+  });
+
+  test('the highest priority goes first, and a client that leaves is dropped', async () => {
+    const { parts, served } = shop();
+    const app = await start({ priority: '0.5' }, parts);
+    app.cpu.isFull = true;
+    const leaving = get(`${app.url}/plain?id=gone`, { agent: false }).on('error', () => {});
+    const answers: unknown[] = [];
+    for (const [i, id] of ['0', 'plain', '2', '1'].entries()) {
+      answers.push(app.request(id === 'plain' ? '/plain?id=plain' : `/member?id=${id}`, { user: id }));
+      await app.waiting(i + 2);
+    }
+    leaving.destroy();
+    await app.waiting(4);
+    const admitted = (app.app.get(RUNTIME).shedder.cpu.hasRoom = jest.fn(() => false));
+    for (let count = 1; count <= 4; count++) {
+      admitted.mockReturnValueOnce(true);
+      await until(() => served.length === count);
+    }
+    await Promise.all(answers);
+    expect(served).toEqual(['2', '1', 'plain', '0']);
+  });
+
+  test('no way out of a request leaks its place', async () => {
+    const { parts, work } = shop();
+    const app = await start({}, parts);
+    await app.limiter.block('early', 'k', '1h');
+    for (const path of ['/plain', '/throws', '/rejected']) await app.request(path);
+    for (const [i, path] of ['/slow', '/silent', '/sse'].entries()) {
+      const request = get(app.url + path, { agent: false }, (response) => response.on('error', () => {})).on(
+        'error',
+        () => {},
+      );
+      await work.reached(i + 1);
+      request.destroy();
+    }
+    await app.request('/health');
+    // A handler whose client has left may still be using the pool.
+    expect(app.tickets().slice(0, 5)).toEqual(['ended', 'ended', 'ended', 'running', 'running']);
+    work.open();
+    await until(() => app.tickets()[3] === 'ended');
+    await until(() => (app.pass(5000), app.tickets().every((state) => state === 'ended')));
+  });
+
+  test.each([{ shedLoad: 'dry-run' }, { enabled: false }])('with %j, nothing waits', async (options) => {
+    const app = await start(options, shop().parts);
+    app.cpu.isFull = true;
+    expect((await app.request('/plain')).status).toBe(200);
+  });
+
+  test('a GraphQL operation is admitted or shed as a whole', async () => {
+    @Resolver()
+    class Root {
+      @GraphqlQuery('a') a() {
+        return 1;
+      }
+    }
+    const driver = platform === 'express' ? ApolloDriver : MercuriusDriver;
+    const imports = [GraphQLModule.forRoot<any>({ typeDefs: 'type Query { a: Int }', driver })];
+    const app = await start({ globalGuard: false }, { platform, imports, providers: [Root] });
+    const post = () =>
+      app.request(
+        '/graphql',
+        { 'content-type': 'application/json' },
+        { method: 'POST', body: '{"query":"{ a b: a }"}' },
+      );
+    expect((await post()).body.data).toEqual({ a: 1, b: 1 });
+    app.cpu.isFull = true;
+    const answer = post();
+    await app.waiting(1);
+    app.pass(501);
+    const { body, headers } = await answer;
+    expect(body.errors.map(({ extensions }) => extensions.code)).toEqual(Array(2).fill('SERVICE_UNAVAILABLE'));
+    expect([headers['retry-after'], app.tickets()]).toEqual(['1', ['ended', 'ended']]);
+  });
+});
+
+test('an app that leaves it off has no shedder', async () => {
+  expect((await startApp({})).app.get(RUNTIME).shedder).toBeUndefined();
+});
