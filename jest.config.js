@@ -35,8 +35,8 @@ export default {
     project('brokers11', ['brokers'], NEST_11),
     project('nest11', ['e2e'], {
       ...NEST_11,
-      // The sample and the packages that users migrate from are installed for Nest 12 alone.
-      testPathIgnorePatterns: ['/(sample|migration)\\.spec\\.ts$'],
+      // The packages that users migrate from, and those of some recipes, are installed for Nest 12 alone.
+      testPathIgnorePatterns: ['/(migration|recipes)\\.spec\\.ts$'],
     }),
   ],
 };

@@ -124,7 +124,7 @@ function tooManyRequests(style: HeaderStyle): object {
     statusCode: { type: 'integer', example: 429 },
     message: text,
     error: text,
-    retryAfter: { type: 'integer' },
+    retryAfter: { type: 'integer', example: 1 },
   };
   return {
     description: 'Too Many Requests',

@@ -2,11 +2,11 @@ import { type ArgumentsHost, Catch, type ExceptionFilter } from '@nestjs/common'
 import type { Response } from 'express';
 import { type Decision, RateLimitException } from 'nestjs-buckets';
 
-/** What the demo page needs to draw a bucket's level, and to tell a hold from network time. */
-export type BucketReport = Pick<Decision, 'delayMs' | 'remaining' | 'resetAfterMs'>;
+/** What the demo page needs to show the room, and to tell a hold from network time. */
+export type BucketReport = Pick<Decision, 'capacity' | 'remaining' | 'delayMs'>;
 
-export function reportOf({ delayMs, remaining, resetAfterMs }: Decision): BucketReport {
-  return { delayMs, remaining, resetAfterMs };
+export function reportOf({ capacity, remaining, delayMs }: Decision): BucketReport {
+  return { capacity, remaining, delayMs };
 }
 
 /** A refused request never reaches its handler, so this adds the report to the usual error body. */

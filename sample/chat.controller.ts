@@ -1,11 +1,17 @@
 import { Body, Controller, Post } from '@nestjs/common';
+import { ApiOperation } from '@nestjs/swagger';
 import { RateLimitUsage, TokenBucket } from 'nestjs-buckets';
 import { ChatDto } from './chat.dto.js';
 
 @Controller()
 export class ChatController {
-  /** Charges an estimate of 200 words, then settles for those really used. The "model" says the prompt backwards. */
   @Post('chat')
+  @ApiOperation({
+    summary: 'A cost that is known only afterwards, as with an LLM',
+    description:
+      'The cost of 200 is only an estimate. The handler then settles for the words that you really sent, ' +
+      'and answers with them backwards.',
+  })
   // The estimate is charged before validation. Counting only successes gives it back after a 400.
   @TokenBucket({ name: 'words', capacity: 1000, rate: 1000, per: '1d', cost: 200, count: 'successes' })
   async chat(

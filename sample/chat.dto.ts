@@ -4,7 +4,7 @@ import { IsString, Length } from 'class-validator';
 export class ChatDto {
   @ApiProperty({
     example: 'one two three',
-    description: 'Each word uses one token of the daily quota.',
+    description: 'Each word uses one token of the limit.',
     minLength: 1,
     maxLength: 2000,
   })

@@ -1,11 +1,13 @@
 import type { Request } from 'express';
-import { concurrencyLimit, quota } from 'nestjs-buckets';
+import { concurrencyLimit, leakyBucket, quota, slidingWindow } from 'nestjs-buckets';
 
 /** A real app would take the customer from `req.user`, which an auth guard sets. */
 export const customerOf = (req: Request): string => req.get('x-customer') || 'demo';
 
-/** The limits that routes name with `@RateLimit`. Their numbers could come from ConfigService. */
+/** The limits that `@RateLimit`, the service and the admin routes know by name. Their numbers could come from ConfigService. */
 export const definitions = [
   quota<Request>({ name: 'reports', capacity: 100, per: 'month', key: customerOf }),
   concurrencyLimit<Request>({ name: 'exports', capacity: 2, key: customerOf }),
+  slidingWindow({ name: 'sms-phone', capacity: 3, per: '1h' }),
+  leakyBucket({ name: 'sms-provider', capacity: 1, rate: 5 }),
 ];

@@ -1,4 +1,5 @@
 import { Body, Controller, HttpCode, Post, UnauthorizedException } from '@nestjs/common';
+import { ApiOperation } from '@nestjs/swagger';
 import type { Request } from 'express';
 import { TokenBucket } from 'nestjs-buckets';
 import { LoginDto } from './login.dto.js';
@@ -17,6 +18,7 @@ const isWrongPassword = (status: number): boolean => status === 401;
 export class LoginController {
   @Post('login')
   @HttpCode(200)
+  @ApiOperation({ summary: 'A login: only wrong passwords count, by address and by account' })
   @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: isWrongPassword })
   @TokenBucket<Request>({
     name: 'login-account',

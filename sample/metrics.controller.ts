@@ -1,4 +1,5 @@
 import { Controller, Get, Header } from '@nestjs/common';
+import { ApiOperation } from '@nestjs/swagger';
 import { RateLimitService, SkipRateLimit } from 'nestjs-buckets';
 import { Counter, Gauge, Registry } from 'prom-client';
 
@@ -33,6 +34,7 @@ export class MetricsController {
   }
 
   @Get('metrics')
+  @ApiOperation({ summary: 'Decisions and outages, for Prometheus' })
   @Header('Content-Type', Registry.PROMETHEUS_CONTENT_TYPE)
   metrics(): Promise<string> {
     return this.registry.metrics();

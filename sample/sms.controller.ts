@@ -1,9 +1,7 @@
 import { Body, Controller, Logger, Post } from '@nestjs/common';
-import { leakyBucket, RateLimitException, RateLimitService, tokenBucket } from 'nestjs-buckets';
+import { ApiOperation } from '@nestjs/swagger';
+import { RateLimitException, RateLimitService } from 'nestjs-buckets';
 import { SmsDto } from './sms.dto.js';
-
-const perPhone = tokenBucket({ name: 'sms-phone', capacity: 3, rate: 3, per: '1h' });
-const provider = leakyBucket({ name: 'sms-provider', capacity: 1, rate: 5 });
 
 @Controller()
 export class SmsController {
@@ -12,13 +10,19 @@ export class SmsController {
   constructor(private readonly limiter: RateLimitService) {}
 
   @Post('sms')
-  async send(@Body() { phone }: SmsDto): Promise<{ waitedMs: number }> {
-    const decision = await this.limiter.consume(perPhone, phone);
+  @ApiOperation({
+    summary: 'Limits in a service: one for each phone, and one for the provider',
+    description:
+      'Each phone gets 3 messages in any hour (`sms-phone`). To reset one, give the admin route its number with no ' +
+      'spaces, such as `+15550100`. All messages then wait their turn at the provider, 5 a second (`sms-provider`).',
+  })
+  async send(@Body() { phone }: SmsDto): Promise<{ waitedMs: number; leftForPhone: number }> {
+    const decision = await this.limiter.consume('sms-phone', phone);
     if (!decision.allowed) throw new RateLimitException(decision);
 
     // All processes together call the provider five times a second, however the requests arrive.
-    const { delayMs } = await this.limiter.acquire(provider, 'account', { maxWait: '10s' });
+    const { delayMs } = await this.limiter.acquire('sms-provider', 'account', { maxWait: '10s' });
     this.logger.log('This is where the provider would be called');
-    return { waitedMs: delayMs };
+    return { waitedMs: delayMs, leftForPhone: decision.remaining };
   }
 }

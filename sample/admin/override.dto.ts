@@ -1,23 +1,45 @@
-import { ApiProperty, ApiPropertyOptional } from '@nestjs/swagger';
-import { IsNumber, IsOptional, IsString } from 'class-validator';
+import { ApiPropertyOptional } from '@nestjs/swagger';
+import { Allow, IsString, ValidateIf } from 'class-validator';
 
-export class OverrideDto {
-  @ApiProperty({ example: 500, description: '0 refuses everything.' })
-  @IsNumber()
-  capacity!: number;
-
-  @ApiPropertyOptional({ description: 'For a bucket only.' })
-  @IsOptional()
-  @IsNumber()
-  rate?: number;
-
-  @ApiPropertyOptional({ example: 'acme', description: 'Leave it out to change the limit for everyone.' })
-  @IsOptional()
+export class OverrideTargetDto {
+  @ApiPropertyOptional({ example: 'acme', description: 'One caller. Leave it out for everyone.' })
+  // Not @IsOptional, which would let `null` through.
+  @ValidateIf((_, value) => value !== undefined)
   @IsString()
   key?: string;
+}
 
-  @ApiPropertyOptional({ example: '1h', description: 'Leave it out to keep the override until it is cleared.' })
-  @IsOptional()
-  @IsString()
+/** The service checks the numbers, and knows which of them each kind of limit has. */
+export class OverrideDto extends OverrideTargetDto {
+  @ApiPropertyOptional({ description: '0 refuses everything.' })
+  @Allow()
+  capacity?: number;
+
+  @ApiPropertyOptional({ description: 'For a bucket.' })
+  @Allow()
+  rate?: number;
+
+  @ApiPropertyOptional({ description: 'For a bucket or a window, such as "1m".' })
+  @Allow()
+  per?: string;
+
+  @ApiPropertyOptional({ description: 'For a quota, such as "Europe/Berlin".' })
+  @Allow()
+  timeZone?: string;
+
+  @ApiPropertyOptional({ description: 'For a quota: a billing date, such as "2026-01-15".' })
+  @Allow()
+  anchor?: string;
+
+  @ApiPropertyOptional({ description: 'For a quota: count, but never refuse.' })
+  @Allow()
+  soft?: boolean;
+
+  @ApiPropertyOptional({ description: "In place of the others: multiplies each caller's own numbers." })
+  @Allow()
+  scale?: number;
+
+  @ApiPropertyOptional({ description: 'Such as "1h". Leave it out to keep the override until it is cleared.' })
+  @Allow()
   for?: string;
 }

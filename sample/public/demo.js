@@ -1,18 +1,23 @@
-import { Level } from './level.js';
 import { drawPlot } from './plot.js';
 import { send } from './request.js';
+import { showRoom } from './room.js';
 import { summarize } from './summary.js';
 
+const every = (gapMs, count, fromMs = 0) => Array.from({ length: count }, (_, i) => fromMs + i * gapMs);
+
+/** When each request is sent. The single ones after the burst show how the room comes back. */
 const PATTERNS = {
-  burst: { count: 14, gapMs: 0, axisMs: 3000 },
-  steady: { count: 24, gapMs: 1000 / 6, axisMs: 7000 },
+  burst: [...every(0, 14), ...every(1000, 5, 1500)],
+  steady: every(1000 / 6, 24),
 };
+const LEAST_AXIS_MS = 6000;
 
 const startButtons = document.querySelectorAll('#burst, #steady');
 const stopButton = document.querySelector('#stop');
-const buckets = [...document.querySelectorAll('section')].map((section) => ({
+const main = document.querySelector('main');
+const sections = [...main.children];
+const limits = sections.map((section) => ({
   path: section.id,
-  level: new Level(section.querySelector('label'), Number(section.dataset.capacity), Number(section.dataset.rate)),
   svg: section.querySelector('svg'),
   output: section.querySelector('output'),
   requests: [],
@@ -27,16 +32,16 @@ function setRunning(controller) {
   for (const button of startButtons) button.ariaDisabled = Boolean(running);
   stopButton.ariaDisabled = !running;
   // Screen readers then read the final counts, not every change.
-  for (const { output } of buckets) output.ariaBusy = Boolean(running);
+  for (const { output } of limits) output.ariaBusy = Boolean(running);
 }
 
-function render({ count, axisMs }) {
-  // Both plots share one axis, which grows to fit the latest request.
-  const times = buckets.flatMap(({ requests }) => requests.map(({ sentMs, endedMs }) => endedMs ?? sentMs));
-  const endMs = Math.max(axisMs, ...times);
-  for (const { svg, output, requests, level } of buckets) {
-    drawPlot(svg, requests, count, endMs);
-    output.value = summarize(requests, level.capacity);
+function render(pattern) {
+  // All plots share one axis, which grows to fit the latest request.
+  const times = limits.flatMap(({ requests }) => requests.map(({ sentMs, endedMs }) => endedMs ?? sentMs));
+  const endMs = Math.max(LEAST_AXIS_MS, ...times);
+  for (const { svg, output, requests } of limits) {
+    drawPlot(svg, requests, pattern.length, endMs);
+    output.value = summarize(requests);
   }
 }
 
@@ -51,6 +56,9 @@ function sleep(ms, signal) {
 async function run(pattern) {
   if (running) return;
   setRunning(new AbortController());
+  // On a small screen, this makes room for the plots.
+  main.classList.add('in-use');
+  main.scrollIntoView({ block: 'nearest' });
   const { signal } = running;
   const startedAt = performance.now();
   const elapsedMs = () => performance.now() - startedAt;
@@ -61,28 +69,24 @@ async function run(pattern) {
     frame = requestAnimationFrame(() => render(pattern));
   };
 
-  async function sendRow({ path, level, requests }, row) {
-    await sleep(row * pattern.gapMs, signal);
+  async function sendRow({ path, requests }, row) {
+    await sleep(pattern[row], signal);
     if (signal.aborted) return;
     const request = { row, sentMs: elapsedMs() };
     requests.push(request);
-    const tookPlace = level.take();
     renderSoon();
 
     Object.assign(request, await send(`${path}?row=${row}`, signal), { endedMs: elapsedMs() });
-    if (request.report) level.correct(request.report);
-    else if (request.outcome === 'failed' && tookPlace) level.giveBack();
     renderSoon();
   }
 
-  for (const bucket of buckets) bucket.requests = [];
-  await Promise.all(
-    buckets.flatMap((bucket) => Array.from({ length: pattern.count }, (_, row) => sendRow(bucket, row))),
-  );
+  for (const limit of limits) limit.requests = [];
+  await Promise.all(limits.flatMap((limit) => pattern.map((_, row) => sendRow(limit, row))));
   render(pattern);
   setRunning(undefined);
 }
 
 render(PATTERNS.burst);
+showRoom(sections);
 for (const button of startButtons) button.addEventListener('click', () => run(PATTERNS[button.id]));
 stopButton.addEventListener('click', () => running?.abort());

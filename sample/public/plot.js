@@ -1,6 +1,5 @@
-// There is no viewBox: x is a percentage and y is in pixels, so labels and marks keep their size on a small screen.
-const FIRST_ROW_Y = 12;
-const LAST_ROW_Y = 252;
+// There is no viewBox: places are percentages, so labels and marks keep their size on a small screen.
+const [FIRST_ROW_Y, LAST_ROW_Y] = [5, 95];
 const MOST_TICKS = 7;
 
 const CIRCLE = 'M-4 0a4 4 0 1 0 8 0a4 4 0 1 0 -8 0';
@@ -26,12 +25,12 @@ export function drawPlot(svg, requests, rowCount, endMs) {
 
   svg.replaceChildren();
   for (let ms = 0; ms <= axisMs; ms += tickMs) {
-    add(svg, 'line', { class: 'grid', x1: xAt(ms), x2: xAt(ms), y1: 0, y2: LAST_ROW_Y + 10 });
-    add(svg, 'text', { x: xAt(ms), y: LAST_ROW_Y + 26 }).textContent = `${ms / 1000} s`;
+    add(svg, 'line', { class: 'grid', x1: xAt(ms), x2: xAt(ms), y1: 0, y2: '100%' });
+    add(svg, 'text', { x: xAt(ms), y: '100%', dy: 14 }).textContent = `${ms / 1000} s`;
   }
 
   for (const { row, sentMs, endedMs, outcome, report } of requests) {
-    const y = FIRST_ROW_Y + (row * (LAST_ROW_Y - FIRST_ROW_Y)) / (rowCount - 1);
+    const y = `${FIRST_ROW_Y + (row * (LAST_ROW_Y - FIRST_ROW_Y)) / (rowCount - 1)}%`;
     const line = (kind, fromMs, toMs) =>
       add(svg, 'line', { class: kind, x1: xAt(fromMs), x2: xAt(toMs), y1: y, y2: y });
     // A path cannot be placed by a percentage, but a nested svg can.

@@ -1,5 +1,5 @@
-/** The counts of one bucket's run on the first line, and the reasons for them below. */
-export function summarize(requests, capacity) {
+/** The counts of one limit's run on the first line, and the reasons for them below. */
+export function summarize(requests) {
   if (requests.length === 0) return '';
   const [passed, refused, failed, stopped] = ['passed', 'refused', 'failed', 'stopped'].map((outcome) =>
     requests.filter((request) => request.outcome === outcome),
@@ -12,9 +12,10 @@ export function summarize(requests, capacity) {
   const reasons = new Set(failed.map(({ error }) => error));
   // The room at the start is known only once an admitted request is answered, or every request is refused.
   if (refused.length > 0 && (passed.length > 0 || refused.length === requests.length)) {
+    const { capacity } = refused[0].report;
     const room = Math.max(0, ...passed.map(({ report }) => report.remaining + 1));
-    const sentences = [`The bucket began with room for ${room} of ${capacity}.`];
-    if (room < capacity) sentences.push('It was still refilling from earlier requests.');
+    const sentences = [`It began with room for ${room} of ${capacity}.`];
+    if (room < capacity) sentences.push('Earlier requests still counted.');
     if (passed.length > room) sentences.push(`Room for ${passed.length - room} more came back during the run.`);
     reasons.add(sentences.join(' '));
   }

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { execSync } from 'node:child_process';
 import { after, test } from 'node:test';
 import { chromium } from 'playwright-core';
+import { RedisServer } from '../support/redis-server.mjs';
 import { startSample } from '../support/sample.mjs';
 import { startSlowNetwork } from './slow-network.mjs';
 
@@ -13,8 +14,9 @@ const browser = await chromium.launch({ executablePath });
 after(() => browser.close());
 
 /** Opens the page of a fresh sample. The test fails if the page throws, or loads anything from another host. */
-async function open(t, { width = 1120, networkMs = 0 } = {}) {
-  const sample = await startSample();
+async function open(t, { width = 1120, networkMs = 0, store = 'memory' } = {}) {
+  const redis = store === 'Redis' ? await RedisServer.start() : undefined;
+  const sample = await startSample(redis?.url);
   const network = networkMs ? await startSlowNetwork(sample.url, networkMs) : undefined;
   const { url } = network ?? sample;
   const page = await browser.newPage({ viewport: { width, height: 600 }, deviceScaleFactor: 1.5 });
@@ -25,6 +27,7 @@ async function open(t, { width = 1120, networkMs = 0 } = {}) {
     await page.close();
     network?.stop();
     await sample.stop();
+    await redis?.stop();
     assert.deepEqual(problems, []);
   });
   await page.goto(url);
@@ -34,12 +37,12 @@ async function open(t, { width = 1120, networkMs = 0 } = {}) {
 const runEnded = (page) => page.waitForSelector('#stop[aria-disabled=true]');
 const screenshot = (page, path) => page.screenshot({ path, fullPage: true });
 const focused = (page) => page.locator(':focus').getAttribute('id', { timeout: 1000 });
-const room = (page, bucket) => page.$eval(`#${bucket} meter`, (meter) => meter.value);
+const roomIs = (page, limit, text) => page.locator(`#${limit} label`).getByText(text).waitFor({ timeout: 8000 });
 
 async function run(page, button) {
   await page.getByRole('button', { name: button }).click();
   await runEnded(page);
-  return { token: await read(page, 'token'), leaky: await read(page, 'leaky') };
+  return { token: await read(page, 'token'), leaky: await read(page, 'leaky'), window: await read(page, 'window') };
 }
 
 /** What one plot shows. Lines are measured against the axis, as a reader would measure them. */
@@ -81,15 +84,57 @@ async function assertFits(page, { labels }) {
   }
 }
 
-test('a burst: the token bucket lets 10 through at once, and the leaky bucket 5, evenly', async (t) => {
-  const page = await open(t);
-  const { token, leaky } = await run(page, 'burst');
-  assert.deepEqual([token.passedAt.length, token.refused, leaky.passedAt.length, leaky.refused], [10, 4, 5, 9]);
-  assert(token.passedAt.at(-1) < leaky.passedAt[1]);
-  assertPaced(leaky);
-  assert.match(token.summary, /^10 let through, 4 refused\n.*room for 10 of 10/);
-  await screenshot(page, process.argv[2] ?? '.cache/burst.png');
-});
+for (const store of ['Redis', 'memory']) {
+  test(`on ${store}, one burst shows how the three limits differ`, async (t) => {
+    const page = await open(t, { store });
+    const { token, leaky, window } = await run(page, 'burst');
+    const counts = [token, leaky, window].map(({ passedAt, refused }) => [passedAt.length, refused]);
+    assert.deepEqual(counts, [
+      [15, 4],
+      [10, 9],
+      [11, 8],
+    ]);
+    assert(token.passedAt[9] < leaky.passedAt[1] && window.passedAt[10] > 5000);
+    assertPaced({ passedAt: leaky.passedAt.slice(0, 8) });
+    assert.match(token.summary, /^15 let through, 4 refused\n.*room for 10 of 10/);
+    await roomIs(page, 'window', 'Room now: 9 of 10');
+    await screenshot(page, process.argv[2] ?? '.cache/burst.png');
+  });
+
+  test(`on ${store}, every example on /docs works as it is filled in`, async (t) => {
+    const page = await open(t, { store });
+    await page.goto(`${page.url()}docs`);
+    await page.getByRole('button', { name: 'Authorize', exact: true }).click();
+    await page.locator('.modal-ux input').fill('test-token');
+    await page.locator('.modal-ux button.authorize').click();
+    await page.locator('.modal-ux .btn-done').click();
+    assert.equal(await page.locator('meta[name=viewport]').count(), 1);
+    await screenshot(page, '.cache/docs.png');
+
+    const execute = async (operation) => {
+      const [response] = await Promise.all([page.waitForResponse(() => true), operation.locator('.execute').click()]);
+      return response.status();
+    };
+    const operations = await page.locator('.opblock').all();
+    assert.equal(operations.length, 17);
+    for (const operation of operations) {
+      assert.notEqual(await operation.locator('.opblock-summary-description').innerText(), '');
+      await operation.locator('.opblock-summary-control').click();
+      await operation.locator('.try-out__btn').click();
+      const status = await execute(operation);
+      assert(status < 300, `${await operation.getAttribute('id')} gave ${status}`);
+    }
+    await page.locator('.opblock-put').screenshot({ path: '.cache/docs-override.png' });
+
+    // A click a second on /token.
+    const statuses = [];
+    for (let click = 0; click < 5; click++) {
+      statuses.push(await execute(operations[0]));
+      await page.waitForTimeout(1000);
+    }
+    assert(statuses.includes(429), `${statuses}`);
+  });
+}
 
 test('a steady stream: the token bucket runs dry, and the leaky bucket keeps its pace', async (t) => {
   const page = await open(t);
@@ -101,36 +146,32 @@ test('a steady stream: the token bucket runs dry, and the leaky bucket keeps its
   await screenshot(page, '.cache/steady.png');
 });
 
-test('the page explains the buckets, shows them refill, and says why a second burst gets less', async (t) => {
+test('the page explains the limits, and says why a second burst gets less', async (t) => {
   const page = await open(t);
-  assert.match(await page.innerText('body'), /A bucket has room for.*Why do the capacities differ\?/s);
-  assert.deepEqual([await room(page, 'token'), await room(page, 'leaky')], [10, 5]);
-
-  await page.click('#burst');
-  await page.waitForSelector('#leaky .refused');
-  assert((await room(page, 'token')) < 2 && (await room(page, 'leaky')) < 2);
-  await runEnded(page);
-  const refilled = await room(page, 'token');
-  assert(refilled > 3 && refilled < 7, `${refilled}`);
-
+  assert.match(await page.innerText('body'), /A limit has room for.*Why do the capacities differ\?/s);
+  await run(page, 'burst');
   const { token } = await run(page, 'burst');
-  assert.match(token.summary, /began with room for [3-7] of 10\. It was still refilling/);
+  assert.match(token.summary, /began with room for [4-8] of 10\. Earlier requests still counted/);
   await screenshot(page, '.cache/second-burst.png');
-  await page.getByText('Room now: 10 of 10').waitFor({ timeout: 6000 });
 });
 
-test('the level includes requests that the page did not send', async (t) => {
+test('the room is what the server says: after other requests, a reload and an override', async (t) => {
   const page = await open(t);
-  await Promise.all(Array.from({ length: 10 }, () => fetch(`${page.url()}token`)));
-  await page.click('#steady');
-  await page.waitForSelector('#token :is(.passed, .refused)');
-  assert((await room(page, 'token')) < 3);
+  await roomIs(page, 'window', 'Room now: 10 of 10');
+  await fetch(`${page.url()}window?cost=7`);
+  await roomIs(page, 'window', 'Room now: 3 of 10');
+  await page.reload();
+  await roomIs(page, 'window', 'Room now: 3 of 10');
+  const headers = { authorization: 'Bearer test-token', 'content-type': 'application/json' };
+  await fetch(`${page.url()}admin/limits/token/override`, { method: 'PUT', headers, body: '{"capacity":12}' });
+  await roomIs(page, 'token', 'Room now: 12 of 12');
+  assert.match((await run(page, 'burst')).token.summary, /room for 12 of 12/);
 });
 
 test('a stream can be stopped from the keyboard, and the focus stays where it was', async (t) => {
   const page = await open(t);
   let requests = 0;
-  page.on('request', () => requests++);
+  page.on('request', (request) => (requests += Number(/(token|leaky)\?/.test(request.url()))));
   await page.focus('#steady');
   await page.keyboard.press('Enter');
   await page.locator('#leaky .sent').nth(4).waitFor();
@@ -149,15 +190,20 @@ test('a stream can be stopped from the keyboard, and the focus stays where it wa
   assert.match(leaky.summary, new RegExp(`${leaky.stopped} stopped`));
   assert.equal(await focused(page), 'stop');
   await screenshot(page, '.cache/stopped.png');
+  await roomIs(page, 'leaky', 'Room now: 5 of 5');
 
-  assert.equal((await run(page, 'burst')).token.sent, 14);
+  assert.equal((await run(page, 'burst')).token.sent, 19);
   assert.equal(await focused(page), 'burst');
 });
 
-test('at 320 px the page does not scroll sideways, and the axis is readable', async (t) => {
+test('at 320 px the page does not scroll sideways, and the plots are in sight and readable', async (t) => {
   const page = await open(t, { width: 320 });
   await assertFits(page, (await run(page, 'a second')).leaky);
-  await screenshot(page, '.cache/narrow.png');
+  for (const element of await page.locator('section > svg, #stop').all()) {
+    const { y, height } = await element.boundingBox();
+    assert(y >= 0 && y + height <= 600, `It is at ${y}`);
+  }
+  await page.screenshot({ path: '.cache/narrow.png' });
 });
 
 for (const width of [1120, 320]) {
@@ -166,9 +212,9 @@ for (const width of [1120, 320]) {
     const answers = [];
     page.on('response', (response) => response.url().includes('/leaky') && answers.push(response.json()));
     const { token, leaky } = await run(page, 'burst');
-    assert(leaky.passedAt.at(-1) > 3000, 'The run must outlast the first axis');
+    assert(leaky.passedAt.at(-1) > 5900, 'The run must reach the end of the first axis');
     assert.deepEqual([token.offAxis, leaky.offAxis, token.heldMs], [0, 0, []]);
-    assert.equal([...token.networkMs, ...leaky.networkMs].filter((ms) => ms > 390).length, 28);
+    assert.equal([...token.networkMs, ...leaky.networkMs].filter((ms) => ms > 390).length, 38);
 
     const holds = (await Promise.all(answers)).map(({ delayMs }) => delayMs).filter(Boolean);
     assert(holds.length > 0);
@@ -188,9 +234,10 @@ test('failed requests are drawn, counted and explained', async (t) => {
   await page.route(/token\?row=[01]$/, (route) => route.fulfill({ status: 500 }));
   await page.route(/leaky\?/, (route) => route.abort());
   const { token, leaky } = await run(page, 'burst');
-  assert.deepEqual([token.failed, token.passedAt.length + token.refused, leaky.failed], [2, 12, 14]);
+  assert.deepEqual([token.failed, token.passedAt.length + token.refused, leaky.failed], [2, 17, 19]);
   assert.match(token.summary, /refused, 2 failed\n.*status 500/);
-  assert.match(leaky.summary, /^0 let through, 0 refused, 14 failed\nNo answer came/);
-  assert.equal(await room(page, 'leaky'), 5);
+  assert.match(leaky.summary, /^0 let through, 0 refused, 19 failed\nNo answer came/);
+  await page.route(/room/, (route) => route.abort());
+  await roomIs(page, 'leaky', 'Room now: unknown');
   await screenshot(page, '.cache/failed.png');
 });
