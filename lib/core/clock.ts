@@ -41,9 +41,13 @@ export const systemClock: Clock = new SystemClock();
 /** A clock for tests. It stands still until `advance`, for both stores and for every wait. */
 export class ManualClock implements Clock {
   private readonly timers = new Set<{ due: number; callback: () => void }>();
+  private time: number;
 
-  /** @param time Where it starts, in milliseconds since 1970. Default: now. */
-  constructor(private time: number = Date.now()) {}
+  /** @param start A date, ISO 8601 text, or milliseconds since 1970. Default: now. */
+  constructor(start: Date | string | number = Date.now()) {
+    this.time = typeof start === 'number' ? start : new Date(start).getTime();
+    if (!Number.isFinite(this.time)) throw new TypeError(`A ManualClock starts at a date, not at "${String(start)}".`);
+  }
 
   now(): number {
     return this.time;
