@@ -1,9 +1,11 @@
 import type { RouteWatch } from './route-watch.js';
 
 /** How long a request may wait. It is long enough to catch up after a pause, and short enough for most clients. */
-const PATIENT_MS = 500;
+const PATIENT_MS = 600;
 /** The same, while its lane is shedding anyway. A longer wait would only make every answer late. */
 const HASTY_MS = 50;
+/** The CPU has room again in every turn, and pays for each request that waits, so its lanes are shorter still. */
+const HASTY_CPU_MS = 20;
 const HASTY_FOR_MS = 1000;
 
 /** One request, from when it arrives until it has ended. */
@@ -62,8 +64,9 @@ export class Backlog {
   *overdue(now: number): Generator<Ticket> {
     this.lanes = this.lanes.filter(({ tickets, shedAt }) => tickets.size > 0 || now - shedAt < HASTY_FOR_MS);
     for (const lane of this.lanes) {
+      const hastyMs = lane.isLimited ? HASTY_MS : HASTY_CPU_MS;
       for (const ticket of lane.tickets) {
-        if (now - ticket.since <= (now - lane.shedAt < HASTY_FOR_MS ? HASTY_MS : PATIENT_MS)) break;
+        if (now - ticket.since <= (now - lane.shedAt < HASTY_FOR_MS ? hastyMs : PATIENT_MS)) break;
         lane.shedAt = now;
         yield ticket;
       }

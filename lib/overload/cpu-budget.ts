@@ -16,8 +16,8 @@ const HEADROOM = 2;
 /**
  * Says whether the CPU has room for another request in this turn of the loop.
  *
- * A handler may use the CPU only after some I/O, so it is not enough to watch the clock. While the CPU is full, each
- * request is also charged the average cost of one, from a budget that refills as time passes.
+ * A handler may use the CPU only after some I/O, so it is not enough to watch the clock. While the CPU is full, or
+ * requests wait for it, each request is also charged the average cost of one, from a budget that refills as time passes.
  */
 export class CpuBudget {
   /** The share of recent time that the loop was in use. */
@@ -50,7 +50,7 @@ export class CpuBudget {
   }
 
   /** Call it between two turns. */
-  renew(now: number): void {
+  renew(now: number, hasBacklog: boolean): void {
     const idleMs = this.loop.idleMs();
     const idle = idleMs - this.idleMs;
     const elapsed = now - this.renewedAt;
@@ -62,7 +62,9 @@ export class CpuBudget {
     this.busyMs = kept * this.busyMs + busy;
     this.requests = kept * this.requests + this.startedInTurn;
     this.costMs = Math.min(TURN_MS, this.busyMs / Math.max(1, this.requests));
-    this.creditMs = this.use < FULL ? TURN_MS : Math.min(TURN_MS, this.creditMs + HEADROOM * (busy + idle));
+    // A backlog that started all at once would use the CPU all at once, after its I/O.
+    const isPaced = hasBacklog || this.use >= FULL;
+    this.creditMs = isPaced ? Math.min(TURN_MS, this.creditMs + HEADROOM * (busy + idle)) : TURN_MS;
     [this.renewedAt, this.idleMs, this.startedInTurn] = [now, idleMs, 0];
   }
 }

@@ -4,6 +4,8 @@ export const LEAST_LATENCY_MS = 5;
 const [SAMPLE_SIZE, SAMPLE_MS] = [6, 25];
 /** A queue shows as latency that grows by this factor, so many times in a row. A slower dependency gives one step. */
 const [GROWTH, STEPS] = [1.4, 2];
+/** This much more latency is always a step. Otherwise a long queue that grows slowly would pass for normal. */
+const LONG_STEP_MS = 200;
 /** Each step must leave so many more requests running for each one that was answered. */
 const PILE_UP = 0.1;
 /** From this much extra latency, a slow pile-up is enough, also if throughput has fallen. */
@@ -89,7 +91,7 @@ export class RouteWatch {
     }
     // A queue delays neighbours alike, and lets them out one after another. Long polls and uploads do neither.
     const isLikeQueue = mostMs < 2 * leastMs && gapMs < leastMs / 2;
-    if (!isLikeQueue || (step && leastMs < GROWTH * step.leastMs)) return false;
+    if (!isLikeQueue || (step && leastMs < Math.min(GROWTH * step.leastMs, step.leastMs + LONG_STEP_MS))) return false;
 
     const { running, answered } = this;
     this.step = {
@@ -107,8 +109,9 @@ export class RouteWatch {
     const pileUp = (this.running - since.running) / answered;
     this.fullRate = answered / (now - since.at);
     if (leastMs > this.usualMs + LONG_QUEUE_MS) return pileUp > SLOW_PILE_UP;
-    // With less throughput than usual, the dependency may only be getting slower.
-    return pileUp > PILE_UP && this.fullRate >= this.usualRate && stalledAt < since.at - since.leastMs;
+    // Unless throughput has risen by more than chance would give, the dependency may only be getting slower.
+    const expected = this.usualRate * (now - since.at);
+    return pileUp > PILE_UP && answered >= expected + Math.sqrt(expected) && stalledAt < since.at - since.leastMs;
   }
 }
 

@@ -95,7 +95,7 @@ export class Shedder {
 
   /** While requests come and go, we look at every turn. */
   private noteActivity(now: number): void {
-    if (!this.isTurnDue) this.cpu.renew(now);
+    if (!this.isTurnDue) this.cpu.renew(now, this.backlog.unlimited > 0);
     this.requestTurn();
   }
 
@@ -107,7 +107,7 @@ export class Shedder {
   private readonly onTurn = (): void => {
     const now = this.loop.now();
     this.isTurnDue = false;
-    this.cpu.renew(now);
+    this.cpu.renew(now, this.backlog.unlimited > 0);
     if (this.backlog.size === 0) return;
     const isReading = this.hasArrivals && now - (this.readingSince ??= now) < READ_MS;
     this.hasArrivals = false;

@@ -6,6 +6,7 @@ import { InvalidInputException } from '../guard/request/callbacks.js';
 import { writeRetryAfter } from '../guard/request/headers.js';
 import { objectOf } from '../guard/request/request-state.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
+import { sendShed } from './http/send-shed.js';
 import { transportOfCall } from './index.js';
 
 /** Sends a refusal that none of the app's filters has caught, whether the guard or the app threw it. */
@@ -17,7 +18,9 @@ export class RefusalFilter implements ExceptionFilter {
     const args = host.getArgs();
     const transport = transportOfCall(host.getType(), args);
     if (!transport) throw refusal;
-    writeRetryAfter(transport.response(args), refusal);
+    const response = transport.response(args);
+    if (!transport.send && response && sendShed(refusal, response)) return;
+    writeRetryAfter(response, refusal);
     return transport.send
       ? transport.send(refusal, args)
       : new BaseExceptionFilter(this.adapterHost?.httpAdapter).catch(refusal, host);

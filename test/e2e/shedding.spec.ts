@@ -97,7 +97,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     );
     await app.waiting(2);
     expect((await app.request('/health')).status).toBe(200);
-    app.pass(501);
+    app.pass(601);
     for (const { status, headers, body } of await answers) {
       expect([status, headers['retry-after'], body.message]).toEqual([503, '1', 'Service Unavailable']);
       expect(headers['access-control-expose-headers']).toContain('Retry-After');
@@ -186,7 +186,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     app.cpu.isFull = true;
     const answer = post();
     await app.waiting(1);
-    app.pass(501);
+    app.pass(601);
     const { body, headers } = await answer;
     expect(body.errors.map(({ extensions }) => extensions.code)).toEqual(Array(2).fill('SERVICE_UNAVAILABLE'));
     expect([headers['retry-after'], app.tickets()]).toEqual(['1', ['ended', 'ended']]);

@@ -4,7 +4,8 @@ import { MAX_WAITING } from '../../lib/overload/shedder.js';
 import { seeded } from '../support/seed.js';
 import { SimulatedApp } from '../support/simulation.js';
 
-const SEEDS = [0, 1, 2].map((i) => seeded(1).seed + i * 7919);
+// The last two are hard: a long queue that almost stops growing, and a burst whose CPU work falls into one turn.
+const SEEDS = [seeded(1).seed, 5088, 5122];
 const CAPACITY = 475;
 const [OVERLOAD_FROM, OVERLOAD_UNTIL, END] = [2000, 10_000, 15_000];
 

@@ -14,7 +14,8 @@ import { withoutStack } from './without-stack.js';
 
 /** A handler whose client has left may never answer. Until then, it may still hold a place in a pool. */
 const LATE_ANSWER_MS = 5000;
-const OVERLOAD = { name: 'overload', capacity: 0 };
+/** One for all requests, because an overloaded process has no time to make more. */
+export const SHED = withoutStack(() => new RateLimitException(unavailable({ name: 'overload', capacity: 0 }, false)));
 const PENDING = Symbol.for('nestjs-buckets:pending-admission');
 const ADMISSION = Symbol.for('nestjs-buckets:admission');
 
@@ -69,7 +70,7 @@ function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
     for (const request of [...shedding.chargedEarlier(args), limitedRequestAmong(args)])
       void request?.reservation.cancel();
     shedding.onShed(args);
-    throw withoutStack(() => new RateLimitException(unavailable(OVERLOAD, false)));
+    throw SHED;
   });
 }
 
