@@ -30,7 +30,7 @@ async function idleTraffic() {
   cleanUp(() => monitor.disconnect());
   const seen: string[] = [];
   monitor.on('monitor', (_, [command]) => seen.push(command));
-  await until(() => seen.lastIndexOf('PSETEX') > seen.indexOf('PSETEX'));
+  await until(() => seen.lastIndexOf('evalsha') > seen.indexOf('evalsha'));
   return seen.slice(seen.indexOf('evalsha'), seen.lastIndexOf('evalsha')).join(' ');
 }
 
@@ -42,7 +42,7 @@ test('processes are counted within 10 s of starting, closing or dying, with one 
     idleTraffic(),
   ]);
   expect({ started, closed, died }).toEqual({ started: [25, 25, 25, 25], closed: [50, 50], died: [50, 50] });
-  expect(traffic).toMatch(/^evalsha TIME MGET PSETEX( ping){1,2}$/);
+  expect(traffic).toMatch(/^evalsha TIME MGET PSETEX PSETEX( ping){1,2}$/);
 });
 
 // docs/outages.md shows these figures.
