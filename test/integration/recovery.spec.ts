@@ -78,7 +78,8 @@ describe.each(['empty', 'from an old snapshot', 'with all its data'])('after Red
     await until(() => a.status === 'up');
     await a.consume(bucket, 'used', 2);
     await a.reset(bucket, 'reset');
-    proxy.targetPort = server.port;
+    // A slow reply must not hide what B saw just before the crash.
+    Object.assign(proxy, { targetPort: server.port, roundTripMs: 50 });
     await until(() => b.status === 'up');
     expect([await state(bucket, 'used'), await state(bucket, 'reset')]).toEqual([72, 0]);
   });

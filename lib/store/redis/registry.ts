@@ -28,6 +28,8 @@ export class Registry {
   private readonly script: Script;
   /** By tag. */
   private readonly reports = new Map<string, Report>();
+  /** By tag: when the first report on the latest connection was sent, on the process's clock. */
+  private readonly greetedAt = new Map<string, number>();
   /** After an outage, or on a new master, the others need time to report. Until then, the count may only rise. */
   private incompleteUntil = 0;
 
@@ -41,6 +43,7 @@ export class Registry {
 
   report(tag: string, stays: boolean, isNewConnection: boolean = false): ScriptCall {
     const { now = 0, createdAt = 0, returnedAt = 0 } = this.reports.get(tag) ?? {};
+    if (isNewConnection) this.greetedAt.set(tag, this.clock.now());
     // The call is sent with EVAL only after the server has said that it does not know the script.
     return scriptCall(this.script, registryKeys(tag), (verb) =>
       new ByteWriter(35)
@@ -66,7 +69,8 @@ export class Registry {
     const hasLostData = isNewConnection && returnedAt !== known?.returnedAt && remainingMs > 0;
     this.reports.set(tag, { now, createdAt, returnedAt });
     if (hasLostData) {
-      const since = completeUntil > 0 ? this.clock.now() - (now - completeUntil) : -Infinity;
+      // From when we asked, because a slow reply would move this time past states that were lost.
+      const since = completeUntil > 0 ? this.greetedAt.get(tag)! - (now - completeUntil) : -Infinity;
       this.listener.onDataLost({ isAffected: serves, since, returnedAt, remainingMs });
     } else if (wasEmptied) {
       this.listener.onDataCleared(serves);
