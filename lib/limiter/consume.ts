@@ -3,8 +3,8 @@ import type { Demand, Outcome } from '../core/operation.js';
 import type { Ledger } from './ledger.js';
 
 /**
- * A fast path for `consume`, which needs no reservation and, in memory, no list. Without it, the memory store is half
- * as fast. Gives undefined if the call must take the usual way.
+ * A fast path for `consume`, which needs no reservation and, in memory, no list. Without it, the memory store is a
+ * third slower. Gives undefined if the call must take the usual way.
  */
 export function consumeQuickly(ledger: Ledger, demand: Demand): Promise<Decision> | undefined {
   if (!ledger.isReady || ledger.events.observed) return undefined;

@@ -17,6 +17,8 @@ interface Holding {
   asked: number;
   /** The holders, and the takes on their way. */
   users: number;
+  /** The takes and releases that have no answer yet. */
+  calls: number;
   /** Counts the calls that Redis may have missed, since it last confirmed our count. */
   doubts: number;
   /** With a doubt: when Redis's count expires by itself. */
@@ -52,7 +54,7 @@ export class LeaseKeeperStore implements Store {
     this.cancelTimer = undefined;
     for (const holding of this.holdings.values()) {
       if (holding.users > 0 || (holding.doubts > 0 && holding.doubtEndsAt > this.clock.now())) void this.renew(holding);
-      else this.holdings.delete(holding.target.id);
+      else if (holding.calls === 0) this.holdings.delete(holding.target.id);
     }
     if (this.holdings.size > 0) this.scheduleRenewal();
   }
@@ -75,10 +77,11 @@ export class LeaseKeeperStore implements Store {
     const { rule, id, units } = operation;
     let holding = this.holdings.get(id);
     if (!holding) {
-      holding = { target: { rule, id }, slots: 0, asked: 0, users: 0, doubts: 0, doubtEndsAt: 0 };
+      holding = { target: { rule, id }, slots: 0, asked: 0, users: 0, calls: 0, doubts: 0, doubtEndsAt: 0 };
       this.holdings.set(id, holding);
       this.scheduleRenewal();
     }
+    holding.calls++;
     holding[operation.type === 'take' ? 'asked' : 'slots'] += units / rule.unitsPerToken;
     this.count(holding, operation.type === 'take' ? 1 : -1);
     return holding;
@@ -90,13 +93,10 @@ export class LeaseKeeperStore implements Store {
       if (taken) holding.slots += units / rule.unitsPerToken;
       else this.count(holding, -1);
     }
-    if (degraded) {
-      holding.doubts++;
-      // A release may have been the holding's last use, and we may have forgotten it since.
-      if (!this.holdings.has(id)) this.holdings.set(id, holding);
-      this.scheduleRenewal();
-    }
+    holding.calls--;
+    if (degraded) holding.doubts++;
     if (holding.doubts > 0) holding.doubtEndsAt = this.clock.now() + LEASE_MS;
+    else if (holding.users === 0 && holding.calls === 0) this.holdings.delete(id);
   }
 
   private count(holding: Holding, change: 1 | -1): void {

@@ -14,11 +14,6 @@ export interface LimitStatus {
   readonly latest: Outcome;
 }
 
-const lastPolicies = new WeakMap<
-  LabelledLimit,
-  { before: string; capacity: number; windowMs?: number; text: string }
->();
-
 /** Class and method names are not for clients, so unnamed limits go by "default", "default-2" and so on. */
 export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
   const taken = new Set(limits.map(({ rule }) => rule.name));
@@ -55,7 +50,7 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     const comma = policies && ', ';
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies = addPolicy(policies, limit, latest.whole?.capacity ?? rule.capacity, rule.windowMs(latest.state));
+    policies += `${comma}${limit.label};q=${whole(latest.whole?.capacity ?? rule.capacity)};${windowOf(latest)}`;
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
@@ -63,14 +58,9 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
   response.header('ratelimit', states);
 }
 
-/** A fast path: the header up to and including this limit's policy is nearly always the same as for the last request. */
-function addPolicy(before: string, limit: LabelledLimit, capacity: number, windowMs: number | undefined): string {
-  const last = lastPolicies.get(limit);
-  if (last?.before === before && last.capacity === capacity && last.windowMs === windowMs) return last.text;
-  const window = windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
-  const text = [before, before && ', ', limit.label, ';q=', whole(capacity), ';', window].join('');
-  lastPolicies.set(limit, { before, capacity, windowMs, text });
-  return text;
+function windowOf({ operation, state }: Outcome): string {
+  const windowMs = operation.rule.windowMs(state);
+  return windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
 }
 
 /** These have room for one limit: the one that refuses longest, or else has least left. */

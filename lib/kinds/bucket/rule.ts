@@ -15,6 +15,12 @@ export interface BucketOptions extends RuleOptions {
 /** Up to here, the error of a few operations on doubles is under half a unit, and rounding removes it. */
 const EXACT_UNITS = 1e15;
 
+/**
+ * Tells V8 from the start that a state's fields hold fractions. If it first sees whole numbers, it may go on making each
+ * state for those, and then convert it. That makes many keys a fifth slower.
+ */
+export const STATE_OF_FRACTIONS: BucketState = { level: 0.5, at: 0.5, blockedMs: 0.5, rate: 0.5 };
+
 /** The token bucket and the leaky bucket: a level that drains at a constant rate. */
 export class BucketRule extends Rule<BucketState> implements BucketOptions {
   readonly format = BUCKET_FORMAT;

@@ -34,23 +34,32 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     const [lease, slots, place, mostSlots] = this.scriptNumbers(action);
     const held = heldLease(state, lease);
     const own = { id: lease, slots: held?.slots ?? 0, expiresAt: held?.expiresAt ?? at, waiting: false };
-    let others = state.leases.filter(({ id }) => id !== lease);
-    if (action.type === 'reset') {
-      others = [];
-    } else if (action.type === 'renew') {
-      [own.slots, own.expiresAt] = [Math.max(slots, Math.min(own.slots, mostSlots)), at + LEASE_MS];
-    } else if (taken) {
-      [own.slots, own.expiresAt] = [own.slots + slots, at + LEASE_MS];
-      others = others.filter(({ id }) => id !== place);
-    } else if (action.type === 'settle') {
+    const isKept = ({ id }: Lease): boolean => id !== lease && !(taken && id === place) && action.type !== 'reset';
+    const leases = state.leases.filter(isKept);
+    if (action.type === 'renew') {
+      own.slots = Math.max(slots, Math.min(own.slots, mostSlots));
+    } else if (taken || action.type === 'settle') {
       own.slots += slots;
     } else if (place > 0) {
-      const waiting = { id: place, slots, expiresAt: at + QUEUE_PLACE_MS, waiting: true };
-      const index = others.findIndex(({ id }) => id === place);
-      others[index < 0 ? others.length : index] = waiting;
+      const index = leases.findIndex(({ id }) => id === place);
+      leases[index < 0 ? leases.length : index] = { id: place, slots, expiresAt: at + QUEUE_PLACE_MS, waiting: true };
     }
+    if (taken || action.type === 'renew') own.expiresAt = at + LEASE_MS;
     own.slots = Math.floor(own.slots * PARTS_OF_SLOT + 0.5) / PARTS_OF_SLOT;
-    state.leases = own.slots > 0 ? [...others, own] : others;
+    if (own.slots > 0) leases.push(own);
+    state.leases = leases;
+  }
+
+  /** Most keys have no lease most of the time, and then need no object. */
+  override pack({ level, at, blockedMs, leases }: ConcurrencyState, cells: Float64Array, start: number): unknown {
+    cells[start] = level;
+    cells[start + 1] = at;
+    cells[start + 2] = blockedMs;
+    return leases.length > 0 ? leases : undefined;
+  }
+
+  override unpack(cells: Float64Array, start: number, leases: unknown = []): ConcurrencyState {
+    return { level: cells[start], at: cells[start + 1], blockedMs: cells[start + 2], leases: leases as Lease[] };
   }
 
   correct(state: ConcurrencyState, { lease, units }: SettleAction): Correction {

@@ -1,6 +1,6 @@
 import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
 import { ByteReader } from '../../core/bytes.js';
-import { type Id, IdMap, isSameId, relatedId } from '../../core/id.js';
+import { type Id, IdMap, relatedId } from '../../core/id.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
@@ -10,8 +10,6 @@ import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
-/** Up to this many steps, searching the keys is faster than making a Map. */
-const FEW_STEPS = 8;
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
 
@@ -51,7 +49,7 @@ export class Batch implements ScriptCall {
   /** For each operation, its related key, or 0. */
   private readonly relatedKeys: number[];
   private readonly steps: Step[] = [];
-  private readonly keyNumbers: IdMap<number> | undefined;
+  private readonly keyNumbers = new IdMap<number>();
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
   constructor(
@@ -60,7 +58,6 @@ export class Batch implements ScriptCall {
     private readonly isManualTime: boolean,
   ) {
     this.size = lists.reduce((sum, { length }) => sum + length, 0);
-    if (this.size > FEW_STEPS) this.keyNumbers = new IdMap();
     for (const list of lists) {
       for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
     }
@@ -134,11 +131,8 @@ export class Batch implements ScriptCall {
   }
 
   private keyNumber(id: Id): number {
-    let number = this.keyNumbers ? this.keyNumbers.get(id) : this.keys.findIndex((key) => isSameId(key, id)) + 1;
-    if (!number) {
-      number = this.keys.push(id);
-      this.keyNumbers?.set(id, number);
-    }
+    let number = this.keyNumbers.get(id);
+    if (!number) this.keyNumbers.set(id, (number = this.keys.push(id)));
     return number;
   }
 
