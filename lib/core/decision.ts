@@ -85,11 +85,6 @@ export function combine(decisions: Decision[]): CombinedDecision {
   };
 }
 
-/** Among refusals, the one that lasts longest. */
-export function longestRefusal(refusals: readonly Outcome[]): Outcome {
-  return refusals.reduce((a, b) => (retryAfterMs(b) > retryAfterMs(a) ? b : a));
-}
-
 export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
   return Math.max(0, Math.floor((usableUnits(operation) - used) / operation.rule.unitsPerToken));

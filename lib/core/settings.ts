@@ -14,7 +14,7 @@ const DECIMAL = /^[+-]?(\d+(_\d+)*\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 /** Reads options as people type them. Every error says which option is wrong, where it is, and how to fix it. */
 export class Settings {
-  private readonly values: Record<string, unknown>;
+  readonly values: Readonly<Record<string, unknown>>;
 
   constructor(
     private readonly place: string,

@@ -56,6 +56,5 @@ export function stack(layers: readonly Layer[]): ParsedLimit[] {
 
 function readReference(place: string, name: unknown, changes: unknown, definitions: LimitRegistry): ParsedLimit {
   const { kind, options } = definitions.find(place, new Settings(place, { name }).text('name'));
-  new Settings(place, changes);
-  return parseLimit(place, kind, { ...options, ...(changes as object) });
+  return parseLimit(place, kind, { ...options, ...new Settings(place, changes).values });
 }

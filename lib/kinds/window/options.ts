@@ -38,7 +38,10 @@ export const window: Kind<WindowRule, 'window'> = {
       ...share,
       perMs: settings.get('per') == null ? rule.perMs : settings.positiveDuration('per'),
     }),
-  capacityOfPlan: (_, plan) => (checkPeriodName(plan), plan.unbounded('capacity')),
+  capacityOfPlan(_, plan) {
+    checkPeriodName(plan);
+    return plan.unbounded('capacity');
+  },
   describe: ({ perMs }) => ({ per: writeDuration(perMs) }),
   summarize: ({ perMs }) => [`a length of ${writeDuration(perMs)}`],
   explain: ({ capacity, perMs }) => `at most ${capacity} in any ${writeDuration(perMs)}`,
