@@ -10,8 +10,11 @@ const LONGEST_TURN_MS = 100;
 const STALL_MS = 3 * TURN_MS;
 /** From this share of time in use, the CPU counts as full. */
 const FULL = 0.8;
-/** We start work this much faster than the CPU seems able to do it, so that a wrong estimate never leaves it idle. */
-const HEADROOM = 2;
+/**
+ * We start work this much faster than the CPU seems able to do it. Work that follows I/O comes in bunches, and none
+ * starts during a bunch, so less would leave the CPU idle.
+ */
+const HEADROOM = 4;
 
 /**
  * Says whether the CPU has room for another request in this turn of the loop.
