@@ -3,6 +3,7 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { whenCalm } from './calm.mjs';
 
 /** The provider allows this many calls in any window. */
 export const PROVIDER = { calls: 200, windowMs: 10_000 };
@@ -61,6 +62,6 @@ async function run(pacer, redis) {
 export async function backfill(redis) {
   const results = {};
   for (const pacer of Object.keys(PACERS))
-    console.log(`backfill: ${pacer}`, (results[pacer] = await run(pacer, redis)));
+    console.log(`backfill: ${pacer}`, (results[pacer] = await whenCalm(() => run(pacer, redis))));
   return results;
 }

@@ -40,7 +40,9 @@ const imports = protection === 'buckets' ? [RateLimitModule.forRoot({ shedLoad: 
 Module({ imports, controllers: [Work] })(App);
 const adapter = platform === 'fastify' ? [new FastifyAdapter()] : [];
 const app = await NestFactory.create(App, ...adapter, { logger: false });
-if (protection === 'underPressure')
-  await app.register(underPressure, { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98 });
+if (protection === 'underPressure') {
+  const pressureHandler = (req, reply) => (priority(req) > 0 ? undefined : (reply.code(503), 'Overloaded'));
+  await app.register(underPressure, { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98, pressureHandler });
+}
 await app.listen(0, '127.0.0.1');
 process.on('disconnect', () => process.exit()).send(app.getHttpServer().address().port);

@@ -48,7 +48,7 @@ async function withApp(settings, use) {
   return use(send).finally(() => (close(), child.kill('SIGKILL')));
 }
 
-/** What the app serves in a closed loop, with no protection. */
+/** What the app serves in a closed loop, with no protection. Fewer callers would move in step, and leave the CPU idle. */
 function measureCapacity(platform, bound) {
   return withApp({ platform, bound, protection: 'none' }, async (send) => {
     const [from, ms] = [performance.now() + 1000, 2000];
@@ -56,7 +56,7 @@ function measureCapacity(platform, bound) {
     const loop = async () => {
       while (performance.now() < from + ms) if ((await send(0)) === 200 && performance.now() >= from) count++;
     };
-    await Promise.all(Array.from({ length: 40 }, loop));
+    await Promise.all(Array.from({ length: 150 }, loop));
     return (1000 * count) / (performance.now() - from);
   });
 }
