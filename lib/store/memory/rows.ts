@@ -4,11 +4,10 @@ import type { Id } from '../../core/id.js';
 import { detached } from '../../core/key.js';
 import type { Rule } from '../../core/rule.js';
 import type { State } from '../../core/state.js';
+import { RowIndex } from './row-index.js';
 
 /** The cells of a row. `SAVED_AT` and `EXPIRES_AT` are on the process's clock. The last four are for `Rule.pack`. */
 const [SAVED_AT, EXPIRES_AT, WEIGHT, MARK, STATE, WIDTH] = [0, 1, 2, 3, 4, 8];
-/** V8 rebuilds a Map as keys come and go. For one Map with every caller, that takes 50 ms. */
-const MAPS = 32;
 
 /** What a table keeps for one id. It is valid until a row is removed. */
 export class Entry {
@@ -18,7 +17,7 @@ export class Entry {
   ) {}
 
   get id(): Id {
-    return { limit: this.rows.limit, caller: this.rows.callers[this.row] };
+    return { limit: this.rows.limit, caller: this.rows.index.callers[this.row] };
   }
 
   get rule(): Rule {
@@ -61,20 +60,19 @@ export class Entry {
 
 /** The states of one limit, by caller. */
 export class Rows {
-  cells = new Float64Array(WIDTH);
-  readonly callers: string[] = [];
+  cells = new Float64Array(2 * WIDTH);
+  readonly index = new RowIndex();
   readonly rules: Rule[] = [];
   readonly objects: unknown[] = [];
-  private readonly maps: Map<string, number>[] = new Array(MAPS);
 
   constructor(readonly limit: string) {}
 
   get size(): number {
-    return this.callers.length;
+    return this.index.callers.length;
   }
 
   find(caller: string): Entry | undefined {
-    const row = this.maps[mapOf(caller)]?.get(caller);
+    const row = this.index.find(caller);
     return row === undefined ? undefined : this.at(row);
   }
 
@@ -84,45 +82,31 @@ export class Rows {
 
   /** The entry must be `set` next. */
   add(caller: string): Entry {
-    const row = this.size;
-    if (row * WIDTH === this.cells.length) this.resize(2 * row);
-    this.place(detached(caller), row);
-    return this.at(row);
+    if (this.size * WIDTH === this.cells.length) this.resize(2 * this.size);
+    return this.reuse(this.size, caller);
   }
 
   /** Gives a row to another caller. The entry must be `set` next. */
   reuse(row: number, caller: string): Entry {
-    this.maps[mapOf(this.callers[row])].delete(this.callers[row]);
-    this.place(detached(caller), row);
+    this.index.set(row, detached(caller));
     return this.at(row);
   }
 
   /** The last row fills the gap. */
   remove(row: number): void {
-    const [last, caller] = [this.size - 1, this.callers[row]];
-    this.place(this.callers[last], row);
-    this.maps[mapOf(caller)].delete(caller);
+    const [caller, last] = [this.index.pop(), this.size];
+    if (row < last) this.index.set(row, caller);
     this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
     this.rules[row] = this.rules[last];
     this.objects[row] = this.objects[last];
-    this.callers.length = this.rules.length = this.objects.length = last;
-    if (last > 0 && 8 * last * WIDTH < this.cells.length) this.resize(2 * last);
-  }
-
-  private place(caller: string, row: number): void {
-    this.callers[row] = caller;
-    (this.maps[mapOf(caller)] ??= new Map()).set(caller, row);
+    this.rules.length = this.objects.length = last;
+    if (last > 0 && 8 * last * WIDTH === this.cells.length) this.resize(2 * last);
   }
 
   private resize(rows: number): void {
     const before = this.cells.subarray(0, this.size * WIDTH);
     this.cells = new Float64Array(rows * WIDTH);
     this.cells.set(before);
+    this.index.resize(rows);
   }
-}
-
-/** By a few characters, of which some differ in most sets of keys. */
-function mapOf(caller: string): number {
-  const { length } = caller;
-  return (caller.charCodeAt(0) + 3 * caller.charCodeAt(length >> 1) + 7 * caller.charCodeAt(length - 1)) % MAPS;
 }
