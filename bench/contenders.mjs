@@ -28,7 +28,7 @@ const numbers = (capacity) => ({ capacity, rate: 1, per: '1h' });
 
 const LIMITS = {
   token: (capacity) => tokenBucket({ name: 'bench', ...numbers(capacity) }),
-  window: (capacity, per = '1h') => slidingWindow({ name: 'bench', capacity, per }),
+  window: (capacity, per) => slidingWindow({ name: 'bench', capacity, per }),
   quota: (capacity) => quota({ name: 'bench', capacity, per: 'month' }),
   concurrency: (capacity) => concurrencyLimit({ name: 'bench', capacity }),
 };

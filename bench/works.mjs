@@ -2,7 +2,13 @@
 export const CONTENDERS = {
   buckets: { title: 'nestjs-buckets', library: 'buckets' },
   quota: { title: 'nestjs-buckets, a quota', library: 'buckets', kind: 'quota' },
-  window: { title: 'nestjs-buckets, a sliding window', library: 'buckets', kind: 'window' },
+  window: { title: 'nestjs-buckets, a sliding window', library: 'buckets', kind: 'window', per: '30d' },
+  usedWindow: {
+    title: 'nestjs-buckets, a window with about 7 slices in use',
+    library: 'buckets',
+    kind: 'window',
+    per: '500ms',
+  },
   fullWindow: {
     title: 'nestjs-buckets, a window with every slice in use',
     library: 'buckets',
@@ -32,7 +38,7 @@ export const WORKS = {
   many: {
     ...base,
     title: '256 in flight, 10,000 keys',
-    contenders: ['buckets', 'window', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
+    contenders: ['buckets', 'window', 'usedWindow', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
   },
   one: { ...base, title: '256 in flight, one key', keys: 1, contenders: ['buckets', 'fullWindow', ...PEERS] },
   few: { ...base, title: '8 in flight, 10,000 keys', inFlight: 8 },
