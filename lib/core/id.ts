@@ -15,6 +15,11 @@ export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES)
   return { limit: limit + SUFFIXES[purpose], caller };
 }
 
+/** A copy for keeping: see `detached`. */
+export function keptId({ limit, caller }: Id): Id {
+  return { limit, caller: detached(caller) };
+}
+
 export function isSameId(a: Id, b: Id): boolean {
   return a.caller === b.caller && a.limit === b.limit;
 }

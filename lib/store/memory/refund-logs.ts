@@ -1,5 +1,4 @@
-import { IdMap } from '../../core/id.js';
-import { detached } from '../../core/key.js';
+import { IdMap, keptId } from '../../core/id.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
 
 const MAX_LOGS = 10_000;
@@ -26,6 +25,6 @@ export class RefundLogs {
       [this.previous, this.current] = [this.current, new IdMap()];
       [this.completeAfter, this.previousEndedAt] = [this.previousEndedAt, state.at];
     }
-    this.current.set({ ...operation.id, caller: detached(operation.id.caller) }, log);
+    this.current.set(keptId(operation.id), log);
   }
 }

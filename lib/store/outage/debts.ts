@@ -1,5 +1,5 @@
 import type { RepayAction } from '../../core/action.js';
-import { type Id, IdMap } from '../../core/id.js';
+import { type Id, IdMap, keptId } from '../../core/id.js';
 import type { Operation } from '../../core/operation.js';
 import { NEGLIGIBLE_TOKENS, type Rule } from '../../core/rule.js';
 
@@ -58,7 +58,7 @@ export class Debts {
         blockedMs: Math.max(sum.blockedMs, blockedMs),
       };
     }
-    this.byId.set(id, sum);
+    this.byId.set(keptId(id), sum);
   }
 
   /** Removes the debt, and returns what is left of it. */
