@@ -1,4 +1,4 @@
-// npm run bench [-- name ...]. A full run also rewrites the figures and the chart in docs/.
+// npm run bench [-- name ...]. Once every work has a result for this code, it rewrites the figures and the chart in docs/.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { RedisServer, startCluster } from '../test/support/redis-server.mjs';
@@ -7,6 +7,7 @@ import { whenCalm } from './calm.mjs';
 import { startDelay } from './delay.mjs';
 import { drive, httpCaller } from './load.mjs';
 import { publish, summary } from './report.mjs';
+import { keepResult, keptResults } from './results.mjs';
 import { CONTENDERS, ROOMY, WORKS } from './works.mjs';
 
 const ROUNDS = 5;
@@ -140,9 +141,11 @@ try {
     results[label] = await perform(label, work, cluster ?? [redis]).finally(() =>
       cluster?.forEach((node) => node.stop()),
     );
+    keepResult(label, results[label]);
   }
   console.log(`\n${summary(WORKS, results)}`);
-  if (chosen.length === 0) await publish(WORKS, results, /redis_version:(\S+)/.exec(await redis.admin.info())[1]);
+  const all = keptResults(Object.keys(WORKS));
+  if (all) await publish(WORKS, all, /redis_version:(\S+)/.exec(await redis.admin.info())[1]);
 } finally {
   await redis.stop();
 }

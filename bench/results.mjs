@@ -1,0 +1,24 @@
+// Results are kept, so that one work that a busy host has spoiled can be run again by itself.
+import { createHash } from 'node:crypto';
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { deserialize, serialize } from 'node:v8';
+
+/** They are valid only for the code that was measured. */
+const code = createHash('sha256');
+for (const folder of ['lib', 'bench']) {
+  const names = readdirSync(folder, { recursive: true }).filter((name) => /\.(ts|mjs)$/.test(name));
+  for (const name of names.sort()) code.update(readFileSync(join(folder, name)));
+}
+const FOLDER = join('.cache', 'bench', code.digest('hex'));
+
+export function keepResult(label, result) {
+  mkdirSync(FOLDER, { recursive: true });
+  writeFileSync(join(FOLDER, label), serialize(result));
+}
+
+/** Undefined if one is missing. */
+export function keptResults(labels) {
+  if (!labels.every((label) => existsSync(join(FOLDER, label)))) return undefined;
+  return Object.fromEntries(labels.map((label) => [label, deserialize(readFileSync(join(FOLDER, label)))]));
+}
