@@ -90,8 +90,11 @@ describe('on RabbitMQ', () => {
 
     test('an event that is sent to a @MessagePattern waits like any other', async () => {
       const transport = manual();
-      const { app, client, message } = await startConsumer(redis.options(), transport, [TokenBucket(daily(1))]);
-      for (let i = 0; i < 3; i++) client.emit(message, {});
+      const { app, client, message, send } = await startConsumer(redis.options(), transport, [TokenBucket(daily(2))]);
+      client.emit(message, {});
+      // An event is in the queue while it is being admitted too. By this reply, the first one has left it.
+      expect(await send()).toBe('ok');
+      for (let i = 0; i < 2; i++) client.emit(message, {});
       await untilWaiting(app, 2);
       await app.close();
       await until(async () => (await backlog(transport)) === 2);
