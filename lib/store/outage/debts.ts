@@ -58,7 +58,7 @@ export class Debts {
         blockedMs: Math.max(sum.blockedMs, blockedMs),
       };
     }
-    this.byId.set(keptId(id), sum);
+    this.byId.set(before ? id : keptId(id), sum);
   }
 
   /** Removes the debt, and returns what is left of it. */
