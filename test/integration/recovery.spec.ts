@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
-import { atOnce, cleanUp, ownRedis, startService } from '../support/harness.js';
+import { atOnce, cleanUp, ownRedis, settled, stall, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { startProxy } from '../support/tcp-proxy.js';
 
@@ -10,6 +10,14 @@ const KINDS = [
   quota({ name: 'quota', capacity: 10_000, per: 'year', anchor: new Date() }),
 ];
 const [bucket] = KINDS;
+
+const capacities = (limiter) =>
+  String(
+    limiter
+      .overrides()
+      .map(({ capacity }) => capacity)
+      .sort(),
+  );
 
 /** Two apps on the real clock, because the order in which they saw things is the subject. B is behind a proxy. */
 async function start() {
@@ -95,16 +103,27 @@ describe.each(['empty', 'from an old snapshot', 'with all its data'])('after Red
     if (how === 'with all its data') await server.admin.save();
     await kill();
     await launch();
-    const capacities = (limiter) =>
-      String(
-        limiter
-          .overrides()
-          .map(({ capacity }) => capacity)
-          .sort(),
-      );
     await until(() => capacities(a) === '1,2,3' && capacities(b) === '1,2,3');
     expect(await server.admin.hlen('rl:{0}overrides')).toBe(3);
   });
+});
+
+test('the last change to an override wins, also from a process that was too busy to know the time', async () => {
+  const { server, a, b, kill, launch } = await start();
+  await a.peek(bucket, 'k');
+  // A learns Redis's time from this reply, and reads it late.
+  const late = a.peek(bucket, 'k');
+  await settled();
+  stall(150);
+  await late;
+  for (const key of ['changed', 'cleared']) await b.override(bucket, { capacity: 1 }, { key });
+  await server.admin.save();
+  await a.override(bucket, { capacity: 2 }, { key: 'changed' });
+  await a.clearOverride(bucket, { key: 'cleared' });
+  await kill();
+  await launch();
+  await until(() => capacities(a) === '2' && capacities(b) === '2');
+  expect(await server.admin.hlen('rl:{0}overrides')).toBe(1);
 });
 
 test('a new process that is the first to reach a restarted Redis hides nothing from the others', async () => {

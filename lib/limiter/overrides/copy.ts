@@ -1,7 +1,7 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Subject } from 'rxjs';
 import type { Backend } from '../../store/backend.js';
-import type { OverrideChange } from '../../store/redis/override-storage.js';
+import type { ChangeResult, OverrideChange } from '../../store/redis/override-storage.js';
 import { Unreachable } from '../../store/store.js';
 import { logOnce } from '../logger.js';
 import { createOverride, type Override, type OverrideRecord, parseOverride } from './record.js';
@@ -25,19 +25,19 @@ export class OverrideCopy {
   constructor(private readonly backend: Pick<Backend, 'now' | 'overrides'>) {}
 
   async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
-    const override = createOverride(record, this.nextTime(field), this.backend.now() + durationMs);
-    const fits = await (this.send({ field, override, at: override.setAt }) ?? this.hasRoomFor(field));
+    const override = { json: JSON.stringify(record), expiresAt: this.backend.now() + durationMs };
+    const result = await this.send({ field, override });
+    const fits = result?.hasChanged ?? this.hasRoomFor(field);
     if (!fits) throw new RangeError(`There are ${MAX_OVERRIDES} overrides already. Clear some, or use a "plan".`);
-    this.byField.set(field, override);
+    this.byField.set(field, createOverride(record, result?.at ?? 0, override.expiresAt));
     this.noteChange(field);
   }
 
   /** Resolves to whether there was one. */
   async delete(field: string): Promise<boolean> {
-    const at = this.nextTime(field);
-    const wasStored = await this.send({ field, at });
-    if (!this.byField.delete(field) && !wasStored) return false;
-    this.noteDeletion(field, at);
+    const result = await this.send({ field });
+    if (!this.byField.delete(field) && !result?.hasChanged) return false;
+    if (result) this.noteDeletion(field, result.at);
     this.noteChange(field);
     return true;
   }
@@ -87,8 +87,8 @@ export class OverrideCopy {
         ([field, { setAt, expiresAt }]) => setAt > storedAt(field) && expiresAt > now,
       );
       await Promise.all([
-        ...deletions.map(([field, at]) => this.send({ field, at, isRestore: true })),
-        ...sets.map(([field, override]) => this.send({ field, override, at: override.setAt, isRestore: true })),
+        ...deletions.map(([field, at]) => this.send({ field, restoredAt: at })),
+        ...sets.map(([field, override]) => this.send({ field, override, restoredAt: override.setAt })),
       ]);
     } catch (error) {
       this.needsRestore = true;
@@ -108,14 +108,8 @@ export class OverrideCopy {
     return overrides;
   }
 
-  private send(change: OverrideChange): Promise<boolean> | undefined {
+  private send(change: OverrideChange): Promise<ChangeResult> | undefined {
     return this.backend.overrides?.change(change, MAX_OVERRIDES, this.backend.now());
-  }
-
-  /** Later than the field's last change, also if the clock stands still. */
-  private nextTime(field: string): number {
-    const last = Math.max(this.byField.get(field)?.setAt ?? 0, this.deletedAt.get(field) ?? 0);
-    return Math.max(this.backend.now(), last + 1);
   }
 
   private noteChange(field: string): void {

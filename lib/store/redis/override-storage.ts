@@ -19,21 +19,25 @@ export interface StoredOverride {
 export interface OverrideChange {
   readonly field: string;
   readonly override?: StoredOverride;
-  /** When it was first made, on Redis's clock. */
+  /** For a restore, when the change was first made. It gives way to any later change of this field. */
+  readonly restoredAt?: number;
+}
+
+export interface ChangeResult {
+  readonly hasChanged: boolean;
+  /** On Redis's clock. Redis adds it to a new override's JSON, as `setAt`. */
   readonly at: number;
-  /** If so, it gives way to any later change of this field. */
-  readonly isRestore?: boolean;
 }
 
 /** The overrides in Redis: one hash, and a version that changes with it. The methods reject with `Unreachable`. */
 export class OverrideStorage {
   constructor(private readonly store: RedisStore) {}
 
-  /** Resolves to whether it changed anything. It sets nothing if there are `most` already. */
-  change({ field, override, at, isRestore }: OverrideChange, most: number, now: number): Promise<boolean> {
+  /** It sets nothing if there are `most` already. */
+  change({ field, override, restoredAt }: OverrideChange, most: number, now: number): Promise<ChangeResult> {
     const value = override && `${override.expiresAt === Infinity ? 0 : Math.ceil(override.expiresAt)} ${override.json}`;
     const lastChange = { caller: MAIN_TAG, limit: `overrides:changed:${field}` };
-    return this.request({ field, value, at, isRestore, most, now, version: randomUUID() }, [...KEYS, lastChange]);
+    return this.request({ field, value, restoredAt, most, now, version: randomUUID() }, [...KEYS, lastChange]);
   }
 
   async dropExpired(now: number): Promise<void> {

@@ -6,6 +6,8 @@ import { Script } from './script.js';
  * field's last change. The registry is only there so that a proxy picks the same shard as for the reports.
  *
  * A value in the hash is its expiry (0 for none), a space and JSON. ARGV[1] is a request in JSON.
+ *
+ * Redis gives each change its time, because the processes know that clock only roughly. A restore brings its own.
  */
 export const OVERRIDES_SCRIPT = new Script(`
 local request, version, hash, lastChange = cjson.decode(ARGV[1]), KEYS[2], KEYS[3], KEYS[4]
@@ -29,19 +31,24 @@ if request.action == 'expire' then
   return 'true'
 end
 
-if request.isRestore then
-  local changedAt = tonumber(redis.call('MGET', lastChange)[1]) or -1
-  if changedAt > request.at or (changedAt == request.at and request.value) then return 'false' end
+local changedAt = tonumber(redis.call('MGET', lastChange)[1]) or -1
+local at, value = request.restoredAt, request.value
+local function reply(hasChanged) return string.format('{"hasChanged":%s,"at":%.0f}', tostring(hasChanged), at) end
+
+if not at then
+  local time = redis.call('TIME')
+  at = math.max(time[1] * 1000 + math.floor(time[2] / 1000), changedAt + 1)
+  value = value and string.format('%s,"setAt":%.0f}', value:sub(1, -2), at)
+elseif changedAt > at or (changedAt == at and value) then
+  return reply(false)
 end
-if request.value then
+if value then
   if isFull() then dropExpired() end
-  if isFull() then return 'false' end
+  if isFull() then return reply(false) end
 end
 redis.call('SET', version, request.version)
-redis.call('PSETEX', lastChange, ${BASE_MS}, string.format('%.17g', request.at))
-if request.value then
-  redis.call('HSET', hash, request.field, request.value)
-  return 'true'
-end
-return tostring(redis.call('HDEL', hash, request.field) == 1)
+redis.call('PSETEX', lastChange, ${BASE_MS}, string.format('%.0f', at))
+if not value then return reply(redis.call('HDEL', hash, request.field) == 1) end
+redis.call('HSET', hash, request.field, value)
+return reply(true)
 `);
