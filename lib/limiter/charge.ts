@@ -40,6 +40,8 @@ export class Charge<D extends Demand = Demand> {
   waitedMs: number | undefined;
   /** For a held request: the same cost in the bucket that spaces them as they leave. */
   departure: Charge | undefined;
+  /** Called at the moment when `latest` changes. */
+  onCorrected: (() => void) | undefined;
   /** What the charge stands at. */
   private tokens: number;
   private isSettled = false;
@@ -132,6 +134,9 @@ export class Charge<D extends Demand = Demand> {
     const { departure } = this;
     const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
     if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
-    return this.ledger.correct(operations, (outcome) => (this.latest = outcome));
+    return this.ledger.correct(operations, (outcome) => {
+      this.latest = outcome;
+      this.onCorrected?.();
+    });
   }
 }

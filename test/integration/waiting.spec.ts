@@ -105,6 +105,18 @@ describe.each(stores)('on %s', (_, store) => {
     expect(times()).toEqual([0, ...every(100, 5, 1000)]);
   });
 
+  test.each(['0s', '30s'])('a stall before the answer rejects no call that fits, with maxWait %s', async (maxWait) => {
+    const { left, failed, book, pass, clock } = await start(store());
+    const limit = tokenBucket({ name: 'daily', capacity: 10, rate: 1, per: '1d' });
+    await book('first', {}, limit);
+    for (const job of 'abc') book(job, { cost: 3, maxWait }, limit);
+    // The take has been sent.
+    await Promise.resolve();
+    clock.advance(100);
+    await pass();
+    expect([left.map(([job]) => job), failed]).toEqual([['first', ...'abc'], []]);
+  });
+
   test('a process that stalls again and again serves many calls between the stalls', async () => {
     const { book, pass, left } = await start(store());
     for (let job = 0; job < 500; job++) void book(job, {}, { ...paced, rate: 1000 });

@@ -31,7 +31,7 @@ const action = fc.oneof(
   { weight: 3, arbitrary: fc.record({ type: fc.constant('pass'), ms: fc.integer({ min: 0, max: 200 }) }) },
   // A few steps of the calls under way, so that the next action meets them at any stage.
   { weight: 2, arbitrary: fc.record({ type: fc.constant('ticks'), count: fc.nat(12) }) },
-  fc.record({ type: fc.constant('stall'), ms: fc.integer({ min: 100, max: 1500 }) }),
+  fc.record({ type: fc.constant('stall'), ms: fc.integer({ min: 100, max: 1500 }), whileAsking: fc.boolean() }),
   fc.record({ type: fc.constant('block'), app: index, limit: fc.nat(2), ms: fc.integer({ min: 1, max: 600 }) }),
   fc.record({ type: fc.constant('override'), app: index, limit: fc.nat(1), divisor: fc.constantFrom(1, 2) }),
   fc.record({ type: fc.constant('settle'), call: index, cost: fc.constantFrom(0, 1, 4) }),
@@ -141,8 +141,8 @@ test.each([
       async ticks({ count }) {
         for (let i = 0; i < count; i++) await undefined;
       },
-      async stall({ ms }) {
-        await pass();
+      async stall({ ms, whileAsking }) {
+        if (!whileAsking) await pass();
         clock.advance(ms);
       },
       async block({ app, limit, ms }) {

@@ -72,11 +72,12 @@ export class Departures {
     owner.wasStalled ||= !mayGo;
     const heir = mayGo ? heirOf(owner) : undefined;
     const charges = takes.map((take, i) => new Charge(this.ledger, (heir ?? owner).demands[i], take, outcomes[i]));
-    for (const charge of charges) {
+    for (const [i, charge] of charges.entries()) {
+      const { rule, units } = charge.take;
       // To refund what has drained would only load Redis, just when the process is behind.
-      const hasDrained = charge.take.rule.lifetimeMs(charge.outcome.state) <= now - turnAt + earlyMs(charge.outcome);
-      if (heir) void charge.fitToDemand();
-      else if (!hasDrained || charge.take.rule.holdsSlots) void charge.refund();
+      const hasDrained = rule.lifetimeMs(charge.outcome.state) <= now - turnAt + earlyMs(charge.outcome);
+      const refund = heir ? charge.fitToDemand() : (!hasDrained || rule.holdsSlots) && charge.refund();
+      if (refund) owner.lane.lines[i].forecast.onRefundSent(charge, units - rule.round(heir ? charge.demand.cost : 0));
     }
     heir?.finish(charges);
     this.end(owner);

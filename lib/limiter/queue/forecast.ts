@@ -1,6 +1,7 @@
 import { UNAVAILABLE_RETRY_MS } from '../../core/decision.js';
 import { ceilingOf, type Demand, NEVER, type Outcome, type Take } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
+import type { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
 
 /** Another process may lift a block or give tokens back, so we ask again after this long. */
@@ -15,6 +16,8 @@ export class Forecast {
   /** The takes on their way to the store. */
   asking = 0;
   private askingCost = 0;
+  /** The refunds on their way to the store. A take that is sent now arrives after them. */
+  private returningUnits = 0;
   /** When `last` was asked for. A take that is sent as much later than this arrives as much later too. */
   private askedAt = 0;
   private notBefore = -Infinity;
@@ -37,6 +40,15 @@ export class Forecast {
     if (outcome.reason === 'unavailable' || (outcome.reason && !outcome.operation.rule.holdsSlots)) {
       this.notBefore = sentAt + (outcome.reason === 'unavailable' ? UNAVAILABLE_RETRY_MS : 1);
     }
+  }
+
+  /** Counts the units as free until the charge's next correction has been answered. */
+  onRefundSent(charge: Charge, units: number): void {
+    this.returningUnits += units;
+    charge.onCorrected = () => {
+      charge.onCorrected = undefined;
+      this.returningUnits -= units;
+    };
   }
 
   note(outcome: Outcome, askedAt: number): void {
@@ -72,7 +84,7 @@ export class Forecast {
     const rule = this.ruleFor(demand);
     const cost = degraded ? Math.min(demand.cost, rule.capacity) : demand.cost;
     const ceiling = ceilingOf(rule, cost, demand.priority, demand.onlyIfUnblocked ? Infinity : earlyMs);
-    const room = ceiling - rule.round(this.askingCost + costAhead);
+    const room = ceiling + this.returningUnits - rule.round(this.askingCost + costAhead);
     const unblockedAt = state.blockedMs > 0 ? this.askedAt + state.blockedMs : -Infinity;
     if (rule.round(state.level) <= room || ceiling === NEVER) return ceiling === NEVER ? -Infinity : unblockedAt;
     if (rule.holdsSlots) return unblockedAt > now ? unblockedAt : Infinity;
