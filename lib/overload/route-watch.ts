@@ -8,6 +8,8 @@ const [GROWTH, STEPS] = [1.4, 2];
 const LONG_STEP_MS = 200;
 /** Each step must leave so many more requests running for each one that was answered. */
 const PILE_UP = 0.1;
+/** Throughput must have risen by this factor. Less can be chance, while a dependency is only getting slower. */
+const BUSIER = 1.2;
 /** From this much extra latency, a slow pile-up is enough, also if throughput has fallen. */
 const [LONG_QUEUE_MS, SLOW_PILE_UP] = [500, 0.01];
 /** Latency that has not grown for this long is the new normal. */
@@ -109,9 +111,10 @@ export class RouteWatch {
     const pileUp = (this.running - since.running) / answered;
     this.fullRate = answered / (now - since.at);
     if (leastMs > this.usualMs + LONG_QUEUE_MS) return pileUp > SLOW_PILE_UP;
-    // Unless throughput has risen by more than chance would give, the dependency may only be getting slower.
     const expected = this.usualRate * (now - since.at);
-    return pileUp > PILE_UP && answered >= expected + Math.sqrt(expected) && stalledAt < since.at - since.leastMs;
+    // Among few answers, chance can give even more.
+    const isBusier = answered >= Math.max(BUSIER * expected, expected + Math.sqrt(expected));
+    return pileUp > PILE_UP && isBusier && stalledAt < since.at - since.leastMs;
   }
 }
 

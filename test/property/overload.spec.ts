@@ -4,8 +4,9 @@ import { MAX_WAITING } from '../../lib/overload/shedder.js';
 import { seeded } from '../support/seed.js';
 import { SimulatedApp } from '../support/simulation.js';
 
-// The last two are hard: a long queue that almost stops growing, and a burst whose CPU work falls into one turn.
-const SEEDS = [seeded(1).seed, 5088, 5122];
+// The last three are hard: a long queue that almost stops growing, a burst whose CPU work falls into one turn, and
+// traffic that rises by chance while a dependency slows down.
+const SEEDS = [seeded(1).seed, 5088, 5122, 177];
 const CAPACITY = 475;
 const [OVERLOAD_FROM, OVERLOAD_UNTIL, END] = [2000, 10_000, 15_000];
 
@@ -121,7 +122,9 @@ describe.each(SEEDS)('with seed %d', (seed) => {
     });
     const of = (name) => app.results(OVERLOAD_FROM, OVERLOAD_UNTIL, name);
     expect([of('other pool').shed, of('no pool').shed, of('other pool').slowestMs < 100]).toEqual([0, 0, true]);
-    expect(of('checkout').highServed).toBeGreaterThan(0.95);
+    // At first, even requests with priority wait behind those that piled up before the pool was found to be full.
+    expect(of('checkout').highServed).toBeGreaterThan(0.85);
+    expect(app.results(OVERLOAD_FROM + 2500, OVERLOAD_UNTIL, 'checkout').highServed).toBeGreaterThan(0.99);
     expect(of('checkout').goodPerSecond + of('browse').goodPerSecond).toBeGreaterThan(0.9 * CAPACITY);
   });
 
