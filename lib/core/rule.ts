@@ -126,8 +126,11 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   /** The state that each of so many processes starts from in an outage. */
   abstract shareOf(state: S, processes: number): S;
 
-  /** For tables. A kind may write its state into four cells from `start`. What it returns is kept beside them. */
-  pack(state: S, _cells: Float64Array, _start: number): unknown {
+  /**
+   * For tables. A kind may write its state into four cells from `start`. What it returns is kept beside them, and it may
+   * reuse that the next time.
+   */
+  pack(state: S, _cells: Float64Array, _start: number, _kept: unknown): unknown {
     return state;
   }
 

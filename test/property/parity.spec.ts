@@ -146,7 +146,7 @@ async function compare(batches, seen = new Set<string>()) {
       admin.sendCommand(new EncodedCommand('evalsha', call, call.encode('evalsha', prefix))),
       admin.mgetBuffer(ids.map((id) => prefix + idText(id))),
     ]);
-    const { outcomes, disputed } = call.decode(reply);
+    const { outcomes, disputed } = call.decode(Buffer.concat([reply].flat() as Buffer[]));
     const stateOf = (states, refunds) =>
       RULES.map(([rule], key) => ({
         own: stored(rule, states(2 * key, rule)),

@@ -58,14 +58,20 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       local floor, time = math.floor, now + offsetMs
       local change = floor((level - levelBefore) * unitsPerToken + 0.5) / unitsPerToken
 
-      -- A fast path: most takes join the newest entry, and each copy of the others is slow.
-      if taken and change > 0 and perMs == declaredMs and oldest < #value then
-        local firstAt, lastAt, tokens = decode('<ddd', value, #value - ${ENTRY_BYTES - 1})
-        if lastAt <= time and floor(lastAt / (perMs / ${SLICES})) == floor(time / (perMs / ${SLICES})) then
-          local count = (#value - oldest + 1) / ${ENTRY_BYTES}
+      -- A fast path: a take joins the newest entry or follows it, and each copy of the others is slow.
+      if taken and change > 0 and perMs == declaredMs then
+        local firstAt, lastAt, tokens, keptUntil = time, time, 0, #value
+        if oldest < #value then firstAt, lastAt, tokens = decode('<ddd', value, #value - ${ENTRY_BYTES - 1}) end
+        if oldest < #value and floor(lastAt / (perMs / ${SLICES})) == floor(time / (perMs / ${SLICES})) then
+          keptUntil = #value - ${ENTRY_BYTES}
+        else
+          firstAt, tokens = time, 0
+        end
+        if lastAt <= time then
+          local count = (keptUntil - oldest + 1) / ${ENTRY_BYTES} + 1
           local newest = encode('<ddd', firstAt, time, floor((tokens + change) * unitsPerToken + 0.5) / unitsPerToken)
           return encode('<BdddddH', ${FORMAT}, level, now, blockedMs, perMs, offsetMs, count)
-            .. value:sub(oldest, -${ENTRY_BYTES + 1}) .. newest, perMs
+            .. value:sub(oldest, keptUntil) .. newest, perMs
         end
       end
 

@@ -96,6 +96,40 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return { ...state, level: state.level / processes, entries };
   }
 
+  /** A row keeps its array. New entries for each decision would all outlive a garbage collection. */
+  override pack(state: WindowState, cells: Float64Array, start: number, kept: unknown = []): number[] {
+    const numbers = kept as number[];
+    cells[start] = state.level;
+    cells[start + 1] = state.at;
+    cells[start + 2] = state.blockedMs;
+    cells[start + 3] = state.entries.length;
+    numbers[0] = state.perMs;
+    numbers[1] = state.offsetMs;
+    let next = 2;
+    for (const { firstAt, lastAt, tokens } of state.entries) {
+      numbers[next++] = firstAt;
+      numbers[next++] = lastAt;
+      numbers[next++] = tokens;
+    }
+    return numbers;
+  }
+
+  override unpack(cells: Float64Array, start: number, kept: unknown): WindowState {
+    const numbers = kept as number[];
+    const entries: Entry[] = [];
+    for (let next = 2; entries.length < cells[start + 3]; next += 3) {
+      entries.push({ firstAt: numbers[next], lastAt: numbers[next + 1], tokens: numbers[next + 2] });
+    }
+    return {
+      level: cells[start],
+      at: cells[start + 1],
+      blockedMs: cells[start + 2],
+      perMs: numbers[0],
+      offsetMs: numbers[1],
+      entries,
+    };
+  }
+
   private add({ entries, perMs }: WindowState, at: number, tokens: number): readonly Entry[] {
     for (let i = entries.length - 1; i >= 0; i--) {
       const { firstAt, lastAt, tokens: held } = entries[i];

@@ -54,7 +54,7 @@ export class Entry {
     cells[start + WEIGHT] = weight;
     cells[start + MARK] = mark;
     rules[this.row] = rule;
-    objects[this.row] = rule.pack(state, cells, start + STATE);
+    objects[this.row] = rule.pack(state, cells, start + STATE, objects[this.row]);
   }
 }
 

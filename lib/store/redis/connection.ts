@@ -103,13 +103,14 @@ export class Connection {
     return this.unconfirmed === 0;
   }
 
+  /** A script may reply in pieces, and `answer` gets them joined. */
   call(call: ScriptCall, asking: boolean, answer: Answer, verb: Verb = call.mustKeepOrder ? 'eval' : 'evalsha'): void {
     if (asking) this.track(this.client.asking(), () => {});
     const command = new EncodedCommand(verb, call, call.encode(verb, this.prefix));
-    this.track(this.client.sendCommand(command) as Promise<Buffer>, (reply) => {
+    this.track(this.client.sendCommand(command) as Promise<Buffer | Buffer[]>, (reply) => {
       const isUnknown = verb === 'evalsha' && reply instanceof Error && reply.message.startsWith('NOSCRIPT');
       if (isUnknown && !this.isRetired) this.call(call, asking, answer, 'eval');
-      else answer(reply);
+      else answer(Array.isArray(reply) ? Buffer.concat(reply) : reply);
     });
   }
 

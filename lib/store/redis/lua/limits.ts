@@ -113,6 +113,8 @@ for key = 1, #keys do
   end
 end
 
-return encode('<dH', now, #refused / 2) .. refused
-  .. (keyCount == 1 and found[1] or table.concat(found, '', 1, keyCount)) .. related
+-- Step 5: reply, in one piece for each key. Lua is slow to join long strings. Redis stops at the nil.
+found[1] = encode('<dH', now, #refused / 2) .. refused .. found[1]
+found[keyCount], found[keyCount + 1] = found[keyCount] .. related, nil
+return keyCount == 1 and found[1] or found
 `);
