@@ -50,7 +50,7 @@ export class Episodes {
 
 export function describeOverload(event: OverloadEvent | OverloadEndEvent): string {
   if (event.type === 'overload-end') {
-    return event.dryRun ? 'The overload is over.' : `The overload is over. ${event.shed} requests were shed.`;
+    return event.dryRun ? 'The overload is over.' : `The overload is over. Requests that were shed: ${event.shed}.`;
   }
   const cause = event.cause === 'cpu' ? 'the CPU is full' : `requests pile up in ${event.routes.join(', ')}`;
   return `Overloaded: ${cause}. ${event.dryRun ? 'This is a dry run, so nothing is shed.' : 'The lowest priorities get 503.'}`;

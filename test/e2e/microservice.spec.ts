@@ -153,8 +153,8 @@ describe('events', () => {
     expect(handled).toEqual([0, 3, 4, 5]);
     await app.close();
     expect(warnings()).toEqual([
-      expect.stringMatching(/^3 events .* too many are waiting/),
-      expect.stringMatching(/^2 events .* the app is closing/),
+      expect.stringMatching(/too many are waiting\. Handled at once: 3\./),
+      expect.stringMatching(/the app is closing\. Handled at once: 2\./),
     ]);
   });
 

@@ -115,7 +115,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       ourLogs()
         .slice(1)
         .map(({ text }) => text),
-    ).toEqual([expect.stringContaining('the CPU is full'), expect.stringContaining('2 requests were shed')]);
+    ).toEqual([expect.stringContaining('the CPU is full'), expect.stringContaining('Requests that were shed: 2.')]);
   });
 
   test('the highest priority goes first, and a client that leaves is dropped', async () => {

@@ -94,8 +94,8 @@ export function describeEvents(redis, newTransport, backlog?: (transport) => Pro
       await app.close();
       expect([handled, errors()]).toEqual([upTo(backlog ? 5 : 20), []]);
       expect(warnings()).toEqual([
-        '15 events could not wait for their rate limit, because the app is closing. ' +
-          `${backlog ? 0 : 15} were handled at once, and ${backlog ? 15 : 0} were kept for later.`,
+        'Events could not wait for their rate limit, because the app is closing. ' +
+          `Handled at once: ${backlog ? 0 : 15}. Kept for later: ${backlog ? 15 : 0}.`,
       ]);
       if (backlog) await until(async () => (await backlog(transport)) === 15);
     });

@@ -21,8 +21,8 @@ export class EventLog {
     this.timer = undefined;
     for (const [cause, { handled, kept, example }] of this.counts) {
       logger.warn(
-        `${handled + kept} events could not wait for their rate limit, because ${cause}${example}. ` +
-          `${handled} were handled at once, and ${kept} were kept for later.`,
+        `Events could not wait for their rate limit, because ${cause}${example}. ` +
+          `Handled at once: ${handled}. Kept for later: ${kept}.`,
       );
     }
     this.counts.clear();
