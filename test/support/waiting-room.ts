@@ -1,5 +1,11 @@
 import { Limiter } from '../../lib/limiter/limiter.js';
 import { until } from './net.mjs';
 
+/** A call that is only waiting for the store's answer may still go at once. */
+const reallyWaits = ({ stage, lane }) => stage === 'sleeping' || (stage === 'queued' && lane.isKnown);
+
 /** Resolves when exactly `count` calls wait in the app. */
-export const untilWaiting = (app, count) => until(() => app.get(Limiter).queue.waiters.size === count);
+export function untilWaiting(app, count) {
+  const { waiters } = app.get(Limiter).queue;
+  return until(() => waiters.size === count && [...waiters].every(reallyWaits));
+}
