@@ -36,15 +36,19 @@ test.each(bothStores(redis))(
       key++;
       /** On a clock that never steps back. A charge must count until `until`, and may until `atMost`. */
       const log: any[] = [];
-      let [now, plan] = [0, PLANS[0]];
+      let [now, plan, hasSteppedBack] = [0, PLANS[0], false];
       const limit = () => slidingWindow({ name: 'w', capacity: plan.capacity, per: `${plan.perMs}ms` });
       const sum = (end) => log.reduce((total, each) => total + (each[end] > now ? each.cost : 0), 0);
       const pass = (ms) => (clock.advance(ms), (now += ms));
 
-      async function take(cost) {
-        const { allowed, used, retryAfterMs } = await limiter.peek(limit(), key, cost);
+      function peek(cost?) {
         // A shorter window frees charges at once.
         for (const each of log) each.until = Math.min(each.until, each.at + plan.perMs);
+        return limiter.peek(limit(), key, cost);
+      }
+
+      async function take(cost) {
+        const { allowed, used, retryAfterMs } = await peek(cost);
         expect(used).toBeGreaterThanOrEqual(sum('until'));
         expect(used).toBeLessThanOrEqual(Math.ceil(sum('atMost')));
         if (allowed) expect(sum('until') + cost).toBeLessThanOrEqual(plan.capacity);
@@ -69,11 +73,14 @@ test.each(bothStores(redis))(
           // The store sees a step only from what it wrote last, so write just before it, and look just after.
           await limiter.block(limit(), key, '1ms');
           clock.advance(-ms);
-          await limiter.peek(limit(), key);
+          await peek();
           pass(1);
+          hasSteppedBack = true;
         }
+        // An empty key is deleted, and with it the record of the step. Then nobody knows how old these charges are.
+        if (hasSteppedBack && sum('until') === 0) for (const each of log) each.usage = undefined;
         const earlier = log.at(-1 - pick);
-        if (type === 'settle' && earlier) {
+        if (type === 'settle' && earlier?.usage) {
           await earlier.usage.settle(cost);
           earlier.cost = cost;
         }
