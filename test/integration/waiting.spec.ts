@@ -105,6 +105,15 @@ describe.each(stores)('on %s', (_, store) => {
     expect(times()).toEqual([0, ...every(100, 5, 1000)]);
   });
 
+  test("after a stall in a process's very first round trip, calls still leave 100 ms apart", async () => {
+    const { times, book, pass, clock } = await start(store());
+    for (let job = 0; job < 3; job++) book(job, {}, tenASecond);
+    await Promise.resolve();
+    clock.advance(1000);
+    await pass(200, 10);
+    expect(times()).toEqual(every(100, 3, 1000));
+  });
+
   test.each(['0s', '30s'])('a stall before the answer rejects no call that fits, with maxWait %s', async (maxWait) => {
     const { left, failed, book, pass, clock } = await start(store());
     const limit = tokenBucket({ name: 'daily', capacity: 10, rate: 1, per: '1d' });

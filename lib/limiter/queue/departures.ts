@@ -68,7 +68,8 @@ export class Departures {
   private handOver({ owner, takes, outcomes, turnAt, isEarly }: Attempt, now: number): void {
     const missed = missedTurns(owner.lane.lines, takes, turnAt, now);
     // After a stall, a call asks again. But not for ever, or a process that is always slow would serve nobody.
-    const mayGo = missed.length === 0 || (owner.wasStalled && (catchUp(missed, now) || !isEarly));
+    const mayGoLate = owner.wasStalled && !owner.lane.lines.some(({ forecast }) => forecast.isBlocked(now));
+    const mayGo = missed.length === 0 || (mayGoLate && (catchUp(missed, now) || !isEarly));
     owner.wasStalled ||= !mayGo;
     const heir = mayGo ? heirOf(owner) : undefined;
     const charges = takes.map((take, i) => new Charge(this.ledger, (heir ?? owner).demands[i], take, outcomes[i]));

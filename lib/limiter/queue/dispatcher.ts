@@ -134,6 +134,8 @@ export class Dispatcher {
     lane.remove(waiter);
     const attempt = this.departures.add(waiter, takes);
 
+    // What takes longer than this is a stall. So on a slow link, a process's first calls ask twice.
+    const dueAt = sentAt + this.roundTripMs + 1;
     const outcomes = await this.ledger.apply(takes);
     const now = this.ledger.clock.now();
     this.roundTripMs = Math.min(now - sentAt, this.hasTimedTrip ? this.roundTripMs + 1 : Infinity);
@@ -152,7 +154,7 @@ export class Dispatcher {
       this.departures.refuse(attempt, outcomes);
       giveTurnBack();
     } else {
-      this.departures.admit(attempt, outcomes, sentAt + this.roundTripMs);
+      this.departures.admit(attempt, outcomes, Math.min(dueAt, now));
     }
     for (const each of new Set(news.flatMap(({ lanes }) => [...lanes]))) this.listener.onNews(each);
   }

@@ -55,6 +55,11 @@ export class Forecast {
     [this.last, this.askedAt, this.notBefore] = [outcome, askedAt, -Infinity];
   }
 
+  isBlocked(now: number): boolean {
+    const { state, operation } = this.last!;
+    return operation.rule.enforced && state.blockedMs > 0 && this.askedAt + state.blockedMs > now;
+  }
+
   /** The rule that the store goes by. In an outage, that is this process's share. */
   ruleFor({ rule, id }: Demand): Rule {
     return this.last?.degraded ? this.last.operation.rule : this.ledger.overrides.apply(rule, id);
