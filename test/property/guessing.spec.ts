@@ -92,7 +92,7 @@ describe.each([
       const headers = {
         ...(body && { 'content-type': 'application/json' }),
         ...(typeof name === 'string' && { 'x-account': name }),
-        'x-forwarded-for': `10.${run}.0.${address}`,
+        'x-forwarded-for': `10.${run >> 8}.${run & 255}.${address}`,
         authorization: `${scheme} secret`,
         user: `user ${users++}`,
         verdict,
