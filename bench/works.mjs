@@ -4,7 +4,7 @@ export const CONTENDERS = {
   quota: { title: 'nestjs-buckets, a quota', library: 'buckets', kind: 'quota' },
   window: { title: 'nestjs-buckets, a sliding window', library: 'buckets', kind: 'window', per: '30d' },
   usedWindow: {
-    title: 'nestjs-buckets, a window with about 7 slices in use',
+    title: 'nestjs-buckets, a window with about 8 slices in use',
     library: 'buckets',
     kind: 'window',
     per: '500ms',
