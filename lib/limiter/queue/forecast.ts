@@ -56,8 +56,7 @@ export class Forecast {
   }
 
   isBlocked(now: number): boolean {
-    const { state, operation } = this.last!;
-    return operation.rule.enforced && state.blockedMs > 0 && this.askedAt + state.blockedMs > now;
+    return this.last!.operation.rule.enforced && this.unblockedAt > now;
   }
 
   /** The rule that the store goes by. In an outage, that is this process's share. */
@@ -90,10 +89,15 @@ export class Forecast {
     const cost = degraded ? Math.min(demand.cost, rule.capacity) : demand.cost;
     const ceiling = ceilingOf(rule, cost, demand.priority, demand.onlyIfUnblocked ? Infinity : earlyMs);
     const room = ceiling + this.returningUnits - rule.round(this.askingCost + costAhead);
-    const unblockedAt = state.blockedMs > 0 ? this.askedAt + state.blockedMs : -Infinity;
+    const { unblockedAt } = this;
     if (rule.round(state.level) <= room || ceiling === NEVER) return ceiling === NEVER ? -Infinity : unblockedAt;
     if (rule.holdsSlots) return unblockedAt > now ? unblockedAt : Infinity;
     const roomAt = Math.max(unblockedAt, this.askedAt + rule.msUntil(state, Math.max(0, room)));
     return room < 0 ? Math.max(roomAt, now) + rule.drainMs(-room) : roomAt;
+  }
+
+  private get unblockedAt(): number {
+    const { blockedMs } = this.last!.state;
+    return blockedMs > 0 ? this.askedAt + blockedMs : -Infinity;
   }
 }
