@@ -1,5 +1,5 @@
 import { limitTag } from '../core/key.js';
-import type { Rule } from '../core/rule.js';
+import type { Rule, RuleOptions } from '../core/rule.js';
 import { Settings } from '../core/settings.js';
 import { type AnyLimit, kindNamed, KINDS, type KnownKind } from '../kinds/index.js';
 import type { AnyRequest, CommonOptions, RateLimitCallback } from '../kinds/options.js';
@@ -46,6 +46,7 @@ const COMMON = [
   'charge',
   'kind',
 ];
+const MAX_BLOCK_STEPS = 20;
 const COUNTS = {
   all: undefined,
   failures: (status: number): boolean => status >= 400,
@@ -70,7 +71,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
     reserved: settings.number('reserved', 'a number of 0 or more, below capacity', isReserve, 0),
     maxQueue: settings.unbounded('maxQueue', Infinity),
     maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
-    blockMs: settings.duration('blockFor', '0s'),
+    ...readBlocks(settings),
     dryRun,
   });
   if (settings.has('plan') && settings.has('planByKey')) settings.reject('planByKey', 'Give either this or "plan".');
@@ -97,6 +98,14 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
     dropsEvents: settings.choice('whenLimited', ['wait', 'drop']) === 'drop',
     perOperation: settings.choice('charge', ['field', 'operation']) === 'operation',
   };
+}
+
+function readBlocks(settings: Settings): Pick<RuleOptions, 'blockMs' | 'blockSteps'> {
+  const steps = settings.durations('blockFor', '0s');
+  if (steps.length === 0 || steps.length > MAX_BLOCK_STEPS) {
+    settings.reject('blockFor', `Give from 1 to ${MAX_BLOCK_STEPS} durations, such as ['1m', '10m', '1h'].`);
+  }
+  return { blockMs: steps[0], blockSteps: steps.length > 1 ? steps : undefined };
 }
 
 /** Parses what should be the result of a function like `tokenBucket`, or a spread of one. */

@@ -1,4 +1,5 @@
 // What can be done to one state. With a rule and an id, an action is an operation: see operation.ts.
+import type { BlockHistory } from './block-history.js';
 import type { State } from './state.js';
 
 interface Request {
@@ -17,6 +18,8 @@ export interface TakeAction extends Request {
   readonly withinMs: number | undefined;
   /** The block that a refusal starts. */
   readonly blockMs: number;
+  /** If blocks grow: their lengths, of which the caller's history picks one. A `blockMs` of 0 still starts none. */
+  readonly blockSteps: readonly number[] | undefined;
   /** For slots: the lease of this process, which grows by the cost. 0 for other kinds. */
   readonly lease: number;
   /** For slots: the id of the place in the queue that a refusal earns, or 0. */
@@ -66,6 +69,8 @@ export interface BlockAction {
 
 export interface ResetAction {
   readonly type: 'reset';
+  /** Whether the caller's history of blocks goes too. */
+  readonly clearsHistory?: boolean;
 }
 
 /** Extends a lease, and corrects its count. It needs no room, because the work is running already. */
@@ -85,6 +90,8 @@ export interface RepayAction {
   readonly doubtfulUnits: number;
   readonly expectedUnits: number;
   readonly blockMs: number;
+  /** Set if a block that grows began in the outage. */
+  readonly history?: BlockHistory;
 }
 
 /** Tells a Redis that has lost data what a process last saw there. Only the script applies it: see lua/restore.ts. */
@@ -114,4 +121,18 @@ export const LEASE_MS = 14_000;
 /** 0 if the action is not about one lease. */
 export function leaseOf(action: Action): number {
   return action.type === 'take' || action.type === 'settle' || action.type === 'renew' ? action.lease : 0;
+}
+
+/** Whether the action reads and writes the caller's history of blocks. */
+export function usesBlockHistory(action: Action): boolean {
+  switch (action.type) {
+    case 'take':
+      return action.blockSteps !== undefined && action.blockMs > 0;
+    case 'reset':
+      return action.clearsHistory === true;
+    case 'repay':
+      return action.history !== undefined;
+    default:
+      return false;
+  }
 }

@@ -1,11 +1,12 @@
 // What each operation does, for every kind of limit. store/redis/lua/limits.ts has the same steps. Change both.
-import { leaseOf, type RepayAction } from './action.js';
+import { leaseOf, type RepayAction, usesBlockHistory } from './action.js';
+import { type BlockHistory, historyAt, mergeHistories, nextBlockMs, NO_BLOCKS } from './block-history.js';
 import { type Operation, type Outcome, type RefusalReason, requestOf, type Take } from './operation.js';
 import type { State } from './state.js';
 
 /**
  * Applies `operations[i]` to `states[i]`, which stay as they are. The takes are charged all or nothing.
- * @param related For a settle, its log.
+ * @param related For a settle, its log. For an operation that uses the caller's history of blocks, that history.
  */
 export function applyAll(
   operations: readonly Operation[],
@@ -24,6 +25,7 @@ export function apply(operation: Operation, stored: State | undefined, now: numb
   outcome.changed = stored !== undefined && stored.at > now && operation.type !== 'restore';
   if (operation.type === 'take') applyTake(operation, outcome);
   else if (operation.type !== 'peek') applyCorrection(operation, outcome, related);
+  if (usesBlockHistory(operation)) applyHistory(outcome, historyAt(related as BlockHistory | undefined, now));
   if (operation.type !== 'take') outcome.reason = refusal(requestOf(operation).ceiling, outcome);
   if (outcome.changed) {
     const levelBefore = outcome.state.level;
@@ -86,6 +88,20 @@ function applyCorrection(operation: Exclude<Operation, { ceiling: number }>, out
   if ('blockMs' in operation) state.blockedMs = Math.max(blockedMs, operation.blockMs);
   outcome.added = Math.max(0 - used, added);
   outcome.changed ||= outcome.added !== 0 || state.blockedMs !== blockedMs || leaseOf(operation) > 0;
+}
+
+function applyHistory(outcome: Outcome, history: BlockHistory): void {
+  const { operation, state, reason } = outcome;
+  outcome.history = history;
+  if (operation.type === 'reset') {
+    outcome.history = NO_BLOCKS;
+    outcome.hadHistory = history.count > 0;
+  } else if (operation.type === 'repay') {
+    outcome.history = mergeHistories(history, operation.history!);
+  } else if (operation.type === 'take' && reason === 'exhausted') {
+    state.blockedMs = nextBlockMs(operation.blockSteps!, history);
+    outcome.history = { count: history.count + 1, endsAt: state.at + state.blockedMs };
+  }
 }
 
 function repayment({ units, doubtfulUnits, expectedUnits }: RepayAction, used: number): number {

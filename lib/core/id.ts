@@ -9,7 +9,7 @@ export interface Id {
 }
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
-const SUFFIXES = { counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':n' };
+const SUFFIXES = { blocks: ':b', counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':n' };
 
 export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {
   return { limit: limit + SUFFIXES[purpose], caller };

@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import type { Action, AdjustAction, PeekAction, SettleAction, TakeAction } from './action.js';
+import type { BlockHistory } from './block-history.js';
 import type { Id } from './id.js';
 import type { RateLimitKey } from './key.js';
 import type { Rule } from './rule.js';
@@ -52,6 +53,10 @@ export interface Outcome {
   whole?: { readonly capacity: number; readonly level: number };
   /** For a settle that has a log: that log afterwards. */
   log?: unknown;
+  /** For an operation that uses the caller's history of blocks: that history afterwards. */
+  history?: BlockHistory;
+  /** For a reset: whether it has cleared such a history. */
+  hadHistory?: boolean;
   /** For a refusal by Redis: when the call was sent, on the process's clock. */
   sentAt?: number;
 }
@@ -95,6 +100,7 @@ export function take(
     priority,
     withinMs,
     blockMs: rule.blockMs,
+    blockSteps: rule.blockSteps,
     lease: rule.holdsSlots ? lease : 0,
     place: 0,
     order: ++lastOrder,

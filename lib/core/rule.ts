@@ -11,7 +11,10 @@ export interface RuleOptions {
   readonly capacity: number;
   /** The last tokens of the capacity, which only a priority above 0 may use. */
   readonly reserved: number;
+  /** The first block that a refusal starts, or 0. */
   readonly blockMs: number;
+  /** If blocks grow: all their lengths. */
+  readonly blockSteps?: readonly number[];
   readonly maxWaitMs: number;
   readonly maxQueue: number;
   readonly dryRun: boolean;
@@ -43,6 +46,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   readonly capacity: number;
   readonly reserved: number;
   readonly blockMs: number;
+  readonly blockSteps: readonly number[] | undefined;
   readonly maxWaitMs: number;
   readonly maxQueue: number;
   readonly dryRun: boolean;
@@ -59,6 +63,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.reserved = options.reserved;
     this.maxQueue = options.maxQueue;
     this.blockMs = options.blockMs;
+    this.blockSteps = options.blockSteps;
     this.maxWaitMs = options.maxWaitMs;
     this.dryRun = options.dryRun;
     this.enforced = !options.dryRun && capacity !== Infinity;

@@ -81,6 +81,14 @@ export class Settings {
     return this.reject(option, "Give one number and a unit, such as '500ms', '5 minutes' or '30d'.");
   }
 
+  /** One duration or several: an array, or text with commas, as it comes from the environment. */
+  durations(option: string, fallback?: Duration): number[] {
+    const given = this.get(option, fallback);
+    const items = typeof given === 'string' ? given.split(',') : [given].flat();
+    const parts = items.map((item) => new Settings(this.place, { [option]: item ?? null }));
+    return parts.map((part) => (items.length > 1 ? part.positiveDuration(option) : part.duration(option)));
+  }
+
   /** A duration, or Infinity. */
   unboundedDuration(option: string, fallback?: Duration): number {
     return /^infinity$/i.test(this.typed(option)) ? Infinity : this.duration(option, fallback);

@@ -55,8 +55,8 @@ export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
 export interface CountingOptions<Req = AnyRequest, Plan = unknown> extends CommonOptions<Req, Plan> {
   /** Which responses count. A failure has status 400 or more. The others are refunded. Default `'all'`. */
   count?: 'all' | 'failures' | 'successes' | ((status: number) => boolean);
-  /** Once refused, stay refused this long. Further tries do not extend it. */
-  blockFor?: Duration;
+  /** Once refused, stay refused this long. Further tries do not extend it. With a list, each block takes the next. */
+  blockFor?: Duration | readonly Duration[];
 }
 
 /** What a function like `tokenBucket` adds to its options. */

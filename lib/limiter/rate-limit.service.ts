@@ -155,13 +155,14 @@ export class RateLimitService {
     if (blockMs > 0) await this.correct([{ type: 'block', rule: this.ruleFor(demand), id: demand.id, blockMs }]);
   }
 
-  /** Forgets this key's use and lifts its block. Resolves to whether there was anything to forget. */
+  /** Forgets this key's use and its blocks. Resolves to whether there was anything to forget. */
   async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
     const demand = this.targets.demand(limit, key, 0);
     const [rule, { id }] = [this.ruleFor(demand), demand];
     const ids = [id, relatedId(id, 'rejections'), relatedId(id, 'counted'), relatedId(id, 'departures')];
-    const [own, rejections] = await this.correct(ids.map((each) => ({ type: 'reset', rule, id: each })));
-    return own.changed || rejections.changed;
+    const resets = ids.map((each): Operation => ({ type: 'reset', rule, id: each, clearsHistory: each === id }));
+    const [own, rejections] = await this.correct(resets);
+    return own.changed || own.hadHistory === true || rejections.changed;
   }
 
   /** The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet. */

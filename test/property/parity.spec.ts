@@ -2,13 +2,16 @@ import { randomUUID } from 'node:crypto';
 import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
+import { usesBlockHistory } from '../../lib/core/action.js';
 import { applyAll, lifetimeMs } from '../../lib/core/apply.js';
+import { historyAt } from '../../lib/core/block-history.js';
 import { ByteReader } from '../../lib/core/bytes.js';
 import { IdMap, idText, relatedId } from '../../lib/core/id.js';
 import { adjust, peek, settle, take } from '../../lib/core/operation.js';
 import { decodeRefunds } from '../../lib/kinds/bucket/refunds.lua.js';
 import { kindNamed } from '../../lib/kinds/index.js';
 import { Batch } from '../../lib/store/redis/batch.js';
+import { decodeBlockHistory } from '../../lib/store/redis/lua/block-history.js';
 import { LIMITS_SCRIPT } from '../../lib/store/redis/lua/limits.js';
 import { FORMATS } from '../../lib/store/redis/lua/operations.js';
 import { EncodedCommand } from '../../lib/store/redis/script-call.js';
@@ -32,6 +35,8 @@ const RULES = (
     ['window', { capacity: 10, per: '5s', blockFor: '300ms' }, { capacity: 40, per: '70s' }],
     ['window', { capacity: 100, per: '1m' }, { capacity: 7.5, per: '999ms' }],
     ['quota', { capacity: 2, per: 'minute', soft: true }, { soft: false }],
+    ['token', { capacity: 2, rate: 1, per: '1h', blockFor: ['1ms', '900ms', '5s'] }, { capacity: 3, rate: 1 }],
+    ['window', { capacity: 1, per: '5s', blockFor: ['300ms', '2s'] }, { capacity: 2 }],
   ] as const
 ).map(([kind, options, plan]) => {
   const limit = parseLimit('test', kindNamed(kind)!, { name: 'n', ...options });
@@ -53,7 +58,7 @@ const step = fc.record({
 });
 const list = fc.uniqueArray(step, { selector: ({ key }) => key, minLength: 1, maxLength: 4 });
 const batch = fc.record({
-  advanceMs: fc.constantFrom(0, 0, 0.25, 1, 333, 999, 1000, 4000, 14_000, 60_000, -1, -2500, -70_000),
+  advanceMs: fc.constantFrom(0, 0, 0.25, 1, 333, 999, 1000, 4000, 14_000, 60_000, 86_400_000, -1, -2500, -70_000),
   lists: fc.array(list, { minLength: 1, maxLength: 12 }),
 });
 
@@ -61,9 +66,10 @@ const batch = fc.record({
 class Model {
   readonly states = new IdMap<any>();
   readonly refunds = new IdMap<any>();
+  readonly histories = new IdMap<any>();
   readonly takes: any[] = [];
 
-  operationFor({ key, type, onPlan, amounts: [a, b, c], ms, flag, pick }) {
+  operationFor({ key, type, onPlan, amounts: [a, b, c], ms, flag, pick }, now) {
     const [rule, id] = [RULES[key][onPlan], idOf(key)];
     const recent = this.takes.filter(({ operation }) => operation.id.caller === id.caller).slice(-4);
     const earlier = recent[pick % recent.length];
@@ -71,7 +77,7 @@ class Model {
     const units = rule.toUnits(a);
     if (type === 'peek') return peek(rule, id, a);
     if (type === 'block') return { type, rule, id, blockMs: ms };
-    if (type === 'reset') return { type, rule, id };
+    if (type === 'reset') return { type, rule, id, clearsHistory: flag };
     if (type === 'settle' && earlier) {
       const { operation } = earlier;
       const lease = (flag && operation.place) || operation.lease;
@@ -89,7 +95,8 @@ class Model {
     if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
     if (type === 'repay') {
       const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(pick % 2 ? b : -b)];
-      return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms };
+      const history = rule.blockSteps && pick > 0 ? { count: pick, endsAt: now + ms } : undefined;
+      return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms, history };
     }
     // For slots, there are four processes, each with a lease and a place in the queue.
     const taken = take(rule, id, a, 0, type === 'booking' && !hasSlots ? ms : undefined, 1 + pick);
@@ -98,12 +105,14 @@ class Model {
 
   apply(operations, now) {
     const found = operations.map(({ id }) => this.states.get(id));
-    const related = operations.map(({ id }) => this.refunds.get(id));
+    const related = operations.map((each) => (usesBlockHistory(each) ? this.histories : this.refunds).get(each.id));
     const outcomes = applyAll(operations, found, now, related);
     outcomes.forEach((outcome) => {
       const { type, id } = outcome.operation;
       if (type === 'take') this.takes.push(outcome);
       if (outcome.log) this.refunds.set(id, outcome.log);
+      const isOnlyRead = type === 'take' && outcome.reason !== 'exhausted';
+      if (outcome.history && !isOnlyRead) this.histories.set(id, outcome.history);
       if (outcome.changed) this.save(id, outcome);
     });
     return outcomes;
@@ -115,7 +124,14 @@ class Model {
   }
 }
 
-const verdictOf = ({ reason, taken, used, added, state }) => ({ reason, taken, used, added, blocked: state.blockedMs });
+const verdictOf = ({ reason, taken, used, added, state, history }: any) => ({
+  reason,
+  taken,
+  used,
+  added,
+  blocked: state.blockedMs,
+  history,
+});
 /** The level of slots is not stored. */
 const stored = (rule, state) => state && { ...state, ...(rule.holdsSlots && { level: 0 }) };
 
@@ -134,7 +150,7 @@ async function compare(batches, seen = new Set<string>()) {
   for (const { advanceMs, lists } of batches) {
     now += advanceMs;
     const expected = lists.map((steps) => {
-      const operations = steps.map((each) => model.operationFor(each));
+      const operations = steps.map((each) => model.operationFor(each, now));
       return model.apply(operations, now);
     });
     const call = new Batch(
@@ -142,9 +158,10 @@ async function compare(batches, seen = new Set<string>()) {
       now,
       true,
     );
-    const [reply, values] = await Promise.all([
+    const [reply, values, histories] = await Promise.all([
       admin.sendCommand(new EncodedCommand('evalsha', call, call.encode('evalsha', prefix))),
       admin.mgetBuffer(ids.map((id) => prefix + idText(id))),
+      admin.mgetBuffer(RULES.map((_, key) => prefix + idText(relatedId(idOf(key), 'blocks')))),
     ]);
     const { outcomes, disputed } = call.decode(Buffer.concat([reply].flat() as Buffer[]));
     const stateOf = (states, refunds) =>
@@ -160,12 +177,17 @@ async function compare(batches, seen = new Set<string>()) {
       (i) => model.states.get(ids[i]),
       (i) => model.refunds.get(ids[i]),
     );
+    const historiesInRedis = histories.map((value) =>
+      historyAt(value && decodeBlockHistory(new ByteReader(value)), now),
+    );
+    const historiesInModel = RULES.map((_, key) => historyAt(model.histories.get(idOf(key)), now));
     const [got, wanted] = [
-      [disputed, outcomes.flat().map(verdictOf), inRedis],
-      [undefined, expected.flat().map(verdictOf), inModel],
+      [disputed, outcomes.flat().map(verdictOf), inRedis, historiesInRedis],
+      [undefined, expected.flat().map(verdictOf), inModel, historiesInModel],
     ].map((each) => JSON.stringify(each));
     if (got !== wanted) expect(JSON.parse(got)).toEqual(JSON.parse(wanted));
-    for (const { operation, changed } of expected.flat()) {
+    for (const { operation, changed, history } of expected.flat()) {
+      if (history?.count) seen.add(`${operation.type} after ${history.count} blocks`);
       if (changed) seen.add(`${FORMATS.indexOf(operation.rule.format)} ${operation.type}`);
     }
   }
@@ -179,6 +201,7 @@ test('the script and core/ give the same verdicts and store the same states, for
     fc.asyncProperty(batches, async (drawn) => void (await compare(drawn, seen))),
     seeded(40),
   );
+  expect(seen).toContain('take after 3 blocks');
   for (const [algorithm, format] of FORMATS.entries()) {
     const own = RULES.find(([rule]) => rule.format === format)![0].holdsSlots ? 'renew' : 'adjust';
     for (const type of ['take', 'settle', 'block', 'reset', 'repay', own]) {

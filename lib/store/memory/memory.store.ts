@@ -1,13 +1,14 @@
+import { usesBlockHistory } from '../../core/action.js';
 import { apply, applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
-import { needsLog, type Operation, type Outcome, type Take } from '../../core/operation.js';
+import type { Operation, Outcome, Take } from '../../core/operation.js';
 import type { Store } from '../store.js';
-import { RefundLogs } from './refund-logs.js';
+import { RelatedValues } from './related-values.js';
 import { StateTable } from './state-table.js';
 
 /** State in this process alone. */
 export class MemoryStore implements Store {
-  private readonly refundLogs = new RefundLogs();
+  private readonly related = new RelatedValues();
 
   constructor(
     private readonly clock: Clock,
@@ -21,17 +22,17 @@ export class MemoryStore implements Store {
   decide(operations: readonly Operation[]): Outcome[] {
     const now = this.clock.now();
     const states = operations.map(({ id }) => this.table.get(id)?.state);
-    const logs = operations.some(needsLog) ? operations.map((operation) => this.refundLogs.get(operation)) : undefined;
-    const outcomes = applyAll(operations, states, now + this.clock.epochOffset(now), logs);
+    const outcomes = applyAll(operations, states, now + this.clock.epochOffset(now), this.related.of(operations));
     for (const outcome of outcomes) {
       if (outcome.changed) this.table.save(this.table.get(outcome.operation.id), outcome, now);
-      this.refundLogs.save(outcome);
+      this.related.save(outcome);
     }
     return outcomes;
   }
 
   /** `decide` for one take with no lease: see limiter/consume.ts. */
   takeOne(take: Take): Outcome {
+    if (usesBlockHistory(take)) return this.decide([take])[0];
     const now = this.clock.now();
     const entry = this.table.get(take.id);
     const outcome = apply(take, entry?.state, now + this.clock.epochOffset(now));

@@ -1,4 +1,5 @@
 import type { RepayAction } from '../../core/action.js';
+import { type BlockHistory, mergeHistories } from '../../core/block-history.js';
 import { type Id, IdMap, keptId } from '../../core/id.js';
 import type { Operation } from '../../core/operation.js';
 import { NEGLIGIBLE_TOKENS, type Rule } from '../../core/rule.js';
@@ -19,6 +20,8 @@ export interface Debt {
   readonly order: number;
   /** A block that began in this process. One that we only saw in Redis may have been lifted since. */
   readonly blockedMs: number;
+  /** The caller's history after that block, if blocks grow. */
+  readonly history: BlockHistory | undefined;
 }
 
 /** What this process owes Redis for each caller. */
@@ -41,6 +44,10 @@ export class Debts {
     return this.byId.get(id)?.rule;
   }
 
+  historyOf(id: Id): BlockHistory | undefined {
+    return this.byId.get(id)?.history;
+  }
+
   isRefund(id: Id): boolean {
     return (this.byId.get(id)?.owed ?? 0) < 0;
   }
@@ -49,13 +56,14 @@ export class Debts {
     const before = this.byId.get(id);
     let sum = aged(debt, now);
     if (before) {
-      const { owed, doubtful, expected, order, blockedMs } = aged(before, now);
+      const { owed, doubtful, expected, order, blockedMs, history } = aged(before, now);
       sum = {
         ...sum,
         owed: sum.owed + owed,
         doubtful: sum.doubtful + doubtful,
         ...(order > sum.order && { expected, order }),
         blockedMs: Math.max(sum.blockedMs, blockedMs),
+        history: sum.history && history ? mergeHistories(sum.history, history) : (sum.history ?? history),
       };
     }
     this.byId.set(before ? id : keptId(id), sum);
@@ -76,12 +84,21 @@ export class Debts {
 /** Also if there is nothing to pay, because we may have missed the answers that told us the state. */
 export function repayment(
   id: Id,
-  { rule, owed, doubtful, expected, blockedMs }: Debt,
+  { rule, owed, doubtful, expected, blockedMs, history }: Debt,
 ): Operation<RepayAction> | undefined {
   const isWholeRefund = owed < 0 && owed - Math.floor(owed) < NEGLIGIBLE_TOKENS;
   const [units, doubtfulUnits] = [rule.round(isWholeRefund ? Math.floor(owed) : owed), rule.round(doubtful)];
   if (rule.holdsSlots && blockedMs === 0) return undefined;
-  return { type: 'repay', rule, id, units, doubtfulUnits, expectedUnits: rule.round(expected), blockMs: blockedMs };
+  return {
+    type: 'repay',
+    rule,
+    id,
+    units,
+    doubtfulUnits,
+    expectedUnits: rule.round(expected),
+    blockMs: blockedMs,
+    history,
+  };
 }
 
 /** A debt drains as the use would have. Otherwise a long outage would end in a long lock-out. */

@@ -65,6 +65,7 @@ export class FallbackStore implements Store {
       const { operation } = outcome;
       if (this.recovery.isUnderWay && this.recovery.isLost(operation.id)) void this.restore(operation.id, operation);
       this.lastSeen.record(outcome, now);
+      this.local.related.histories.save(outcome);
     }
   }
 

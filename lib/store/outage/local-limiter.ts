@@ -1,9 +1,10 @@
 import { apply, applyAll } from '../../core/apply.js';
+import { historyLifetimeMs } from '../../core/block-history.js';
 import type { Clock } from '../../core/clock.js';
 import { type Id, IdMap } from '../../core/id.js';
 import { adjust, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
-import { RefundLogs } from '../memory/refund-logs.js';
+import { RelatedValues } from '../memory/related-values.js';
 import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 import type { LateReply } from '../store.js';
@@ -15,9 +16,10 @@ import { operationShare } from './share.js';
 export class LocalLimiter {
   /** A debt lives no longer than its state, so the table's cap bounds both. */
   readonly debts = new Debts();
+  /** Its histories of blocks also follow Redis's answers, so that an outage goes on with the next step. */
+  readonly related = new RelatedValues();
   /** An entry's mark is the number of shares that the caller's limit was divided into. */
   private readonly table: StateTable;
-  private readonly refundLogs = new RefundLogs();
   /** The part of a caller's refunds that was more than this process's share of their use. */
   private readonly refundedElsewhere = new IdMap<{ tokens: number; at: number }>();
   private decided = 0;
@@ -43,12 +45,7 @@ export class LocalLimiter {
     const shares = operations.map(({ id }) => this.sharesOf(id));
     const local = operations.map((operation, i) => operationShare(asLocal(operation), shares[i]));
     const states = local.map((operation, i) => this.load(operation, shares[i]));
-    const outcomes = applyAll(
-      local,
-      states,
-      this.now(),
-      local.map((operation) => this.refundLogs.get(operation)),
-    );
+    const outcomes = applyAll(local, states, this.now(), this.related.of(local));
     outcomes.forEach((outcome, i) => {
       const debt = this.debtFor(operations[i], outcome, shares[i]);
       const isChanged = outcome.changed || debt.owed !== 0;
@@ -70,7 +67,7 @@ export class LocalLimiter {
   /** Takes back a debt whose payment failed. */
   async putBack(id: Id, debt: Debt, late: Promise<LateReply> | undefined): Promise<void> {
     const reply = late ? await late : 'rejected';
-    const paid = { ...debt, owed: 0, doubtful: 0, blockedMs: 0 };
+    const paid = { ...debt, owed: 0, doubtful: 0, blockedMs: 0, history: undefined };
     this.debts.add(id, Array.isArray(reply) ? paid : reconcile(debt, reply, 0), this.now());
   }
 
@@ -96,9 +93,12 @@ export class LocalLimiter {
   private save(outcome: Outcome, shares: number, isRefund: boolean): void {
     const { id, rule } = outcome.operation;
     // A refund that Redis owes must outlive a state that it has emptied.
-    const keepMs = isRefund || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
-    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, keepMs);
-    this.refundLogs.save(outcome);
+    const refundMs = isRefund || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
+    // So must a history of blocks that Redis has yet to hear of.
+    const history = this.debts.historyOf(id) ?? outcome.history;
+    const historyMs = history ? historyLifetimeMs(history, outcome.state.at) : 0;
+    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, Math.max(refundMs, historyMs));
+    this.related.save(outcome);
   }
 
   private debtFor(operation: Operation, outcome: Outcome, shares: number): Debt {
@@ -114,7 +114,8 @@ export class LocalLimiter {
     const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), at).state.level : 0;
     const expected = Math.max(0, level + seen - seen / shares - refunded);
     const blockedMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
-    return { rule, share, at, owed, doubtful: 0, expected, order: this.decided++, blockedMs };
+    const history = blockedMs > 0 ? outcome.history : undefined;
+    return { rule, share, at, owed, doubtful: 0, expected, order: this.decided++, blockedMs, history };
   }
 
   /** Redis has all of a charge that was made there, so its refund must not be cut to our share. */

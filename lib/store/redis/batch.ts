@@ -1,8 +1,10 @@
+import { usesBlockHistory } from '../../core/action.js';
 import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
 import { ByteReader } from '../../core/bytes.js';
 import { type Id, IdMap, relatedId } from '../../core/id.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
+import { decodeBlockHistory } from './lua/block-history.js';
 import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
 import { bytesOf, writeOperation } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
@@ -99,6 +101,7 @@ export class Batch implements ScriptCall {
     const readRelated = (operation: Operation, at: number): unknown => {
       // We cannot compute a restore, so the script tells us its result.
       if (operation.type === 'restore') states[this.keyIndexAt(at)] = decodeState(operation, bytes);
+      if (usesBlockHistory(operation)) return decodeBlockHistory(bytes);
       return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
     };
     const hasRelated = this.keys.length > this.firstUses.length;
@@ -151,6 +154,8 @@ function hasSameNumbers(a: Operation, b: Operation): boolean {
   if (a.rule !== b.rule) return false;
   if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && a.lease === b.lease && a.units === b.units;
   if (a.type !== 'take' || b.type !== 'take') return false;
+  // Each has a related key of its own.
+  if (usesBlockHistory(a) || usesBlockHistory(b)) return false;
   return (
     a.units === b.units &&
     a.ceiling === b.ceiling &&
@@ -162,6 +167,7 @@ function hasSameNumbers(a: Operation, b: Operation): boolean {
 
 function relatedIdOf(operation: Operation): Id | undefined {
   if (operation.type === 'restore') return relatedId(operation.id, 'restored');
+  if (usesBlockHistory(operation)) return relatedId(operation.id, 'blocks');
   return needsLog(operation) ? relatedId(operation.id, 'refunds') : undefined;
 }
 

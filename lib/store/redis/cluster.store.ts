@@ -171,8 +171,14 @@ export class ClusterStore extends RedisStore {
   }
 }
 
-/** A refund also needs its log. Without that, it gives back only what cannot have drained at all. */
+/**
+ * The operation without its related key. With no history, a block takes the first step. With no log, a refund gives
+ * back only what cannot have drained at all.
+ */
 function withOneKey(operation: Operation, now: number): Operation {
+  if (operation.type === 'take') return { ...operation, blockSteps: undefined };
+  if (operation.type === 'reset') return { ...operation, clearsHistory: false };
+  if (operation.type === 'repay') return { ...operation, history: undefined };
   if (!needsLog(operation)) return operation;
   const { rule, id, tokens, charge } = operation;
   return adjust(rule, id, Math.max(tokens, -rule.remainderOf(charge.tokens, charge.state.at, now)));

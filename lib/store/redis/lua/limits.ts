@@ -1,5 +1,6 @@
+import { BLOCK_HISTORY_LUA } from './block-history.js';
 import { CORRECTION_LUA } from './correction.js';
-import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
+import { chooseFunctions, OPERATION_BYTES, OPERATION_LAYOUT, REPAY_BYTES } from './operations.js';
 import { BASE_MS, RESTORE_LUA } from './restore.js';
 import { Script } from './script.js';
 
@@ -53,7 +54,7 @@ for step = 0, stepCount - 1 do
   if blockedMs < 0 then blockedMs = 0 end
 
   -- After the clock steps back, time must count from now.
-  local taken, mustWrite = false, writtenAt and writtenAt > now
+  local taken, startsBlock, mustWrite = false, false, writtenAt and writtenAt > now
   if correction and type == 'restore' then
     local restore = ${RESTORE_LUA}
     local base, newValue, lifetimeMs = restore(input, offset, read, write, now, values[key], values[relatedKey])
@@ -63,7 +64,7 @@ for step = 0, stepCount - 1 do
   elseif correction then
     local added, newBlockedMs, foundRelated, newRelated, relatedMs =
       correction(used, blockedMs, own, values[relatedKey])
-    if relatedKey > 0 then related = related .. (foundRelated or NOTHING) end
+    if relatedKey > 0 and type == 'settle' then related = related .. (foundRelated or NOTHING) end
     if newRelated then values[relatedKey], lifetimes[relatedKey] = newRelated, relatedMs end
     if added < -used then added = -used end
     mustWrite = mustWrite and type ~= 'reset' or added ~= 0 or newBlockedMs ~= blockedMs or changesLease == 1
@@ -72,11 +73,21 @@ for step = 0, stepCount - 1 do
     refused = refused .. encode('<H', step)
     if enforced == 1 then admitted = false end
     if type == 'take' and blockedMs == 0 and ceiling >= 0 then
-      blockedMs, mustWrite = blockMs, mustWrite or blockMs > 0 or changesLease == 1
+      startsBlock = blockMs > 0
+      blockedMs, mustWrite = blockMs, mustWrite or startsBlock or changesLease == 1
     end
   elseif type == 'take' then
     used, taken = used + units, true
     if units > 0 then mustWrite = true end
+  end
+
+  if relatedKey > 0 and (type == 'take' and blockMs > 0 or type == 'reset' or type == 'repay') then
+    local applyHistory = ${BLOCK_HISTORY_LUA}
+    local start = offset + #type + ${OPERATION_BYTES} + (type == 'repay' and ${REPAY_BYTES} or 0)
+    local foundHistory, newHistory, historyMs, nextBlockMs = applyHistory(type, start, values[relatedKey], startsBlock)
+    related = related .. foundHistory
+    if newHistory then values[relatedKey], lifetimes[relatedKey] = newHistory, historyMs end
+    if startsBlock then blockedMs = nextBlockMs end
   end
 
   if mustWrite then
@@ -113,8 +124,10 @@ for key = 1, #keys do
   end
 end
 
--- Step 5: reply, in one piece for each key. Lua is slow to join long strings. Redis stops at the nil.
+-- Step 5: reply, in one piece for each key. Lua is slow to join long strings.
 found[1] = encode('<dH', now, #refused / 2) .. refused .. found[1]
-found[keyCount], found[keyCount + 1] = found[keyCount] .. related, nil
+found[keyCount] = found[keyCount] .. related
+-- The related keys are not in the reply. Redis would stop at the first nil, but not every server does.
+for key = #keys, keyCount + 1, -1 do found[key] = nil end
 return keyCount == 1 and found[1] or found
 `);

@@ -1,19 +1,26 @@
-import { leaseOf } from '../../../core/action.js';
+import { leaseOf, usesBlockHistory } from '../../../core/action.js';
 import type { ByteWriter } from '../../../core/bytes.js';
 import type { Format } from '../../../core/format.js';
 import type { Operation } from '../../../core/operation.js';
 import { KINDS } from '../../../kinds/index.js';
+import { historyNumbers } from './block-history.js';
 
 /** The script knows a format by its place in this list. */
 export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
 
 /** What every operation starts with, as Lua's `struct` describes it. A correction may have more: see correction.ts. */
 export const OPERATION_LAYOUT = '<sBHBBddddddddd';
+/** The same in bytes, without the letters of the type. */
+export const OPERATION_BYTES = 78;
+/** What a repayment has after that. */
+export const REPAY_BYTES = 16;
 
 export function bytesOf(operation: Operation): number {
   const { type } = operation;
-  const more = type === 'restore' ? 20 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? 16 : 0;
-  return type.length + 78 + more;
+  const more =
+    type === 'restore' ? 20 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? REPAY_BYTES : 0;
+  const historyBytes = usesBlockHistory(operation) ? 8 * historyNumbers(operation).length : 0;
+  return type.length + OPERATION_BYTES + historyBytes + more;
 }
 
 /** @param relatedKey Its place in KEYS, or 0. */
@@ -37,6 +44,7 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .double(d)
     .double(e);
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
+  if (usesBlockHistory(operation)) for (const number of historyNumbers(operation)) input.double(number);
   if (type === 'restore') {
     input.double(operation.returnedAt).double(operation.seenAt).uint32(operation.seen.length).bytes(operation.seen);
   }
