@@ -11,6 +11,7 @@ import { Ledger } from './ledger.js';
 import { LimitRegistry } from './limit-registry.js';
 import { Queue } from './queue/queue.js';
 import { type Refusal, Reservation } from './reservation.js';
+import { SlotRetries } from './slot-retries.js';
 import { type Wait, Waiting } from './waiting.js';
 
 /** What the service and the guard share: the declared limits, and the one way to reserve them. */
@@ -20,12 +21,14 @@ export class Limiter {
   readonly queue: Queue;
   private readonly waiting: Waiting;
   private readonly callers: Callers;
+  private readonly slotRetries: SlotRetries;
 
   constructor(readonly settings: ModuleSettings) {
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
     this.ledger = new Ledger(settings);
     this.queue = new Queue(this.ledger);
     this.waiting = new Waiting(this.ledger, this.queue);
+    this.slotRetries = new SlotRetries(this.ledger);
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
   }
@@ -45,6 +48,9 @@ export class Limiter {
     const { ledger } = this;
     const takes = demands.map((demand) => holdBackBlock(demand, ledger.takeFor(demand)));
     let answer = ledger.apply(takes);
+    if (this.settings.redis && takes.some(({ lease }) => lease > 0)) {
+      answer = answer.then((outcomes) => this.slotRetries.after(takes, outcomes));
+    }
     if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(ledger, takes, outcomes));
     return answer.then((outcomes) => {
       const charges = demands.map((demand, i) => new Charge(ledger, demand, takes[i], outcomes[i]));

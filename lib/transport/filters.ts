@@ -19,8 +19,8 @@ export class RefusalFilter implements ExceptionFilter {
     const transport = transportOfCall(host.getType(), args);
     if (!transport) throw refusal;
     const response = transport.response(args);
-    if (!transport.send && response && sendShed(refusal, response)) return;
     writeRetryAfter(response, refusal);
+    if (!transport.send && response && sendShed(refusal, host.switchToHttp().getResponse())) return;
     return transport.send
       ? transport.send(refusal, args)
       : new BaseExceptionFilter(this.adapterHost?.httpAdapter).catch(refusal, host);

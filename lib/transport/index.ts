@@ -10,7 +10,7 @@ import { events } from './events/transport.js';
 import { graphqlBinding } from './graphql/binding.js';
 import { graphql } from './graphql/transport.js';
 import { grpc, grpcBinding, isGrpcCall, originOfCall } from './grpc/transport.js';
-import { httpBinding } from './http/binding.js';
+import { httpBindings } from './http/binding.js';
 import { realRequestOf } from './http/real-request.js';
 import { http } from './http/transport.js';
 import { gatewayBindings } from './ws/connections.js';
@@ -21,7 +21,7 @@ export const BINDINGS = Symbol.for('nestjs-buckets:bindings');
 /** Every transport, for one app. */
 export function createBindings(runtime: Runtime, modules: ModulesContainer): Binding[] {
   return [
-    httpBinding(runtime),
+    ...httpBindings(runtime),
     graphqlBinding(runtime, modules),
     ...gatewayBindings(runtime, modules),
     grpcBinding,

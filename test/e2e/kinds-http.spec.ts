@@ -174,15 +174,15 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
           await app.slots.stay(2);
           if (way.exit === 'leave') await call.hangUp();
           if (way.exit === 'timeout') await (plan.timeout.open(), call.ended);
-          // After the guards, the handler runs whether or not anybody waits for it.
-          if (way.stage === 'pipe' || way.stage === 'handler') await app.slots.stay(2);
+          // The handler runs whether or not anybody waits for it.
+          if (way.stage !== 'body') await app.slots.stay(2);
           plan.gate.open();
           await call.ended;
           await app.slots.become(1);
           await app.slots.stay(1);
           expect(app.slots.counts.released).toBe(app.slots.counts.taken - 1);
           if (way.exit === 'refusal') expect(call.status).toBe(429);
-          if (way.exit === 'leave' && way.stage === 'guard') expect(plan.visited).toEqual(['guard']);
+          if (way.exit === 'leave' && way.stage === 'guard') expect(plan.visited).toContain('pipe');
         } catch (cause) {
           throw new Error(JSON.stringify(way), { cause });
         }

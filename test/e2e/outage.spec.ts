@@ -33,7 +33,7 @@ describe.each(['express', 'fastify'])('on %s, with Redis frozen', (platform) => 
     expect(await request('/')).toMatchObject({ status: 503, headers: { 'retry-after': '1' } });
   });
 
-  test('no handler runs for 8 clients that gave up', async () => {
+  test('the handler runs for 8 clients that gave up, as it would have without the wait for Redis', async () => {
     const { server, request, served, limiter } = await start(TokenBucket(daily(100)));
     await atOnce(8, () => request('/nowhere'));
     const decisions = recordEvents(limiter, 'decision');
@@ -42,7 +42,7 @@ describe.each(['express', 'fastify'])('on %s, with Redis frozen', (platform) => 
     await until(() => decisions.length === 8);
     server.thaw();
     await until(() => limiter.status === 'up', 2000);
-    expect(served).toEqual([]);
+    expect(served).toHaveLength(8);
   });
 
   test('closing answers held requests with 503, and returns promptly', async () => {

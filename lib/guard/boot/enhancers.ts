@@ -2,10 +2,11 @@
 import type { CanActivate } from '@nestjs/common';
 import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
 import { watchGuards } from '../request/guard-results.js';
+import { watchHandlers } from '../request/handler-hook.js';
 import { handlerInterceptor } from '../request/interceptor.js';
 import { detach, expectedRequestOf } from '../request/request-state.js';
 import { admitLate } from '../request/shedding.js';
-import { holdUntilHandled, watchHandlers } from '../request/slots.js';
+import { holdUntilHandled } from '../request/slots.js';
 import { bind } from './declarations.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { LimitedHandler } from './routes.js';
@@ -35,7 +36,7 @@ export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
   for (const { route, binding } of handlers) {
     binding.bind?.(route);
     if (route.watchesGuards) watchGuards(binding.contextType);
-    if (route.holdsSlots && route.transport.hasGuards) watchHandlers();
+    if (route.transport.hasGuards && (route.holdsSlots || route.transport.skipsDepartedClients)) watchHandlers();
   }
   for (const { route, binding } of handlers) {
     const { host, method, transport, checksLate, followsHandler } = route;

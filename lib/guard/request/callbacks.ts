@@ -9,7 +9,6 @@ import { logOnce } from '../../limiter/logger.js';
 import type { LabelledLimit } from './headers.js';
 import { RequestSpy } from './request-spy.js';
 import { needsPriority, type Route } from './route.js';
-import { withoutStack } from './without-stack.js';
 
 /** A request whose key or cost is not valid. */
 export class InvalidInputException extends BadRequestException {}
@@ -108,8 +107,7 @@ function tryEarly(option: unknown, { req, ctx }: Caller): Trial | Promise<Trial>
   const answered = (value: unknown): Trial => ({ value, isFinal: spy.missing === undefined, spy });
   const failed = (): Trial => ({ value: undefined, isFinal: false, spy });
   try {
-    // A callback that reads `req.user.id` throws now, and nobody will see that error.
-    const answer: unknown = withoutStack(() => option(spy.req, spy.ctx));
+    const answer: unknown = option(spy.req, spy.ctx);
     return isPromise(answer) ? Promise.resolve(answer).then(answered, failed) : answered(answer);
   } catch {
     return failed();

@@ -6,17 +6,28 @@ import { forwardedAddresses } from './forwarded.js';
 import type { Origin } from './transport.js';
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
+/** From this length, it costs more to read a forwarding header again than to remember the result. */
+const LONG_HEADER = 200;
 const MERGED = 'so different clients may be counted as one';
 
 /** Finds the client's address, in the same way on every transport, and logs a setting that merges clients. */
 export class ClientAddresses {
   private readonly header: string;
+  /** By a request's headers. Each of its GraphQL fields, or each message on its socket, asks again. */
+  private readonly remembered = new WeakMap<IncomingHttpHeaders, string | undefined>();
 
   constructor(private readonly settings: ProxySettings) {
     this.header = settings.addressHeader ?? 'x-forwarded-for';
   }
 
   of(origin: Origin): string | undefined {
+    const { headers } = origin;
+    if (!headers || (headers[this.header]?.length ?? 0) < LONG_HEADER) return this.find(origin);
+    if (!this.remembered.has(headers)) this.remembered.set(headers, this.find(origin));
+    return this.remembered.get(headers);
+  }
+
+  private find(origin: Origin): string | undefined {
     const { trust, addressHeader } = this.settings;
     const address = trust && origin.socket ? this.behindProxies(origin, trust) : this.withoutProxy(origin);
     if (address === undefined && !origin.socket?.destroyed) {

@@ -1,9 +1,9 @@
+import type { ServerResponse } from 'node:http';
 import type { HeaderStyle } from '../../config/module-options.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import { msUntilMore, remaining, retryAfterMs, toDecision } from '../../core/decision.js';
 import type { Outcome } from '../../core/operation.js';
 import { HEADER_MAX, RateLimitException, toSeconds } from '../../limiter/rate-limit.exception.js';
-import type { HttpResponse } from './transport.js';
 
 /** A limit with its name as a header's string. */
 export type LabelledLimit = ParsedLimit & { readonly label: string };
@@ -27,19 +27,23 @@ export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
   });
 }
 
-export function writeLimitHeaders(response: HttpResponse, style: HeaderStyle, statuses: readonly LimitStatus[]): void {
+export function writeLimitHeaders(
+  response: ServerResponse,
+  style: HeaderStyle,
+  statuses: readonly LimitStatus[],
+): void {
   if (style === 'standard' || style === 'both') writeStandard(response, statuses);
   if (style === 'legacy' || style === 'both') writeLegacy(response, statuses);
 }
 
-export function writeRetryAfter(response: HttpResponse | undefined, error: unknown): void {
+export function writeRetryAfter(response: ServerResponse | undefined, error: unknown): void {
   if (error instanceof RateLimitException && error.retryAfter !== undefined) {
-    response?.header('retry-after', String(error.retryAfter));
+    response?.setHeader('retry-after', String(error.retryAfter));
   }
 }
 
 /** As in draft-ietf-httpapi-ratelimit-headers-10. */
-function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[]): void {
+function writeStandard(response: ServerResponse, statuses: readonly LimitStatus[]): void {
   let [policies, states] = ['', ''];
   for (const {
     demand: { limit },
@@ -54,8 +58,8 @@ function writeStandard(response: HttpResponse, statuses: readonly LimitStatus[])
     states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
-  response.header('ratelimit-policy', policies);
-  response.header('ratelimit', states);
+  response.setHeader('ratelimit-policy', policies);
+  response.setHeader('ratelimit', states);
 }
 
 function windowOf({ operation, state }: Outcome): string {
@@ -64,15 +68,15 @@ function windowOf({ operation, state }: Outcome): string {
 }
 
 /** These have room for one limit: the one that refuses longest, or else has least left. */
-function writeLegacy(response: HttpResponse, statuses: readonly LimitStatus[]): void {
+function writeLegacy(response: ServerResponse, statuses: readonly LimitStatus[]): void {
   const [tightest] = statuses
     .filter(({ latest }) => latest.operation.rule.enforced)
     .map(({ latest }) => toDecision(latest))
     .sort((a, b) => b.retryAfterMs - a.retryAfterMs || a.remaining - b.remaining);
   if (!tightest) return;
-  response.header('x-ratelimit-limit', String(whole(tightest.capacity)));
-  response.header('x-ratelimit-remaining', String(whole(tightest.remaining)));
-  response.header('x-ratelimit-reset', String(toSeconds(tightest.resetAfterMs)));
+  response.setHeader('x-ratelimit-limit', String(whole(tightest.capacity)));
+  response.setHeader('x-ratelimit-remaining', String(whole(tightest.remaining)));
+  response.setHeader('x-ratelimit-reset', String(toSeconds(tightest.resetAfterMs)));
 }
 
 function whole(value: number): number {

@@ -1,3 +1,4 @@
+import type { ServerResponse } from 'node:http';
 import { Http2ServerResponse } from 'node:http2';
 import type { ExecutionContext } from '@nestjs/common';
 import { unavailable } from '../../core/decision.js';
@@ -25,7 +26,6 @@ import { type LabelledLimit, type LimitStatus, writeLimitHeaders, writeRetryAfte
 import { Holds, type Release } from './holds.js';
 import { type Route, waitsFor } from './route.js';
 import type { Runtime } from './runtime.js';
-import type { HttpResponse } from './transport.js';
 import { waitForTurn } from './wait-for-turn.js';
 import { withoutStack } from './without-stack.js';
 
@@ -41,6 +41,9 @@ export class LimitedRequest implements Caller {
   priority: number;
   /** Ends the response's hold on the slots, if it has one. */
   releaseResponse: Release | undefined;
+  /** Ends the hold that keeps the slots until the handler starts, also if the client leaves before that. */
+  releaseGuards: Release | undefined;
+  private releaseInput: (() => void) | undefined;
   private answers: EarlyAnswer[] = [];
   /** While the request is in the app's guards: what to charge if they reject it. */
   private guesses: LimitDemand[] = [];
@@ -108,7 +111,7 @@ export class LimitedRequest implements Caller {
   /** After the app's guards. */
   checkLate(): boolean | Promise<boolean> {
     this.guesses = [];
-    if (!this.route.needsGuards && !this.route.mayDelay) return this.isAwaited() || this.dismiss();
+    if (!this.route.needsGuards && !this.route.mayDelay) return this.isStillDelivered() || this.dismiss();
     return this.answer(
       this.route.transport.beforeRetry ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)),
     );
@@ -127,26 +130,37 @@ export class LimitedRequest implements Caller {
     return () => Promise.all(releases.map((release) => release()));
   }
 
-  /** The client has left before the handler. Nest will answer 403, which must not count as the client's failure. */
+  /** The client has left while it waited. Nest will answer 403, which must not count as the client's failure. */
   leave(): false {
     for (const request of [this, ...this.parents]) request.conclude();
+    void this.releaseGuards?.();
     void this.holdAll()();
     return false;
   }
 
-  writeHeaders(also?: LimitStatus): HttpResponse | undefined {
+  writeHeaders(also?: LimitStatus): ServerResponse | undefined {
     const response = this.route.transport.response(this.args);
     if (!response) return undefined;
     writeLimitHeaders(response, this.limiter.settings.headers, also ? [...this.charges, also] : this.charges);
     // A connection kept alive would hold up the server's closing. HTTP/2 has no such header.
-    if (this.limiter.queue.closed && !(response.raw instanceof Http2ServerResponse))
-      response.header('Connection', 'close');
+    if (this.limiter.queue.closed && !(response instanceof Http2ServerResponse))
+      response.setHeader('Connection', 'close');
     return response;
   }
 
   private holdForResponse(): void {
-    const release = (this.releaseResponse = this.holds.add());
-    this.route.transport.onEnd!(this.args, () => release() ?? this.holds.afterAnswer());
+    const { args, holds } = this;
+    const { transport } = this.route;
+    this.releaseResponse = holds.add();
+    if (transport.hasGuards) this.releaseGuards = holds.add();
+    const releaseGuards = (): void => void this.releaseGuards?.();
+    if (transport.hasGuards && !transport.onOutcome) onRejection(args, releaseGuards);
+    transport.onEnd!(args, () => {
+      void this.releaseResponse!();
+      // If the handler has not started, the app's answer tells us that it never will.
+      if (this.releaseGuards) transport.onOutcome?.(args, (status) => status !== undefined && releaseGuards());
+      holds.abandon();
+    });
   }
 
   private watchStatus(): void {
@@ -212,19 +226,24 @@ export class LimitedRequest implements Caller {
     let refusal = demands.length > 0 && this.keep(await this.limiter.reserve(demands));
     const held = this.reservation.charges.filter(({ isHeld }) => isHeld);
     if (!refusal && waiting.length + held.length > 0) {
-      const waited = await waitForTurn(this.limiter, transport, this.args, waiting, held);
+      const waited = await waitForTurn(this, waiting, held, () => this.endInputHold());
       if (!waited) return this.leave();
       refusal = this.keep(waited);
     }
     if (refusal) return refusal;
     this.writeHeaders();
-    return this.isAwaited();
+    return this.isStillDelivered();
   }
 
-  /** A socket's last message is still meant, though its sender has hung up since. So it does not end here. */
-  private isAwaited(): boolean {
+  /** A call is still meant though its client has hung up. But if its broker has taken it back, it will come again. */
+  private isStillDelivered(): boolean {
     const { transport } = this.route;
-    return transport.hasLeft(this.args) && (transport.giveBack || transport.response(this.args)) ? this.leave() : true;
+    return transport.giveBack && transport.hasLeft(this.args) ? this.leave() : true;
+  }
+
+  private endInputHold(): void {
+    this.releaseInput?.();
+    this.releaseInput = undefined;
   }
 
   private keep(step: Reservation<LimitDemand>): GuardRefusal | undefined {
@@ -234,7 +253,9 @@ export class LimitedRequest implements Caller {
 
   /** What a guard gives Nest. */
   private answer(verdict: Promise<Verdict>): Promise<boolean> {
-    return verdict.then(
+    this.releaseInput = this.route.transport.holdInput?.(this.args);
+    const checked = this.releaseInput ? verdict.finally(() => this.endInputHold()) : verdict;
+    return checked.then(
       (result) => (typeof result === 'boolean' ? result || this.dismiss() : this.fail(exceptionFor(result), result)),
       (error) => this.fail(error),
     );

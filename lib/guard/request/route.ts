@@ -63,7 +63,10 @@ export function createRoute(
     needsGuards,
     mayDelay,
     watchesStatus,
-    watchesGuards: (watchesStatus || needsGuards) && !transport.onStatus && transport.hasGuards,
+    watchesGuards:
+      (watchesStatus || needsGuards || (holdsSlots && transport.onEnd !== undefined)) &&
+      !transport.onStatus &&
+      transport.hasGuards,
     holdsSlots,
     followsHandler: watchesStatus || transport.onHandler !== undefined,
     hasUsage,

@@ -6,6 +6,7 @@ import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import type { Ticket } from '../../overload/backlog.js';
 import type { RouteWatch } from '../../overload/route-watch.js';
 import type { Args } from '../nest.js';
+import { writeRetryAfter } from './headers.js';
 import type { LimitedRequest } from './limited-request.js';
 import { limitedRequestAmong } from './request-state.js';
 import type { Runtime } from './runtime.js';
@@ -14,8 +15,7 @@ import { withoutStack } from './without-stack.js';
 
 /** A handler whose client has left may never answer. Until then, it may still hold a place in a pool. */
 const LATE_ANSWER_MS = 5000;
-/** One for all requests, because an overloaded process has no time to make more. */
-export const SHED = withoutStack(() => new RateLimitException(unavailable({ name: 'overload', capacity: 0 }, false)));
+const OVERLOAD = { name: 'overload', capacity: 0 };
 const PENDING = Symbol.for('nestjs-buckets:pending-admission');
 const ADMISSION = Symbol.for('nestjs-buckets:admission');
 
@@ -48,7 +48,28 @@ export function admitLate(context: ExecutionContext): Admission {
   return (context.getArgs() as Carrier)[PENDING]?.() ?? true;
 }
 
+export function isShed(error: unknown): boolean {
+  return error instanceof RateLimitException && error.decision.name === OVERLOAD.name && error.getStatus() === 503;
+}
+
 function admit(runtime: Runtime, shedding: Shedding, args: Args, priority: number): Admission {
+  const admission = enterOnce(runtime, shedding, args, priority);
+  if (admission === true) return true;
+  return Promise.resolve(admission).then((isAdmitted) => isAdmitted || refuse(shedding, args));
+}
+
+/** Each call gets an exception of its own, because the app's filters may change it. */
+function refuse(shedding: Shedding, args: Args): never {
+  for (const request of [...shedding.chargedEarlier(args), limitedRequestAmong(args)]) {
+    void request?.reservation.cancel();
+  }
+  const refusal = withoutStack(() => new RateLimitException(unavailable(OVERLOAD, false)));
+  shedding.onShed(args);
+  writeRetryAfter(shedding.transport.response(args), refusal);
+  throw refusal;
+}
+
+function enterOnce(runtime: Runtime, shedding: Shedding, args: Args, priority: number): Admission {
   if (!shedding.transport.sharesResponse) return enter(runtime, shedding, args, priority);
   const response: Carrier | undefined = shedding.transport.response(args) as Carrier | undefined;
   // A subscription on a socket has none. The fields of a GraphQL operation share theirs, and are admitted together.
@@ -65,13 +86,7 @@ function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
     const stopListening = transport.onLeave(args, leave);
     ticket.onVerdict = (isAdmitted) => (stopListening(), resolve(isAdmitted));
     if (transport.hasLeft(args)) leave();
-  }).then((isAdmitted) => {
-    if (isAdmitted) return follow(runtime, transport, args, ticket);
-    for (const request of [...shedding.chargedEarlier(args), limitedRequestAmong(args)])
-      void request?.reservation.cancel();
-    shedding.onShed(args);
-    throw SHED;
-  });
+  }).then((isAdmitted) => isAdmitted === true && follow(runtime, transport, args, ticket));
 }
 
 function follow({ shedder }: Runtime, transport: Transport, args: Args, ticket: Ticket): true {

@@ -1,15 +1,14 @@
 // Keeps a request's slots taken from its last guard until its handler, and any stream that it gives, has ended.
 //
-// An interceptor cannot do that: once a timeout has unsubscribed it, nothing tells it when the handler ends. So we wrap
-// the method with which Nest runs the interceptors and the handler.
-import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+// An interceptor cannot do that: once a timeout has unsubscribed it, nothing tells it when the handler ends. So
+// handler-hook.ts calls us.
 import { concatMap, defer, dematerialize, finalize, isObservable, map, materialize, type Observable } from 'rxjs';
 import { LEASE_MS } from '../../core/action.js';
 import { logOnce } from '../../limiter/logger.js';
-import { type Args, unknownNest, wrapMethod } from '../nest.js';
+import { type Args, unknownNest } from '../nest.js';
 import type { Release } from './holds.js';
 import type { LimitedRequest } from './limited-request.js';
-import { detach, limitedRequestAmong } from './request-state.js';
+import { detach } from './request-state.js';
 import type { Route } from './route.js';
 
 /** The routes for which Nest has called our wrapper. */
@@ -17,36 +16,38 @@ const confirmed = new WeakSet<Route>();
 /** The holds of requests that have passed the guards, and have not reached the wrapper yet. */
 const beforeHandler = new WeakMap<LimitedRequest, () => void>();
 
-export function watchHandlers(): void {
-  wrapMethod(InterceptorsConsumer, 'intercept', (_, parameters, intercept) => {
-    const request = limitedRequestAmong(parameters[1]);
-    return request?.route.holdsSlots ? holdWhileHandled(request, parameters, intercept) : intercept();
-  });
-}
-
-/** After the last guard. Returns false if the handler must not run. */
-export function holdUntilHandled(request: LimitedRequest): boolean {
-  const { route, args, runtime } = request;
+/** After the last guard. */
+export function holdUntilHandled(request: LimitedRequest): true {
+  const { route, runtime } = request;
   if (route.transport.onEnd && confirmed.has(route)) return true;
-  if (route.transport.skipsDepartedClients && route.transport.hasLeft(args)) return request.leave();
   const release = request.holdAll();
   const giveUp = (): void => {
     if (!confirmed.has(route)) logOnce('error', route, 'slots', unknownNest(`when ${route.place} ends`).message);
+    void request.releaseGuards?.();
     void release();
   };
   const cancelTimer = runtime.limiter.ledger.clock.schedule(LEASE_MS, giveUp, true);
-  beforeHandler.set(request, () => (cancelTimer(), void release()));
+  beforeHandler.set(request, () => {
+    cancelTimer();
+    void release();
+  });
   return true;
 }
 
 /** The result is kept back until the slots are free. So a client that waits for it is never refused its own slot. */
-async function holdWhileHandled(request: LimitedRequest, parameters: Args, intercept: () => unknown): Promise<unknown> {
+export async function holdWhileHandled(
+  request: LimitedRequest,
+  parameters: Args,
+  intercept: () => unknown,
+): Promise<unknown> {
   const { route, args } = request;
   const { transport } = route;
   const release = request.holdAll();
   confirmed.add(route);
   detach(request);
   beforeHandler.get(request)?.();
+  void request.releaseGuards?.();
+  request.releaseGuards = undefined;
   if (transport.answersWithResult?.(args)) void request.releaseResponse?.();
 
   let running = 0;
@@ -62,11 +63,12 @@ async function holdWhileHandled(request: LimitedRequest, parameters: Args, inter
       return handled;
     };
   }
-  const afterAnswer = (): void => void request.holds.afterAnswer();
-  const stopListening = transport.onEnd || transport.giveBack ? undefined : transport.onLeave(args, afterAnswer);
+  const abandon = (): void => request.holds.abandon();
+  const stopListening = transport.onEnd || transport.giveBack ? undefined : transport.onLeave(args, abandon);
+  if (stopListening && transport.hasLeft(args)) abandon();
   const end = (releaseResult: Release): Promise<unknown> | undefined => {
     stopListening?.();
-    if (running > 0 && !transport.onEnd) afterAnswer();
+    if (running > 0 && !transport.onEnd) abandon();
     return releaseResult();
   };
   const holdResult = (value: unknown): unknown => transport.holdResult?.(args, value, () => request.holdAll()) ?? value;

@@ -11,13 +11,6 @@ export interface Origin {
   readonly socket?: { readonly remoteAddress?: string; readonly localAddress?: string; readonly destroyed?: boolean };
 }
 
-/** What an Express response and a Fastify reply have in common. */
-export interface HttpResponse {
-  header(name: string, value: string): unknown;
-  readonly statusCode: number;
-  readonly raw?: ServerResponse;
-}
-
 /** A call that is not admitted. */
 export interface Failure {
   readonly args: Args;
@@ -36,7 +29,7 @@ export interface Transport {
   readonly copiesArgs?: boolean;
   /** Whether several of its calls may have one response. */
   readonly sharesResponse?: boolean;
-  /** Whether Nest runs nothing after the guards for a client that has left. */
+  /** Whether Nest does not subscribe to a handler's result once the client has left. */
   readonly skipsDepartedClients?: boolean;
   /** Whether its calls wait for their limits without end, because there is nobody to refuse. */
   readonly waitsAlways?: boolean;
@@ -47,17 +40,19 @@ export interface Transport {
   /** Whether the call may be a guess of a password. Tokens and API keys are too long to guess. */
   mayCarryPassword(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
-  response(args: Args): HttpResponse | undefined;
+  response(args: Args): ServerResponse | undefined;
   /** An object among the arguments that belongs to this call alone. */
   scope(args: Args): object;
 
+  /** Keeps for the handler what it would lose if the client hung up during our check. What it returns ends that. */
+  holdInput?(args: Args): (() => void) | undefined;
   /** Calls the listener when the client leaves. Returns a function that stops listening. */
   onLeave(args: Args, listener: () => void): () => void;
   hasLeft(args: Args): boolean;
   /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
   onStatus?(args: Args, listener: (status: number) => void): void;
-  /** Calls the listener when the response ends, however that happens. It may keep the end from the client until then. */
-  onEnd?(args: Args, listener: () => Promise<unknown> | void): void;
+  /** Calls the listener when the response ends, however that happens. */
+  onEnd?(args: Args, listener: () => void): void;
   /** Reports the status when the app ends the response. If the client leaves before that, it first reports none. */
   onOutcome?(args: Args, listener: (status?: number) => void): void;
   /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */

@@ -1,38 +1,43 @@
 import type { Charge } from '../../limiter/charge.js';
-import type { Limiter } from '../../limiter/limiter.js';
 import type { Reservation } from '../../limiter/reservation.js';
 import type { Args } from '../nest.js';
-import type { LimitDemand } from './callbacks.js';
-import type { Transport } from './transport.js';
+import type { Caller, LimitDemand } from './callbacks.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
 const GRACE_MS = 100;
 
 /**
  * Holds a call until its turns in leaky buckets have come, and the limits that it waits for have room.
- * Resolves to undefined if its client leaves meanwhile.
+ * Resolves to undefined if it has to wait, and its client leaves. A call that finds room goes on without its client.
+ * @param onWait Called when it is known that the call has to wait.
  */
 export async function waitForTurn(
-  limiter: Limiter,
-  transport: Transport,
-  args: Args,
+  { limiter, route, args }: Pick<Caller, 'limiter' | 'route'> & { readonly args: Args },
   demands: readonly LimitDemand[],
   held: readonly Charge<LimitDemand>[],
+  onWait: () => void,
 ): Promise<Reservation<LimitDemand> | undefined> {
-  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.ledger.clock.now()));
+  const { transport } = route;
   const left = new AbortController();
-  // A socket's last message is still meant if it need not wait, though its sender has hung up since.
-  const needsClient = turnInMs > 0 || demands.length > 0 || transport.response(args) !== undefined;
-  if (needsClient && transport.hasLeft(args)) left.abort();
-  const stopListening = needsClient ? transport.onLeave(args, () => left.abort()) : undefined;
+  let stopListening: (() => void) | undefined;
+  let hasEnded = false;
+  const followClient = (): void => {
+    if (hasEnded) return;
+    onWait();
+    if (transport.hasLeft(args)) left.abort();
+    else stopListening = transport.onLeave(args, () => left.abort());
+  };
+
+  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.ledger.clock.now()));
   const maxWaitMs = transport.waitsAlways ? Infinity : maxWaitOf(held, demands, turnInMs);
   try {
-    return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held });
+    return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait: followClient });
   } catch (error) {
     if (!left.signal.aborted) throw error;
     for (const charge of held) void charge.refund();
     return undefined;
   } finally {
+    hasEnded = true;
     stopListening?.();
   }
 }

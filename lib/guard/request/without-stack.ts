@@ -1,10 +1,11 @@
-/** Errors made during `call` get no stack trace. To capture one costs more than a decision. */
-export function withoutStack<T>(call: () => T): T {
+/** Makes one of our own errors with no stack trace. To capture one costs more than a decision. */
+export function withoutStack<T extends Error>(create: () => T): T {
   const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 0;
+  // An assignment would throw under `--frozen-intrinsics`.
+  Reflect.set(Error, 'stackTraceLimit', 0);
   try {
-    return call();
+    return create();
   } finally {
-    Error.stackTraceLimit = stackTraceLimit;
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
   }
 }

@@ -26,6 +26,7 @@ export interface Waiter {
   passedUp: { line: Line; served: number; round: number } | undefined;
   previous: Waiter | undefined;
   next: Waiter | undefined;
+  readonly onWait: (() => void) | undefined;
   finish(result: Charge[] | WaitRefusal): void;
 }
 

@@ -18,6 +18,8 @@ export interface WaitOptions {
   /** At equal priority, groups take turns. */
   readonly group?: string;
   readonly signal?: AbortSignal;
+  /** Called once, when it is known that the call has to wait. It is never called for a call that finds room. */
+  readonly onWait?: () => void;
   /** The call does not join its lines before this time. */
   readonly notBefore?: number;
 }
@@ -77,6 +79,7 @@ export class Queue {
         order: this.arrivals++,
         deadline,
         finish,
+        onWait: options.onWait,
         stage: 'sleeping',
         hasToWait: undefined,
         wasStalled: false,

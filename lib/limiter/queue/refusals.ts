@@ -43,6 +43,8 @@ export function countAsWaiting(waiter: Waiter, costsAhead: readonly number[], no
   }
   waiter.hasToWait = true;
   for (const line of lane.lines) line.waiting++;
+  // In a microtask, because the listener may end the wait.
+  if (waiter.onWait) void Promise.resolve().then(waiter.onWait);
   return undefined;
 }
 

@@ -1,8 +1,11 @@
 import type { ExecutionContext } from '@nestjs/common';
+import { InvalidInputException } from '../../guard/request/callbacks.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
+import { withoutStack } from '../../guard/request/without-stack.js';
+import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { http } from '../http/transport.js';
 import { graphql, operationOf } from './transport.js';
 
@@ -31,18 +34,28 @@ class Field extends LimitedRequest {
   }
 
   override async checkEarly(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await operation.checkEarly())) return false;
+    for (const operation of this.operations) if (!(await shareOf(operation.checkEarly()))) return false;
     return super.checkEarly();
   }
 
   override async checkLate(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await operation.checkLate())) return false;
+    for (const operation of this.operations) if (!(await shareOf(operation.checkLate()))) return false;
     return super.checkLate();
   }
 
   override conclude(status?: number): void {
     for (const operation of this.operations) operation.conclude(status);
     super.conclude(status);
+  }
+}
+
+/** The app's filters run for each field, and may change the exception. So each field gets one of its own. */
+async function shareOf(check: boolean | Promise<boolean>): Promise<boolean> {
+  try {
+    return await check;
+  } catch (error) {
+    if (error instanceof RateLimitException) throw withoutStack(() => new RateLimitException({ ...error.decision }));
+    throw error instanceof InvalidInputException ? new InvalidInputException(error.message) : error;
   }
 }
 

@@ -2,8 +2,9 @@ import { type HttpException, IntrinsicException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
+import { holdInput } from '../http/hold-input.js';
 import { hasBasicAuthorization, realRequestOf } from '../http/real-request.js';
-import { connectionOf, ifOpen, onOutcome } from '../http/transport.js';
+import { connectionOf, hasLeft, ifOpen, onOutcome, rawOf } from '../http/response.js';
 import { onClose } from '../on-close.js';
 import { codeOf, messageOf } from '../refusal.js';
 import { releasingAtEnd } from './subscription.js';
@@ -18,10 +19,11 @@ export const graphql: Transport = {
   },
   mayCarryPassword: (args) => args.at(-1).operation?.operation === 'mutation' || hasBasicAuthorization(request(args)),
   response: (args) => ifOpen(responseOf(args)),
-  onOutcome: (args, listener) => onOutcome(request(args), responseOf(args), listener),
+  onOutcome: (args, listener) => onOutcome(request(args), rawOf(responseOf(args)), listener),
   // `info` is made anew for each field and alias.
   scope: (args) => args.at(-1),
-  hasLeft: (args) => request(args)?.socket?.destroyed === true,
+  holdInput: (args) => holdInput(request(args)),
+  hasLeft: (args) => hasLeft(request(args)),
   onLeave: (args, listener) => onClose(connectionOf(request(args)), 'close', listener),
   holdResult(args, result, hold) {
     const isStream = args.at(-1).operation?.operation === 'subscription' && Symbol.asyncIterator in Object(result);

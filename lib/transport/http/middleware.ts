@@ -10,7 +10,8 @@ import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { RateLimitMiddleware } from '../../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from './cors.js';
-import { http, onAnswer } from './transport.js';
+import { onLateAnswer } from './response.js';
+import { http } from './transport.js';
 
 const PASSED = Symbol.for('nestjs-buckets:middleware');
 const LATE_ANSWER_MS = 60_000;
@@ -23,24 +24,23 @@ function middlewareTransport(clock: Clock): Transport {
   return {
     ...http,
     hasGuards: false,
-    response: ([, res]) =>
-      res.headersSent
-        ? undefined
-        : { header: (name, value) => res.setHeader(name, value), statusCode: res.statusCode, raw: res },
     onEnd(args, listener) {
       const response: ServerResponse = args[1];
       http.onEnd!(args, () =>
-        response.headersSent || response.writableEnded ? listener() : onLateAnswer(response, clock, listener),
+        response.headersSent || response.writableEnded ? listener() : awaitLateAnswer(response, clock, listener),
       );
     },
   };
 }
 
 /** The client has left, but the handler may still be running. All that middleware sees of it is its answer. */
-function onLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
+function awaitLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
   // A handler that streams may notice that the client has left, and never answer.
   const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, true);
-  onAnswer(response, () => (cancelTimer(), listener()));
+  onLateAnswer(response, () => {
+    cancelTimer();
+    listener();
+  });
 }
 
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
@@ -58,7 +58,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
     const request = new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
     args[0][PASSED] = [...earlier, request];
     exposeToBrowsers(route.transport, args);
-    // Nest hands a middleware's error to the app's global filters. If the client has left, `end` frees the slots.
+    // Nest hands a middleware's error to the app's global filters. If the client has left a wait, `end` frees the slots.
     Promise.resolve(request.checkEarly()).then((admitted) => (admitted ? next() : res.end()), next);
   };
 }

@@ -1,16 +1,16 @@
 import type { ServerResponse } from 'node:http';
-import { SHED } from '../../guard/request/shedding.js';
-import type { HttpResponse } from '../../guard/request/transport.js';
-
-const BODY = JSON.stringify(SHED.getResponse());
-const HEADERS = { ...SHED.headers, 'Content-Type': 'application/json; charset=utf-8', 'Content-Length': BODY.length };
+import type { HttpException } from '@nestjs/common';
+import { isShed } from '../../guard/request/shedding.js';
+import type { AnyRequest } from '../../kinds/options.js';
 
 /**
  * Answers a shed request on Express, and gives whether it has. Express's own `json` hashes the body for an ETag, which
  * takes CPU from the real work when most answers are refusals. A Fastify reply must pass its hooks, and is cheap.
  */
-export function sendShed(refusal: unknown, response: HttpResponse): boolean {
-  if (refusal !== SHED || response.raw) return false;
-  (response as unknown as ServerResponse).writeHead(SHED.getStatus(), HEADERS).end(BODY);
+export function sendShed(refusal: HttpException, reply: AnyRequest): boolean {
+  if (!isShed(refusal) || reply.raw) return false;
+  const body = JSON.stringify(refusal.getResponse());
+  const headers = { 'Content-Type': 'application/json; charset=utf-8', 'Content-Length': Buffer.byteLength(body) };
+  (reply as ServerResponse).writeHead(refusal.getStatus(), headers).end(body);
   return true;
 }

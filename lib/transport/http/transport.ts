@@ -1,86 +1,44 @@
-import type { EventEmitter } from 'node:events';
-import type { ServerResponse } from 'node:http';
-import onHeaders from 'on-headers';
-import type { Args } from '../../guard/nest.js';
-import type { HttpResponse, Transport } from '../../guard/request/transport.js';
+import { StreamableFile } from '@nestjs/common';
+import type { Transport } from '../../guard/request/transport.js';
 import { onClose } from '../on-close.js';
-import { holdBackEnd } from './hold-back.js';
+import { holdInput } from './hold-input.js';
 import { hasBasicAuthorization } from './real-request.js';
+import { beforeHeaders, connectionOf, hasLeft, ifOpen, onOutcome, onResponseEnd, rawOf } from './response.js';
 
 export const http: Transport = {
   hasGuards: true,
   copiesArgs: true,
-  request: (args) => args[0],
-  origin: (args) => args[0],
+  request: ([req]) => req,
+  origin: ([req]) => req,
   mayCarryPassword: ([req]) => (req.method !== 'GET' && req.method !== 'HEAD') || hasBasicAuthorization(req),
-  response: (args) => ifOpen(args[1]),
-  scope: (args) => args[0],
-  hasLeft,
+  response: ([, res]) => ifOpen(res),
+  scope: ([req]) => req,
+  holdInput: ([req]) => holdInput(req),
+  hasLeft: ([req]) => hasLeft(req),
   // Not the response's event: a pipelined request's response has no socket yet.
-  onLeave: (args, listener) => onClose(connectionOf(args[0]), 'close', listener),
+  onLeave: ([req], listener) => onClose(connectionOf(req), 'close', listener),
+  onOutcome: ([req, res], listener) => onOutcome(req, rawOf(res), listener),
+  onEnd: ([req, res], listener) => onResponseEnd(req, rawOf(res), listener),
 
-  onStatus(args, listener) {
-    const response = rawOf(args[1]);
-    const report = (): void => listener(response.statusCode);
-    onHeaders(response, report);
+  onStatus([req, res], listener) {
+    const response = rawOf(res);
+    beforeHeaders(response, () => listener(response.statusCode));
     // Node writes no headers to a client that has left.
-    onAnswer(response, report);
-  },
-
-  onOutcome: (args, listener) => onOutcome(args[0], args[1], listener),
-
-  onEnd(args, listener) {
-    if (hasLeft(args)) return void listener();
-    const response = rawOf(args[1]);
-    let pending: typeof listener | undefined = listener;
-    const end = (): Promise<unknown> | void => {
-      const call = pending;
-      pending = undefined;
-      stopListening?.();
-      return call?.();
-    };
-    // A pipelined response has no socket yet, so it would not hear that close.
-    const stopListening = response.socket ? undefined : http.onLeave(args, end);
-    response.on('close', end);
-    holdBackEnd(response, end);
+    onOutcome(req, response, (status) => status !== undefined && listener(status));
   },
 };
 
-/** Calls the listener when the app ends the response, whether or not the client is still there. */
-export function onAnswer(response: ServerResponse, listener: () => void): void {
-  const end = response.end.bind(response) as (...args: Args) => ServerResponse;
-  response.end = (...args: Args) => (listener(), end(...args));
-}
+/** For a handler that leaves the response to Nest. Its slots are free before a result is sent that is no stream. */
+export const httpWithResult: Transport = {
+  ...http,
+  answersWithResult: () => true,
+  holdResult(args, result, hold) {
+    if (isStream(result)) http.onEnd!(args, hold());
+    return result;
+  },
+};
 
-export function onOutcome(request: Args[number], reply: HttpResponse, listener: (status?: number) => void): void {
-  const response = rawOf(reply);
-  const onClosed = (): void => {
-    stopListening?.();
-    response.off('close', onClosed);
-    if (response.writableEnded) return listener(response.statusCode);
-    onAnswer(response, () => listener(response.statusCode));
-    listener();
-  };
-  // A pipelined response has no socket yet, so it would not hear that close.
-  const stopListening = response.socket ? undefined : onClose(connectionOf(request), 'close', onClosed);
-  if (response.writableEnded || request.socket?.destroyed) onClosed();
-  else response.on('close', onClosed);
-}
-
-/** The response, if it can still take headers. */
-export function ifOpen(response: HttpResponse | undefined): HttpResponse | undefined {
-  return typeof response?.header === 'function' && !rawOf(response).headersSent ? response : undefined;
-}
-
-export function rawOf(response: HttpResponse): ServerResponse {
-  return response.raw ?? (response as unknown as ServerResponse);
-}
-
-/** In HTTP/2, a client leaves one request by closing its stream. */
-export function connectionOf(request: Args[number]): (EventEmitter & { destroyed: boolean }) | undefined {
-  return (request?.raw ?? request)?.stream?.session ? (request.raw ?? request).stream : request?.socket;
-}
-
-function hasLeft([request]: Args): boolean {
-  return request.socket?.destroyed === true;
+function isStream(result: unknown): boolean {
+  if (typeof result !== 'object' || result === null) return false;
+  return result instanceof StreamableFile || result instanceof Response || Symbol.asyncIterator in result;
 }
