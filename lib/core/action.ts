@@ -99,6 +99,8 @@ export interface RestoreAction {
   readonly type: 'restore';
   /** When Redis came back, on its own clock. */
   readonly returnedAt: number;
+  /** Whether it came back with no data at all. */
+  readonly wasEmpty: boolean;
   readonly seenAt: number;
   /** The state as Redis stores it. It is empty if there was none. */
   readonly seen: Buffer;

@@ -136,8 +136,7 @@ test('a new process that is the first to reach a restarted Redis hides nothing f
   server.flags = ['--dir', other.folder];
   await server.launch();
   await until(() => a.status === 'up' && b.status === 'up');
-  // Nobody can tell its one charge from older use.
-  expect(await state(bucket, 'k')).toBe(70);
+  expect(await state(bucket, 'k')).toBe(71);
 });
 
 test('a connection that is only cut restores nothing', async () => {

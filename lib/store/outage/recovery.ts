@@ -6,14 +6,16 @@ import type { LastSeen } from './last-seen.js';
 
 export type Restore = Operation<RestoreAction>;
 
+type Return = Pick<RestoreAction, 'returnedAt' | 'wasEmpty'>;
+
 const NOTHING = Buffer.alloc(0);
 /** Beyond this many, we send a key's restore again, which does no harm. */
 const MAX_DONE = 250_000;
 
 /** Says what to restore after Redis has come back with older data or none. lua/restore.ts explains how that works. */
 export class Recovery {
-  /** The ids that we have yet to restore, and when their server came back. */
-  private readonly lost = new IdMap<number>();
+  /** The ids that we have yet to restore, and how their server came back. */
+  private readonly lost = new IdMap<Return>();
   private readonly done = new IdMap<true>();
   /** Newest first. */
   private losses: DataLoss[] = [];
@@ -35,7 +37,7 @@ export class Recovery {
   begin(loss: DataLoss): void {
     // What an earlier return left to do is still lost.
     const ids = [...this.lost.ids(), ...this.lastSeen.idsSeenSince(loss.since)];
-    for (const id of ids) if (loss.isAffected(id)) this.lost.set(id, loss.returnedAt);
+    for (const id of ids) if (loss.isAffected(id)) this.lost.set(id, returnOf(loss));
     this.done.clear();
     this.losses.unshift(loss);
     setTimeout(() => {
@@ -46,34 +48,31 @@ export class Recovery {
 
   /** What must go to Redis before this id is used. `next` is the operation that will use it, if there is one. */
   restoreFor(id: Id, next?: Target & { type?: string }): Restore | undefined {
-    const lostAt = this.lost.get(id);
-    const returnedAt = lostAt ?? this.losses.find((loss) => loss.isAffected(id))?.returnedAt;
+    const lostIn = this.lost.get(id);
+    const loss = this.losses.find((each) => each.isAffected(id));
+    const cause = lostIn ?? (loss && returnOf(loss));
     const isReset = next?.type === 'reset';
-    if (returnedAt === undefined || (lostAt === undefined && !isReset && this.done.has(id))) return undefined;
+    if (!cause || (!lostIn && !isReset && this.done.has(id))) return undefined;
     this.lost.delete(id);
     if (this.done.size < MAX_DONE && this.losses.length > 0) this.done.set(id, true);
 
-    const seen = lostAt === undefined || isReset ? undefined : this.lastSeen.entryOf(id);
-    if (seen) {
-      const { rule, state } = seen;
-      return { type: 'restore', rule, id, returnedAt, seenAt: state.at, seen: rule.format.encode(state) };
+    const entry = lostIn && !isReset ? this.lastSeen.entryOf(id) : undefined;
+    if (entry) {
+      const { rule, state } = entry;
+      return { type: 'restore', rule, id, ...cause, seenAt: state.at, seen: rule.format.encode(state) };
     }
     // Nothing that was seen before a reset may come back after it.
-    return (
-      next && {
-        type: 'restore',
-        rule: next.rule,
-        id,
-        returnedAt,
-        seenAt: isReset ? Infinity : -Infinity,
-        seen: NOTHING,
-      }
-    );
+    const seenAt = isReset ? Infinity : -Infinity;
+    return next && { type: 'restore', rule: next.rule, id, ...cause, seenAt, seen: NOTHING };
   }
 
   /** The restore did not reach Redis. */
-  putBack({ id, returnedAt, seen }: Restore): void {
+  putBack({ id, returnedAt, wasEmpty, seen }: Restore): void {
     this.done.delete(id);
-    if (seen.length > 0 && !this.lost.has(id)) this.lost.set(id, returnedAt);
+    if (seen.length > 0 && !this.lost.has(id)) this.lost.set(id, { returnedAt, wasEmpty });
   }
+}
+
+function returnOf({ returnedAt, since }: DataLoss): Return {
+  return { returnedAt, wasEmpty: since === -Infinity };
 }

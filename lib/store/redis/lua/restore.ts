@@ -7,7 +7,8 @@ export const BASE_MS = 2 * RECOVERY_MS;
 const BASE = 0xf1;
 
 /**
- * Makes the newest state that any process saw win, and keeps the use since Redis came back.
+ * The rule of a restore: the newest state that any process saw *before* Redis came back replaces the state that Redis
+ * came back with, and all use *since* then is added. registry.ts finds that moment, and all processes get the same.
  *
  * To tell that use from the rest, the key gets a *base*: the state that it was built on, and when that was seen. So each
  * process sends a restore before it first uses a key, even if it has seen nothing. To send one twice changes nothing.
@@ -16,27 +17,37 @@ const BASE = 0xf1;
  */
 export const RESTORE_LUA = `function(input, offset, read, write, now, value, mark)
   local type, _, _, _, holdsSlots, _, _, _, _, a, b, c, d, e, rest = decode('${OPERATION_LAYOUT}', input, offset)
-  local returnedAt, seenAt, seenValue = decode('<ddI4c0', input, rest)
+  local returnedAt, wasEmpty, seenAt, seenValue = decode('<dBdI4c0', input, rest)
 
   local function stateOf(bytes)
     local writtenAt, level, blockedMs, own = read(bytes, now, type, a, b, c, d, e)
     return { at = writtenAt or -math.huge, level = math.max(0, level), blockedMs = math.max(0, blockedMs), own = own }
   end
 
-  local stored, seen = stateOf(value), stateOf(seenValue)
-  if not (mark and #mark >= 17 and mark:sub(1, 9) == encode('<Bd', ${BASE}, returnedAt)) then
-    mark = encode('<Bdd', ${BASE}, returnedAt, stored.at) .. value
+  local function markOf(at, bytes)
+    return encode('<Bdd', ${BASE}, returnedAt, at) .. bytes
   end
-  local baseAt, base = decode('<d', mark, 10), stateOf(mark:sub(18))
 
-  -- A base from after the return was written by a process that did not know of the loss. Then we can only raise it.
-  local isInDoubt = baseAt == seenAt or (baseAt >= returnedAt and baseAt < math.huge)
+  local stored = stateOf(value)
+  local hasBase = mark and #mark >= 17 and mark:sub(1, 9) == encode('<Bd', ${BASE}, returnedAt)
+  if not hasBase then
+    -- A new process cannot tell an empty return from a first start, so it leaves no base. It has built on nothing.
+    local isAllNew = wasEmpty == 1 and stored.at >= returnedAt
+    mark = isAllNew and markOf(-math.huge, '') or markOf(stored.at, value)
+  end
+  local baseAt = decode('<d', mark, 10)
+  local base = stateOf(mark:sub(18))
+
+  -- One batch gives all its states the same time.
+  local seen = stateOf(seenValue)
   local isHigher = seen.level > base.level or seen.blockedMs > base.blockedMs
-  if not (seenAt > baseAt or (isInDoubt and isHigher)) then return mark end
+  local isNewer = seenAt > baseAt or (seenAt == baseAt and isHigher)
+  if not isNewer then return mark end
 
-  local level, blockedMs = math.max(0, seen.level + (stored.level - base.level)), seen.blockedMs
+  local level = math.max(0, seen.level + (stored.level - base.level))
+  local blockedMs = seen.blockedMs
   if stored.blockedMs > base.blockedMs + 1 then blockedMs = math.max(blockedMs, stored.blockedMs) end
   local own = (holdsSlots == 1 and stored or seen).own
   local newValue, lifetimeMs = write(level, blockedMs, own, now, false, a, b, c, d, e)
-  return encode('<Bdd', ${BASE}, returnedAt, seenAt) .. seenValue, newValue, math.max(lifetimeMs, blockedMs)
+  return markOf(seenAt, seenValue), newValue, math.max(lifetimeMs, blockedMs)
 end`;
