@@ -121,43 +121,6 @@ export function hasPlan({ plan, planByKey }: ParsedLimit): boolean {
   return plan !== undefined || planByKey !== undefined;
 }
 
-/** The rule under the numbers that a `plan` callback returned. */
-export function withPlan({ kind, rule }: ParsedLimit, plan: unknown): Rule {
-  if (plan === undefined || plan === null) return rule;
-  const settings = new Settings(`The plan of rate limit "${rule.name}"`, plan);
-  return kind.vary(rule, settings, { capacity: kind.capacityOfPlan(rule, settings), reserved: rule.reserved });
-}
-
-/** The rule under an override's numbers. Those that it leaves out stay as they are. */
-export function withOverride(kind: KnownKind, rule: Rule, numbers: unknown): Rule {
-  const settings = new Settings(`The override of rate limit "${rule.name}"`, numbers);
-  settings.allowOnly(['capacity', ...kind.numbers, 'scale']);
-  if (settings.has('scale')) return scaled(kind, rule, settings);
-  return kind.vary(rule, settings, {
-    capacity: settings.unbounded('capacity', rule.capacity),
-    reserved: rule.reserved,
-  });
-}
-
-export function readScale(settings: Settings): number {
-  return settings.number('scale', 'a number of 0 or more, such as 0.5', (value) => value >= 0);
-}
-
-function scaled(kind: KnownKind, rule: Rule, settings: Settings): Rule {
-  const scale = readScale(settings);
-  const other = settings.names().find((option) => option !== 'scale' && settings.has(option));
-  if (other) settings.reject(other, 'With "scale", give no other numbers.');
-  const { rate } = kind.describe(rule);
-  const numbers = new Settings('scale', typeof rate === 'number' ? { rate: rate * scale } : {});
-  if (scale === 0) return kind.vary(rule, numbers, { capacity: 0, reserved: 0 });
-  // With room for less than one request, it would refuse them all.
-  const reserved = rule.reserved * scale;
-  return kind.vary(rule, numbers, {
-    capacity: Math.max(rule.capacity * scale, Math.min(rule.capacity, 1) + (rule.capacity && reserved)),
-    reserved,
-  });
-}
-
 /** A dry run, and each stored format, has keys of its own. */
 function tagOf(kind: KnownKind, identity: string, dryRun: boolean): string {
   return limitTag(`${dryRun ? 'dry ' : ''}${kind.format.keySpace}${identity}`);

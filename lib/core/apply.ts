@@ -50,7 +50,7 @@ export function lifetimeMs({ operation, state }: Outcome): number {
 function read(operation: Operation, stored: State | undefined, now: number): Outcome {
   const state = operation.rule.read(stored, now, operation);
   const used = operation.rule.round(state.level);
-  return { operation, state, used, added: 0, reason: undefined, taken: false, changed: false, degraded: false };
+  return { operation, stored, state, used, added: 0, reason: undefined, taken: false, changed: false, degraded: false };
 }
 
 function applyTake({ units, ceiling, blockMs, place }: Take, outcome: Outcome): void {

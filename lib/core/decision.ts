@@ -1,5 +1,6 @@
-import { type Operation, type Outcome, type RefusalReason, requestOf } from './operation.js';
+import { ceilingOf, type Operation, type Outcome, type RefusalReason, requestOf, storedAfter } from './operation.js';
 import type { Rule } from './rule.js';
+import type { State } from './state.js';
 
 /** The answer of one limit. `remaining` is rounded down. `used` and the times are rounded up. */
 export interface Decision {
@@ -104,10 +105,29 @@ export function delayMs({ operation, used, added, taken, reason }: Outcome): num
 
 export function retryAfterMs(outcome: Outcome): number {
   if (outcome.reason === undefined) return 0;
-  if (outcome.reason === 'too-costly') return Infinity;
   if (outcome.reason === 'unavailable') return UNAVAILABLE_RETRY_MS;
-  const { ceiling } = requestOf(outcome.operation);
-  return outcome.used > ceiling ? msUntil(outcome, ceiling) : Math.ceil(outcome.state.blockedMs);
+  const request = requestOf(outcome.operation);
+  const priority = request.type === 'take' ? request.priority : 0;
+  const withinMs = request.type === 'take' ? request.withinMs : undefined;
+  const now = outcome.state.at;
+  let { rule } = request;
+  let waitMs = msUntilFit(rule, outcome.state, request.ceiling);
+  // If a temporary override ends first, the numbers that follow it decide.
+  while (rule.expiry && now + waitMs >= rule.expiry.at) {
+    const from = Math.max(now, rule.expiry.at);
+    rule = rule.expiry.next;
+    const state = rule.read(storedAfter(outcome), from, request);
+    waitMs = from - now + msUntilFit(rule, state, ceilingOf(rule, request.cost, priority, withinMs));
+  }
+  return Math.max(1, Math.ceil(waitMs));
+}
+
+/** Not rounded. */
+function msUntilFit(rule: Rule, state: State, ceiling: number): number {
+  if (rule.capacity === Infinity) return 0;
+  if (ceiling < 0) return Infinity;
+  const hasRoom = rule.round(state.level) <= ceiling;
+  return Math.max(state.blockedMs, hasRoom ? 0 : rule.msUntil(state, ceiling));
 }
 
 /** When `remaining` next grows, or nothing is in use any more. */

@@ -37,6 +37,8 @@ export type RefusalReason = 'exhausted' | 'too-costly' | 'blocked' | 'unavailabl
 export interface Outcome {
   /** In an outage, its rule is this process's share of the limit. */
   readonly operation: Operation;
+  /** As the store had it before the operation. */
+  readonly stored: State | undefined;
   /** After the operation. */
   readonly state: State;
   /** The state's level in whole units. */
@@ -61,6 +63,11 @@ export interface Outcome {
   sentAt?: number;
 }
 
+/** What the store has after an outcome. Unlike `state`, it does not depend on the rule that has only read it. */
+export function storedAfter({ changed, state, stored }: Outcome): State | undefined {
+  return changed ? state : stored;
+}
+
 /** An id for a lease or a place in a queue. It is very unlikely that two processes pick the same. */
 export function randomLease(): number {
   return randomInt(1, 2 ** 48);
@@ -75,9 +82,12 @@ export const NEVER = -1;
 /** The most units in use at which the cost is admitted. With `withinMs`, its turn may be that far off. */
 export function ceilingOf(rule: Rule, cost: number, priority: number, withinMs?: number): number {
   if (rule.isSoft) return Infinity;
-  const reserved = priority > 0 ? 0 : rule.reserved;
-  if (cost > rule.capacity - reserved || rule.capacity <= reserved) return NEVER;
-  return rule.ceiling(rule.unitsToCharge(cost), rule.capacityUnits - rule.round(reserved), withinMs);
+  const maxCost = priority > 0 ? rule.maxPriorityCost : rule.maxCost;
+  if (cost > maxCost || maxCost <= 0) return NEVER;
+  const units = rule.unitsToCharge(cost);
+  const usable = priority > 0 ? rule.capacityUnits : rule.capacityUnits - rule.round(rule.reserved);
+  // A cost that needs more room than there is goes when nothing is in use.
+  return rule.ceiling(units, Math.max(usable, units), withinMs);
 }
 
 export function take(

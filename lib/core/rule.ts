@@ -1,16 +1,18 @@
 import type { Action, PastCharge, SettleAction } from './action.js';
 import type { Format } from './format.js';
+import { type Room, roomAsDeclared } from './room.js';
 import type { State } from './state.js';
 
 /** What every kind of limit has. */
-export interface RuleOptions {
+export interface RuleOptions extends Partial<Room> {
   readonly name: string;
   /** Stands for the limit in ids. */
   readonly tag: string;
-  /** 0 refuses everything, and Infinity admits everything. */
   readonly capacity: number;
-  /** The last tokens of the capacity, which only a priority above 0 may use. */
   readonly reserved: number;
+  /** The room before any plan or override. */
+  readonly declared?: Room;
+  readonly expiry?: Expiry;
   /** The first block that a refusal starts, or 0. */
   readonly blockMs: number;
   /** If blocks grow: all their lengths. */
@@ -20,7 +22,16 @@ export interface RuleOptions {
   readonly dryRun: boolean;
 }
 
-export type Share = Pick<RuleOptions, 'capacity' | 'reserved'>;
+/** The end of the temporary override that made a rule. */
+export interface Expiry {
+  /** On the store's clock. */
+  readonly at: number;
+  /** The caller's rule from then on. */
+  readonly next: Rule;
+}
+
+/** What a plan, an override or an outage changes in a rule of any kind. */
+export type Share = Room & Pick<RuleOptions, 'declared' | 'expiry'>;
 
 /** The units that a settle really adds, or removes if negative. If it has a log, also that log afterwards. */
 export interface Correction {
@@ -45,6 +56,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   readonly tag: string;
   readonly capacity: number;
   readonly reserved: number;
+  readonly maxCost: number;
+  readonly maxPriorityCost: number;
+  readonly declared: Room;
+  readonly expiry: Expiry | undefined;
   readonly blockMs: number;
   readonly blockSteps: readonly number[] | undefined;
   readonly maxWaitMs: number;
@@ -61,6 +76,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.tag = options.tag;
     this.capacity = capacity;
     this.reserved = options.reserved;
+    this.declared = options.declared ?? roomAsDeclared(capacity, options.reserved);
+    this.maxCost = options.maxCost ?? this.declared.maxCost;
+    this.maxPriorityCost = options.maxPriorityCost ?? this.declared.maxPriorityCost;
+    this.expiry = options.expiry;
     this.maxQueue = options.maxQueue;
     this.blockMs = options.blockMs;
     this.blockSteps = options.blockSteps;
@@ -72,6 +91,11 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     for (let digits = 0; digits < 9 && size * units * 10 <= REFINED_UNITS; digits++) units *= 10;
     this.unitsPerToken = units;
     this.capacityUnits = capacity === Infinity ? Infinity : this.toUnits(capacity);
+  }
+
+  get room(): Room {
+    const { capacity, reserved, maxCost, maxPriorityCost } = this;
+    return { capacity, reserved, maxCost, maxPriorityCost };
   }
 
   /** Whether it makes requests wait that it has admitted. */

@@ -1,4 +1,6 @@
-import { parseDefinition, type ParsedLimit, withOverride, withPlan } from '../config/parse-limit.js';
+import { parseWithPlan } from '../config/define-limit.js';
+import { withOverride, withPlan } from '../config/numbers.js';
+import type { ParsedLimit } from '../config/parse-limit.js';
 import { type Id, isSameId } from '../core/id.js';
 import { KEY_KINDS, type RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
@@ -39,7 +41,7 @@ export class Targets {
     if (typeof given === 'string') return this.limiter.registry.find(PLACE, given);
     let limit = this.parsed.get(given);
     if (!limit) {
-      limit = parseDefinition(PLACE, given, { mayHavePlan: true });
+      limit = parseWithPlan(PLACE, given);
       if (Object.isFrozen(given)) this.parsed.set(given, limit);
     }
     return limit;

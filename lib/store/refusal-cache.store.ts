@@ -3,7 +3,7 @@ import { applyAll, refuses } from '../core/apply.js';
 import type { Clock } from '../core/clock.js';
 import { retryAfterMs } from '../core/decision.js';
 import { IdMap } from '../core/id.js';
-import type { Operation, Outcome } from '../core/operation.js';
+import { type Operation, type Outcome, storedAfter } from '../core/operation.js';
 import type { State } from '../core/state.js';
 import type { Store } from './store.js';
 
@@ -55,7 +55,7 @@ export class RefusalCacheStore implements Store {
   }
 
   private recall(operations: readonly Operation[], now: number): Outcome[] | undefined {
-    const states: State[] = [];
+    const states: (State | undefined)[] = [];
     // Redis's clock is now somewhere between these two times.
     let [earliest, latest] = [Infinity, -Infinity];
     for (const operation of operations) {
@@ -64,7 +64,7 @@ export class RefusalCacheStore implements Store {
       if (!entry || operation.type !== 'take' || operation.lease > 0) return undefined;
       const { outcome, askedAt, answeredAt } = entry;
       if (now < answeredAt || now - askedAt >= FRESH_MS) return undefined;
-      states.push(outcome.state);
+      states.push(storedAfter(outcome));
       earliest = Math.min(earliest, outcome.state.at + (now - answeredAt));
       latest = Math.max(latest, outcome.state.at + (now - askedAt));
     }

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { beforeAll, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { parseLimit, withPlan } from '../../lib/config/parse-limit.js';
+import { withPlan } from '../../lib/config/numbers.js';
+import { parseLimit } from '../../lib/config/parse-limit.js';
 import { usesBlockHistory } from '../../lib/core/action.js';
 import { applyAll, lifetimeMs } from '../../lib/core/apply.js';
 import { historyAt } from '../../lib/core/block-history.js';

@@ -1,5 +1,6 @@
 import { BadRequestException } from '@nestjs/common';
-import { hasPlan, withPlan } from '../../config/parse-limit.js';
+import { withPlan } from '../../config/numbers.js';
+import { hasPlan } from '../../config/parse-limit.js';
 import { isSameId } from '../../core/id.js';
 import type { IpKey, RateLimitKey } from '../../core/key.js';
 import { type Demand, isCost } from '../../core/operation.js';

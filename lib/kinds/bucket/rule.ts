@@ -138,7 +138,7 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   override delayMs(usedUnits: number, units: number): number {
-    const ahead = usedUnits - this.unheldLevel(units, this.capacityUnits);
+    const ahead = usedUnits - this.unheldLevel(units, Math.max(this.capacityUnits, units));
     return ahead > 0 ? this.drainMs(ahead) : 0;
   }
 

@@ -40,15 +40,20 @@ export const quota: Kind<QuotaRule, 'quota'> = {
       ...common,
       calendar: readCalendar(settings, readPeriod(settings)),
       soft: readSoft(settings, false),
+      isClosed: false,
     }),
   vary(rule, settings, share) {
     const { period } = rule.calendar;
     if (settings.get('per') != null && readPeriod(settings) !== period) {
       settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
     }
-    // A capacity of 0 shuts a caller out, unless it comes with `soft`.
-    const soft = readSoft(settings, rule.soft && (share.capacity > 0 || rule.capacity === 0));
-    return new QuotaRule({ ...rule, ...share, calendar: readCalendar(settings, period, rule.calendar), soft });
+    return new QuotaRule({
+      ...rule,
+      ...share,
+      calendar: readCalendar(settings, period, rule.calendar),
+      soft: readSoft(settings, rule.soft),
+      isClosed: isClosed(rule, settings, share.capacity),
+    });
   },
   capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),
   describe: ({ calendar: { period, zone, anchor }, soft }) => ({
@@ -63,6 +68,12 @@ export const quota: Kind<QuotaRule, 'quota'> = {
     return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})${rule.soft ? ', and more is not refused' : ''}`;
   },
 };
+
+/** A capacity of 0 shuts a caller out, unless it comes with `soft`. */
+function isClosed(rule: QuotaRule, settings: Settings, capacity: number): boolean {
+  if (capacity > 0 || settings.get('soft') != null) return false;
+  return settings.has('capacity') || rule.isClosed;
+}
 
 function readSoft(settings: Settings, fallback: boolean): boolean {
   return settings.get('soft') == null ? fallback : settings.choice('soft', [false, true]);

@@ -10,6 +10,8 @@ const MARGIN_MS = 30_000;
 export interface QuotaRuleOptions extends RuleOptions {
   readonly calendar: Calendar;
   readonly soft: boolean;
+  /** Whether a plan or an override of 0 refuses everything, even if the quota is soft. */
+  readonly isClosed: boolean;
 }
 
 /** A level that goes back to 0 all at once, when a calendar period ends. */
@@ -17,15 +19,17 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
   readonly format = QUOTA_FORMAT;
   readonly calendar: Calendar;
   readonly soft: boolean;
+  readonly isClosed: boolean;
 
   constructor(options: QuotaRuleOptions) {
     super(options);
     this.calendar = options.calendar;
     this.soft = options.soft;
+    this.isClosed = options.isClosed;
   }
 
   override get isSoft(): boolean {
-    return this.soft;
+    return this.soft && !this.isClosed;
   }
 
   read(stored: QuotaState | undefined, now: number): QuotaState {

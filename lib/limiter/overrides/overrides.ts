@@ -1,4 +1,4 @@
-import { withOverride } from '../../config/parse-limit.js';
+import { type OverrideNumbers, withOverrides } from '../../config/numbers.js';
 import { type Id, IdMap, parseId } from '../../core/id.js';
 import type { Rule } from '../../core/rule.js';
 import { kindNamed } from '../../kinds/index.js';
@@ -10,18 +10,18 @@ import { describeOverride, type Override, type OverrideRecord, type RateLimitOve
 /** An override that ends has a field of its own, so that the permanent one is still there afterwards. */
 const TEMPORARY = ':for';
 
-/** An override in force, with the last rule that it was applied to, and the result. */
+/** The overrides of one target, the permanent one first. */
 interface Layer {
-  readonly override: Override;
-  base?: Rule;
-  result?: Rule;
+  readonly overrides: readonly Override[];
+  /** The latest result, which saves the next decision from looking it up. */
+  last?: { readonly planned: Rule; readonly forEveryone: Layer | undefined; readonly rule: Rule };
 }
 
 /** Applies the overrides. Their *target* is a limit's tag, or for one key, the text of the id. */
 export class Overrides {
   readonly copy: OverrideCopy;
-  private readonly byLimit = new Map<string, Layer[]>();
-  private readonly byId = new IdMap<Layer[]>();
+  private readonly byLimit = new Map<string, Layer>();
+  private readonly byId = new IdMap<Layer>();
   private readonly varied = new WeakMap<Rule, Map<string, Rule>>();
 
   constructor(
@@ -32,12 +32,12 @@ export class Overrides {
     this.copy.changes.subscribe((fields) => fields.forEach((field) => this.index(field)));
   }
 
-  /** The rule with the limit's overrides applied, and then the key's. A related id comes with that done. */
-  apply(rule: Rule, id: Id): Rule {
-    if (this.copy.byField.size === 0 || !this.enabled || id.limit !== rule.tag) return rule;
-    // A plan of 0 shuts a caller out, and an override for everyone must not let them in.
-    const forAll = rule.capacity > 0 ? this.byLimit.get(rule.tag) : undefined;
-    return this.applyLayers(this.applyLayers(rule, forAll), this.byId.get(id));
+  /** The caller's rule at this moment, from the rule of their plan. A related id comes with that done. */
+  apply(planned: Rule, id: Id): Rule {
+    if (this.copy.byField.size === 0 || !this.enabled || id.limit !== planned.tag) return planned;
+    let rule = this.ruleFor(planned, this.byLimit.get(planned.tag), this.byId.get(id));
+    while (rule.expiry && rule.expiry.at <= this.backend.now()) rule = rule.expiry.next;
+    return rule;
   }
 
   async set(target: string, record: OverrideRecord, durationMs: number): Promise<void> {
@@ -59,38 +59,51 @@ export class Overrides {
   private index(field: string): void {
     const target = field.endsWith(TEMPORARY) ? field.slice(0, -TEMPORARY.length) : field;
     const overrides = [target, target + TEMPORARY].flatMap((each) => this.copy.byField.get(each) ?? []);
-    const [id, layers] = [parseId(target), overrides.map((override) => ({ override }))];
-    if (layers.length === 0) void (id ? this.byId.delete(id) : this.byLimit.delete(target));
-    else if (id) this.byId.set(id, layers);
-    else this.byLimit.set(target, layers);
+    const id = parseId(target);
+    if (overrides.length > 0 && id) this.byId.set(id, { overrides });
+    else if (overrides.length > 0) this.byLimit.set(target, { overrides });
+    else if (id) this.byId.delete(id);
+    else this.byLimit.delete(target);
   }
 
-  private applyLayers(rule: Rule, layers: Layer[] | undefined): Rule {
-    if (!layers) return rule;
-    for (const layer of layers) {
-      const { expiresAt } = layer.override;
-      if (expiresAt < Infinity && expiresAt <= this.backend.now()) continue;
-      if (layer.base !== rule) [layer.base, layer.result] = [rule, this.sharedRule(rule, layer.override)];
-      rule = layer.result!;
+  private ruleFor(planned: Rule, forEveryone: Layer | undefined, forKey: Layer | undefined): Rule {
+    const layer = forKey ?? forEveryone;
+    if (!layer) return planned;
+    if (layer.last?.planned !== planned || layer.last.forEveryone !== forEveryone) {
+      const overrides = [...(forEveryone?.overrides ?? []), ...(forKey?.overrides ?? [])];
+      layer.last = { planned, forEveryone, rule: this.sharedRule(planned, overrides) };
     }
-    return rule;
+    return layer.last.rule;
   }
 
-  /** Overrides with equal numbers get one rule, which a batch then sends only once. */
-  private sharedRule(base: Rule, override: Override): Rule {
-    let rules = this.varied.get(base);
-    if (!rules || rules.size > MAX_OVERRIDES) this.varied.set(base, (rules = new Map()));
-    const numbers = JSON.stringify(override.record.numbers);
-    if (!rules.has(numbers)) rules.set(numbers, vary(base, override));
+  /** Callers with equal numbers get one rule, which a batch then sends only once. */
+  private sharedRule(planned: Rule, overrides: readonly Override[]): Rule {
+    let rules = this.varied.get(planned);
+    if (!rules || rules.size > MAX_OVERRIDES) {
+      rules = new Map();
+      this.varied.set(planned, rules);
+    }
+    const numbers = JSON.stringify(overrides.map(numbersOf));
+    if (!rules.has(numbers)) rules.set(numbers, vary(planned, overrides));
     return rules.get(numbers)!;
   }
 }
 
-function vary(rule: Rule, override: Override): Rule {
-  try {
-    return withOverride(kindNamed(override.record.kind)!, rule, override.record.numbers);
-  } catch (error) {
-    logOnce('error', override, 'invalid', `An override in Redis is ignored: ${(error as Error).message}`);
-    return rule;
+function numbersOf({ record, expiresAt }: Override): OverrideNumbers {
+  return { numbers: record.numbers, isForKey: record.keyDigest !== undefined, expiresAt };
+}
+
+/** Redis may hold an override that is damaged, or that a later release has written. The others still apply. */
+function vary(planned: Rule, overrides: readonly Override[]): Rule {
+  const accepted: OverrideNumbers[] = [];
+  let rule = planned;
+  for (const override of overrides) {
+    try {
+      rule = withOverrides(kindNamed(override.record.kind)!, planned, [...accepted, numbersOf(override)]);
+      accepted.push(numbersOf(override));
+    } catch (error) {
+      logOnce('error', override, 'invalid', `An override in Redis is ignored: ${(error as Error).message}`);
+    }
   }
+  return rule;
 }

@@ -1,4 +1,5 @@
-import { type ParsedLimit, readScale, withOverride } from '../../config/parse-limit.js';
+import { readScale, withOverride } from '../../config/numbers.js';
+import type { ParsedLimit } from '../../config/parse-limit.js';
 import { Settings } from '../../core/settings.js';
 import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';

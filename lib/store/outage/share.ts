@@ -1,14 +1,12 @@
 import { adjust, type Operation, peek, take } from '../../core/operation.js';
+import { roomTimes } from '../../core/room.js';
+import type { Rule } from '../../core/rule.js';
 
 /** The same operation, under one process's share of the limit. */
 export function operationShare(operation: Operation, processes: number): Operation {
   if (processes === 1) return operation;
-  const { rule, id } = operation;
-  // A share smaller than one request would refuse everything.
-  const least = Math.min('cost' in operation ? operation.cost : 1, rule.capacity);
-  const reserved = rule.reserved / processes;
-  const capacity = Math.max(rule.capacity / processes, Math.min(least + reserved, rule.capacity));
-  const share = rule.dividedBy(processes, { capacity, reserved });
+  const { id } = operation;
+  const share = ruleShare(operation.rule, processes);
   switch (operation.type) {
     case 'take': {
       const { units, ceiling } = take(share, id, operation.cost, operation.priority, operation.withinMs);
@@ -25,4 +23,9 @@ export function operationShare(operation: Operation, processes: number): Operati
     default:
       return operation;
   }
+}
+
+function ruleShare(rule: Rule, processes: number): Rule {
+  const expiry = rule.expiry && { at: rule.expiry.at, next: ruleShare(rule.expiry.next, processes) };
+  return rule.dividedBy(processes, { ...roomTimes(rule.room, 1 / processes), expiry });
 }
