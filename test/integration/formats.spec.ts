@@ -47,7 +47,8 @@ test('a quota is its level, the time, the end of its period and its block', asyn
 
 test('a window is its level, the time, its block, its length, its offset, and an entry for each slice', async () => {
   const { limiter, clock, read, keys } = await start();
-  for (const ms of [100, 4900, 50]) await limiter.consume(window, 'ann', 2.5).then(() => clock.advance(ms));
+  const large = { ...window, capacity: 1000 };
+  for (const ms of [100, 4900, 50]) await limiter.consume(large, 'ann', 2.5).then(() => clock.advance(ms));
   await limiter.block(window, 'ann', '1s');
   clock.advance(-5050);
   await limiter.peek(window, 'ann');
@@ -57,6 +58,18 @@ test('a window is its level, the time, its block, its length, its offset, and an
     [NOW + 5000, NOW + 5000, 2.5],
   ];
   expect(await read(KEYS.window)).toBe(windowValue(7.5, 1000, 60_000, 5050, ...entries));
+});
+
+test('a small window keeps the slices that 0.3.0 stored, and adds an entry for each charge in the same format', async () => {
+  const { limiter, read, write } = await start();
+  const slices = [
+    [NOW - 59_000, NOW - 58_900, 4],
+    [NOW, NOW + 1, 3],
+  ];
+  await write(KEYS.window, windowValue(7, 0, 60_000, 2, ...slices));
+  expect(await limiter.peek(window, 'ann', 4)).toMatchObject({ used: 7, retryAfterMs: 1098 });
+  await limiter.consume(window, 'ann');
+  expect(await read(KEYS.window)).toBe(windowValue(8, 0, 60_000, 2, ...slices, [NOW + 2, NOW + 2, 1]));
 });
 
 test('a concurrency limit is the time, its block, and its leases and places in the queue', async () => {

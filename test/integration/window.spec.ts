@@ -30,6 +30,31 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect(await burst()).toBe(40);
   });
 
+  test.each([60, 100])('a client just under %d a minute is never refused, and one more call is', async (capacity) => {
+    const { clock, limiter } = await start();
+    const limit = { ...window, capacity };
+    const decisions = await inTurn(2.5 * capacity, () => {
+      clock.advance(60_000 / capacity + 1);
+      return limiter.consume(limit, 'k');
+    });
+    expect(admitted(decisions)).toBe(decisions.length);
+    const retryAfterMs = 60_000 / capacity - (capacity - 1);
+    expect(await limiter.consume(limit, 'k')).toMatchObject({ allowed: false, retryAfterMs });
+  });
+
+  test('refunded calls do not make a window less exact', async () => {
+    const { clock, limiter } = await start();
+    const limit = { ...window, capacity: 3 };
+    await limiter.consume(limit, 'k');
+    clock.advance(1);
+    await limiter.consume(limit, 'k');
+    await inTurn(110, () => {
+      clock.advance(1);
+      return limiter.run({ limit, key: 'k' }, ([usage]) => usage.settle(0));
+    });
+    expect((await limiter.peek(limit, 'k', 2)).retryAfterMs).toBe(60_000 - 111);
+  });
+
   test('a settled cost replaces its own charge, and leaves the window with it', async () => {
     const { clock, limiter } = await start();
     await limiter.run({ limit: window, key: 'k', cost: 50 }, async ([usage]) => {
@@ -69,15 +94,21 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
   });
 });
 
-test('a key stays under 2 kB, however busy it is and however its length changes', async () => {
-  const [options, clock] = [redis.options(), new ManualClock(0)];
+test.each([100, 1000])('with a capacity of %d, a key stays under 2.5 kB, however busy it is', async (capacity) => {
+  const options = redis.options();
+  const clock = new ManualClock(0);
   const { limiter } = await startService({ ...options, clock });
   let longest = 0;
   for (const perMs of [1000, 3000, 10_000, 2000]) {
-    await inTurn(120, () => (clock.advance(perMs / 97), limiter.consume({ ...window, per: `${perMs}ms` }, 'k', 0.01)));
-    longest = Math.max(longest, await redis.server.admin.strlen((await redis.server.callerKeys(options.prefix))[0]));
+    for (let i = 0; i < 120; i++) {
+      clock.advance(perMs / 113);
+      await limiter.consume({ ...window, capacity, per: `${perMs}ms` }, 'k', 0.01);
+      const [key] = await redis.server.callerKeys(options.prefix);
+      longest = Math.max(longest, await redis.server.admin.strlen(key));
+    }
   }
-  expect([longest > 1000, longest < 2000]).toEqual([true, true]);
+  expect(longest).toBeGreaterThan(1000);
+  expect(longest).toBeLessThan(2500);
 });
 
 test('after a long outage and an empty restart, only recent use counts, and each charge leaves on time', async () => {

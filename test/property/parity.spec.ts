@@ -38,6 +38,7 @@ const RULES = (
     ['quota', { capacity: 2, per: 'minute', soft: true }, { soft: false }],
     ['token', { capacity: 2, rate: 1, per: '1h', blockFor: ['1ms', '900ms', '5s'] }, { capacity: 3, rate: 1 }],
     ['window', { capacity: 1, per: '5s', blockFor: ['300ms', '2s'] }, { capacity: 2 }],
+    ['window', { capacity: 101, per: '1m' }, { capacity: 20 }],
   ] as const
 ).map(([kind, options, plan]) => {
   const limit = parseLimit('test', kindNamed(kind)!, { name: 'n', ...options });
@@ -234,4 +235,11 @@ test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms betw
     { advanceMs, lists: [refund(0)] },
   ]);
   expect(model.refunds.get(idOf(0)).entries.length).toBeGreaterThanOrEqual(16);
+});
+
+test('they agree on a window that has more charges than entries', async () => {
+  const step = { key: 8, onPlan: 0, amounts: [0.1, 0, 0], ms: 0, pick: 0 };
+  const batchOf = (type) => ({ advanceMs: 333, lists: [[{ ...step, type }]] });
+  const model = await compare([...Array(130).fill(batchOf('take')), batchOf('settle')]);
+  expect(model.states.get(idOf(8)).entries.length).toBeLessThan(100);
 });

@@ -11,6 +11,7 @@ const PLANS = [
   { capacity: 25, perMs: 10_000 },
   { capacity: 6, perMs: 1000 },
   { capacity: 40, perMs: 60_000 },
+  { capacity: 101, perMs: 10_000 },
 ];
 const cost = fc.constantFrom(0, 0.25, 0.5, 1, 1, 1, 2, 5);
 const action = fc.oneof(
@@ -26,17 +27,19 @@ const action = fc.oneof(
 );
 
 test.each(bothStores(redis))(
-  'on %s, a window agrees with an exact log, but for 2%% of its length',
+  'on %s, a window agrees with an exact log, and above a capacity of 100, but for 2%% of its length',
   async (name, store) => {
     const clock = new ManualClock(1e12);
     const { app, limiter } = await startService({ ...store(), clock });
     let [key, refusals] = [0, 0];
 
-    async function play([changesLength, actions]) {
+    async function play([plans, actions]) {
       key++;
       /** On a clock that never steps back. A charge must count until `until`, and may until `atMost`. */
       const log: any[] = [];
-      let [now, plan, hasSteppedBack] = [0, PLANS[0], false];
+      let [now, plan, hasSteppedBack] = [0, plans[0], false];
+      const longestMs = Math.max(...plans.map(({ perMs }) => perMs));
+      const slack = plans.some(({ capacity }) => capacity > 100) ? 1.02 : 1;
       const limit = () => slidingWindow({ name: 'w', capacity: plan.capacity, per: `${plan.perMs}ms` });
       const sum = (end) => log.reduce((total, each) => total + (each[end] > now ? each.cost : 0), 0);
       const pass = (ms) => (clock.advance(ms), (now += ms));
@@ -56,15 +59,15 @@ test.each(bothStores(redis))(
         const charged = await charge(app, limit(), key, cost);
         expect(charged !== undefined).toBe(allowed);
         if (!charged) return (refusals++, retryAfterMs);
-        const atMost = (at) => at + 1.02 * (changesLength ? 62_000 : plan.perMs);
-        log.push({ cost, at: now, until: now + plan.perMs, atMost: atMost(now), usage: charged.toUsage() });
+        const atMost = now + slack * longestMs;
+        log.push({ cost, at: now, until: now + plan.perMs, atMost, usage: charged.toUsage() });
         return 0;
       }
 
       for (const { type, cost, ms, pick } of actions) {
         if (type === 'take') await take(cost);
         if (type === 'pass') pass(ms);
-        if (type === 'plan') plan = PLANS[changesLength ? pick : pick % 2];
+        if (type === 'plan') plan = plans[pick % plans.length];
         if (type === 'retry') {
           const retryAfterMs = await take(cost);
           if (retryAfterMs > 0) expect(await take((pass(retryAfterMs), cost))).toBe(0);
@@ -87,7 +90,10 @@ test.each(bothStores(redis))(
       }
     }
 
-    const scenario = fc.tuple(fc.boolean(), fc.array(action, { minLength: 20, maxLength: 80, size: 'max' }));
+    const scenario = fc.tuple(
+      fc.shuffledSubarray(PLANS, { minLength: 1, maxLength: 3 }),
+      fc.array(action, { minLength: 20, maxLength: 80, size: 'max' }),
+    );
     await fc.assert(fc.asyncProperty(scenario, play), seeded(name === 'memory' ? 200 : 25));
     expect(refusals).toBeGreaterThan(10);
   },

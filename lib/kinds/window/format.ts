@@ -11,17 +11,23 @@ export interface WindowState extends State {
   entries: readonly Entry[];
 }
 
-/** The charges of one slice of time. They all count until the last of them leaves the window. */
+/** The charges of one moment, or of one slice of time. They all count until the last of them leaves the window. */
 export interface Entry {
   readonly firstAt: number;
   readonly lastAt: number;
   readonly tokens: number;
 }
 
-/** So a charge counts at most 2% too long, and a value has at most 51 entries. */
+/** Charges in one slice share an entry. So a charge counts at most 2% too long, and 51 entries are enough. */
 export const SLICES = 50;
+/** Up to this capacity, each charge has an entry of its own. A longer list is merged by slices, which bounds a key. */
+export const MAX_ENTRIES = 100;
 const FORMAT = 0xa1;
-const [HEADER_BYTES, ENTRY_BYTES] = [43, 24];
+const HEADER_BYTES = 43;
+const ENTRY_BYTES = 24;
+
+/** The twin of `mayHold` in rule.ts. */
+const MAY_HOLD = '(lastAt >= chargedAt and (knowsEntry == 0 or firstAt <= chargedAt))';
 
 export const WINDOW_FORMAT: Format<WindowState> = {
   keySpace: 'window ',
@@ -53,84 +59,106 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       return writtenAt, level, blockedMs, { type, value, start, level, perMs, offsetMs }
     end`,
 
-    write: `function(level, blockedMs, window, now, taken, declaredMs, unitsPerToken, chargedAt, isExact)
+    write: `function(level, blockedMs, window, now, taken, declaredMs, unitsPerToken, isExact, chargedAt, knowsEntry)
       local type, value, oldest, levelBefore, perMs, offsetMs = unpack(window)
-      local floor, time = math.floor, now + offsetMs
+      local floor = math.floor
+      local time = now + offsetMs
       local change = floor((level - levelBefore) * unitsPerToken + 0.5) / unitsPerToken
 
       -- A fast path: a take joins the newest entry or follows it, and each copy of the others is slow.
       if taken and change > 0 and perMs == declaredMs then
-        local firstAt, lastAt, tokens, keptUntil = time, time, 0, #value
-        if oldest < #value then firstAt, lastAt, tokens = decode('<ddd', value, #value - ${ENTRY_BYTES - 1}) end
-        if oldest < #value and floor(lastAt / (perMs / ${SLICES})) == floor(time / (perMs / ${SLICES})) then
-          keptUntil = #value - ${ENTRY_BYTES}
-        else
-          firstAt, tokens = time, 0
+        local firstAt, lastAt, tokens = time, time, 0
+        local keptUntil = #value
+        if oldest < #value then
+          firstAt, lastAt, tokens = decode('<ddd', value, #value - ${ENTRY_BYTES - 1})
+          local sliceMs = perMs / ${SLICES}
+          local joins = lastAt == time or (isExact == 0 and floor(lastAt / sliceMs) == floor(time / sliceMs))
+          if joins then keptUntil = #value - ${ENTRY_BYTES} else firstAt, tokens = time, 0 end
         end
-        if lastAt <= time then
-          local count = (keptUntil - oldest + 1) / ${ENTRY_BYTES} + 1
+        local count = (keptUntil - oldest + 1) / ${ENTRY_BYTES} + 1
+        if lastAt <= time and count <= ${MAX_ENTRIES} then
           local newest = encode('<ddd', firstAt, time, floor((tokens + change) * unitsPerToken + 0.5) / unitsPerToken)
           return encode('<BdddddH', ${FORMAT}, level, now, blockedMs, perMs, offsetMs, count)
             .. value:sub(oldest, keptUntil) .. newest, perMs
         end
       end
 
-      local list = value:sub(oldest)
-      if taken and perMs ~= declaredMs then
-        local old, sliceMs = list, declaredMs / ${SLICES}
-        list, perMs = '', declaredMs
-        for start = 1, #old, ${ENTRY_BYTES} do
-          local firstAt, lastAt, tokens = decode('<ddd', old, start)
-          if #list > 0 then
-            local earlierAt, earlierLastAt, earlier = decode('<ddd', list, #list - ${ENTRY_BYTES - 1})
-            if floor(earlierLastAt / sliceMs) == floor(lastAt / sliceMs) then
-              list, firstAt, tokens = list:sub(1, -${ENTRY_BYTES + 1}), earlierAt, earlier + tokens
-            end
-          end
-          list = list .. encode('<ddd', firstAt, lastAt, tokens)
-        end
+      if taken then perMs = declaredMs end
+
+      local function toGrid(tokens)
+        return floor(tokens * unitsPerToken + 0.5) / unitsPerToken
       end
 
+      local function isSameSlice(one, other)
+        return floor(one / (perMs / ${SLICES})) == floor(other / (perMs / ${SLICES}))
+      end
+
+      local function withCharge(list, at, tokens)
+        for start = #list - ${ENTRY_BYTES - 1}, 1, -${ENTRY_BYTES} do
+          local firstAt, lastAt, held, after = decode('<ddd', list, start)
+          if (firstAt <= at and at <= lastAt) or (isExact == 0 and isSameSlice(lastAt, at)) then
+            local joined = encode('<ddd', math.min(firstAt, at), math.max(lastAt, at), toGrid(held + tokens))
+            return list:sub(1, start - 1) .. joined .. list:sub(after)
+          end
+          if lastAt < at then return list:sub(1, after - 1) .. encode('<ddd', at, at, tokens) .. list:sub(after) end
+        end
+        return encode('<ddd', at, at, tokens) .. list
+      end
+
+      local function withoutTokens(list, tokens)
+        local parts = {}
+        local keptFrom = 1
+        for start = 1, #list, ${ENTRY_BYTES} do
+          local firstAt, lastAt, held, after = decode('<ddd', list, start)
+          if tokens > 0 and (type ~= 'settle' or ${MAY_HOLD}) then
+            local part = math.min(held, tokens)
+            local left = toGrid(held - part)
+            parts[#parts + 1] = list:sub(keptFrom, start - 1)
+            if left > 0 then parts[#parts + 1] = encode('<ddd', firstAt, lastAt, left) end
+            tokens = tokens - part
+            keptFrom = after
+          end
+        end
+        return table.concat(parts) .. list:sub(keptFrom)
+      end
+
+      local function mergedBySlices(list)
+        local parts = {}
+        local earlier
+        for start = 1, #list, ${ENTRY_BYTES} do
+          local firstAt, lastAt, tokens = decode('<ddd', list, start)
+          if earlier and isSameSlice(earlier.lastAt, lastAt) then
+            firstAt = math.min(earlier.firstAt, firstAt)
+            tokens = toGrid(earlier.tokens + tokens)
+            parts[#parts] = nil
+          end
+          earlier = { firstAt = firstAt, lastAt = lastAt, tokens = tokens }
+          parts[#parts + 1] = encode('<ddd', firstAt, lastAt, tokens)
+        end
+        return table.concat(parts)
+      end
+
+      local list = value:sub(oldest)
       if type == 'reset' then
         list = ''
       elseif change > 0 then
-        local at, sliceMs = type == 'settle' and math.min(chargedAt, time) or time, perMs / ${SLICES}
-        local before, after, firstAt, lastAt, tokens = #list, #list, at, at, change
-        while before > 0 do
-          local first, last, held = decode('<ddd', list, before - ${ENTRY_BYTES - 1})
-          if (first <= at and at <= last) or floor(last / sliceMs) == floor(at / sliceMs) then
-            before, firstAt, lastAt = before - ${ENTRY_BYTES}, first < at and first or at, last > at and last or at
-            tokens = floor((held + change) * unitsPerToken + 0.5) / unitsPerToken
-            break
-          end
-          if last < at then break end
-          before, after = before - ${ENTRY_BYTES}, after - ${ENTRY_BYTES}
-        end
-        list = list:sub(1, before) .. encode('<ddd', firstAt, lastAt, tokens) .. list:sub(after + 1)
+        list = withCharge(list, type == 'settle' and math.min(chargedAt, time) or time, change)
       elseif change < 0 then
-        local parts = {}
-        for start = 1, #list, ${ENTRY_BYTES} do
-          local firstAt, lastAt, tokens = decode('<ddd', list, start)
-          if type ~= 'settle' or (lastAt >= chargedAt and (isExact == 0 or firstAt <= chargedAt)) then
-            local part = math.min(tokens, -change)
-            tokens, change = floor((tokens - part) * unitsPerToken + 0.5) / unitsPerToken, change + part
-          end
-          parts[#parts + 1] = encode('<ddd', firstAt, lastAt, tokens)
-        end
-        list = table.concat(parts)
+        list = withoutTokens(list, -change)
       end
+      if #list > ${MAX_ENTRIES * ENTRY_BYTES} then list = mergedBySlices(list) end
 
       local lifetimeMs = level > 0 and #list > 0 and decode('<d', list, #list - 15) + perMs - time or 0
       return encode('<BdddddH', ${FORMAT}, level, now, blockedMs, perMs, offsetMs, #list / ${ENTRY_BYTES}) .. list, lifetimeMs
     end`,
 
-    correct: `function(settle, _, window, now, _, _, _, chargedAt, isExact)
+    correct: `function(settle, _, window, now, _, _, _, _, chargedAt, knowsEntry)
       local _, value, oldest, _, perMs, offsetMs = unpack(window)
       if settle.units >= 0 then return chargedAt + perMs > now + offsetMs and settle.units or 0 end
       local refundable = 0
       for start = oldest, #value, ${ENTRY_BYTES} do
         local firstAt, lastAt, tokens = decode('<ddd', value, start)
-        if lastAt >= chargedAt and (isExact == 0 or firstAt <= chargedAt) then refundable = refundable + tokens end
+        if ${MAY_HOLD} then refundable = refundable + tokens end
       end
       return math.max(settle.units, -math.floor(refundable * settle.unitsPerToken + 0.5))
     end`,

@@ -1,7 +1,7 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { type Entry, SLICES, WINDOW_FORMAT, type WindowState } from './format.js';
+import { type Entry, MAX_ENTRIES, SLICES, WINDOW_FORMAT, type WindowState } from './format.js';
 
 export interface WindowOptions extends RuleOptions {
   readonly perMs: number;
@@ -13,14 +13,18 @@ const NONE: readonly Entry[] = [];
 export class WindowRule extends Rule<WindowState> implements WindowOptions {
   readonly format = WINDOW_FORMAT;
   readonly perMs: number;
+  /** Whether each charge gets an entry of its own. */
+  private readonly isExact: boolean;
 
   constructor(options: WindowOptions) {
     super(options);
     this.perMs = options.perMs;
+    this.isExact = options.capacity <= MAX_ENTRIES;
   }
 
   read(stored: WindowState | undefined, now: number, { type }: Action): WindowState {
-    const [blockedMs, offsetMs] = [blockLeft(stored, now), stored ? stored.offsetMs + Math.max(0, stored.at - now) : 0];
+    const blockedMs = blockLeft(stored, now);
+    const offsetMs = stored ? stored.offsetMs + Math.max(0, stored.at - now) : 0;
     // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored length.
     const perMs = Math.min(stored?.perMs ?? 0, type === 'take' || type === 'peek' ? this.perMs : Infinity);
     const entries = stored ? inWindow(stored.entries, perMs, now + offsetMs) : NONE;
@@ -36,13 +40,14 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
   }
 
   write(state: WindowState, action: Action, taken: boolean, levelBefore: number): void {
-    const [time, change] = [timeOf(state), this.toGrid(state.level - levelBefore)];
+    const time = timeOf(state);
+    const change = this.toGrid(state.level - levelBefore);
     const charge = action.type === 'settle' ? (action.charge as PastCharge<WindowState>) : undefined;
-    if (taken && state.perMs !== this.perMs)
-      [state.entries, state.perMs] = [resliced(state.entries, this.perMs), this.perMs];
+    if (taken) state.perMs = this.perMs;
     if (action.type === 'reset') state.entries = NONE;
     else if (change > 0) state.entries = this.add(state, charge ? Math.min(timeOf(charge.state), time) : time, change);
     else if (change < 0) state.entries = this.remove(state.entries, charge, -change);
+    if (state.entries.length > MAX_ENTRIES) state.entries = this.mergeBySlices(state);
   }
 
   correct(state: WindowState, { units, charge }: SettleAction<WindowState>): Correction {
@@ -51,13 +56,9 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
   }
 
   scriptNumbers(action: Action): number[] {
-    if (action.type !== 'settle') return [this.perMs, this.unitsPerToken];
-    return [
-      this.perMs,
-      this.unitsPerToken,
-      timeOf(action.charge.state as WindowState),
-      Number(!action.charge.degraded),
-    ];
+    const numbers = [this.perMs, this.unitsPerToken, Number(this.isExact)];
+    if (action.type !== 'settle') return numbers;
+    return [...numbers, timeOf(action.charge.state as WindowState), Number(!action.charge.degraded)];
   }
 
   msUntil(state: WindowState, units: number): number {
@@ -133,7 +134,7 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
   private add({ entries, perMs }: WindowState, at: number, tokens: number): readonly Entry[] {
     for (let i = entries.length - 1; i >= 0; i--) {
       const { firstAt, lastAt, tokens: held } = entries[i];
-      if ((firstAt <= at && at <= lastAt) || isSameSlice(lastAt, at, perMs)) {
+      if ((firstAt <= at && at <= lastAt) || (!this.isExact && isSameSlice(lastAt, at, perMs))) {
         const entry = {
           firstAt: Math.min(firstAt, at),
           lastAt: Math.max(lastAt, at),
@@ -148,12 +149,37 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
 
   /** Without a charge, the oldest go first, which frees the least. */
   private remove(entries: readonly Entry[], charge: PastCharge<WindowState> | undefined, tokens: number): Entry[] {
-    return entries.map((entry) => {
-      if (charge && !mayHold(entry, charge)) return entry;
+    const kept: Entry[] = [];
+    for (const entry of entries) {
+      if (tokens <= 0 || (charge && !mayHold(entry, charge))) {
+        kept.push(entry);
+        continue;
+      }
       const part = Math.min(entry.tokens, tokens);
+      const left = this.toGrid(entry.tokens - part);
+      // An empty entry would take the place of a charge that counts.
+      if (left > 0) kept.push({ ...entry, tokens: left });
       tokens -= part;
-      return { ...entry, tokens: this.toGrid(entry.tokens - part) };
-    });
+    }
+    return kept;
+  }
+
+  private mergeBySlices({ entries, perMs }: WindowState): Entry[] {
+    const merged: Entry[] = [];
+    for (const entry of entries) {
+      const earlier = merged.at(-1);
+      if (earlier && isSameSlice(earlier.lastAt, entry.lastAt, perMs)) {
+        const firstAt = Math.min(earlier.firstAt, entry.firstAt);
+        merged[merged.length - 1] = {
+          firstAt,
+          lastAt: entry.lastAt,
+          tokens: this.toGrid(earlier.tokens + entry.tokens),
+        };
+      } else {
+        merged.push(entry);
+      }
+    }
+    return merged;
   }
 
   /** To a whole number of units, so that errors do not add up. */
@@ -185,13 +211,4 @@ function mayHold({ firstAt, lastAt }: Entry, { state, degraded }: PastCharge<Win
 
 function isSameSlice(a: number, b: number, perMs: number): boolean {
   return Math.floor(a / (perMs / SLICES)) === Math.floor(b / (perMs / SLICES));
-}
-
-function resliced(entries: readonly Entry[], perMs: number): Entry[] {
-  const result: Entry[] = [];
-  for (const entry of entries) {
-    const earlier = result.length > 0 && isSameSlice(result.at(-1)!.lastAt, entry.lastAt, perMs) && result.pop()!;
-    result.push(earlier ? { ...entry, firstAt: earlier.firstAt, tokens: earlier.tokens + entry.tokens } : entry);
-  }
-  return result;
 }
