@@ -13,7 +13,7 @@ import { RedisStore } from './redis.store.js';
 import type { ScriptCall } from './script-call.js';
 import { Topology } from './topology.js';
 
-const REDIRECT = /^(?:TRYAGAIN|(MOVED|ASK) (\d+) (\S+))/;
+const REDIRECT = /^(?:TRYAGAIN|(MOVED|ASK) (\d{1,5}) (\S+))/;
 const MAX_REDIRECTS = 16;
 /** Enough to find a tag for a master that has only a few slots. */
 const TAGS_TO_TRY = 20_000;

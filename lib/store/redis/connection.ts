@@ -2,7 +2,7 @@ import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Redis, type RedisOptions } from 'ioredis';
 import type { RedisCredentials } from '../../config/module-options.js';
 import { Deadline } from './deadline.js';
-import { describe, isReply } from './errors.js';
+import { describe, isReply, UnreadableReply } from './errors.js';
 import { EncodedCommand, type ScriptCall, type Verb } from './script-call.js';
 
 /** ioredis connects once, and never queues or resends a command: that could charge a caller twice. */
@@ -107,10 +107,10 @@ export class Connection {
   call(call: ScriptCall, asking: boolean, answer: Answer, verb: Verb = call.mustKeepOrder ? 'eval' : 'evalsha'): void {
     if (asking) this.track(this.client.asking(), () => {});
     const command = new EncodedCommand(verb, call, call.encode(verb, this.prefix));
-    this.track(this.client.sendCommand(command) as Promise<Buffer | Buffer[]>, (reply) => {
+    this.track(this.client.sendCommand(command) as Promise<unknown>, (reply) => {
       const isUnknown = verb === 'evalsha' && reply instanceof Error && reply.message.startsWith('NOSCRIPT');
       if (isUnknown && !this.isRetired) this.call(call, asking, answer, 'eval');
-      else answer(Array.isArray(reply) ? Buffer.concat(reply) : reply);
+      else answer(reply instanceof Error ? reply : joined(reply));
     });
   }
 
@@ -192,6 +192,13 @@ export class Connection {
     this.hasAnsweredLate = true;
     this.retire();
   }
+}
+
+/** Some servers give nil for a piece that is empty. */
+function joined(reply: unknown): Buffer | Error {
+  if (Buffer.isBuffer(reply)) return reply;
+  const pieces = Array.isArray(reply) ? reply.filter((piece) => piece !== null) : undefined;
+  return pieces?.every(Buffer.isBuffer) ? Buffer.concat(pieces) : new UnreadableReply('it is not a string');
 }
 
 export class ConnectionClosed extends Error {

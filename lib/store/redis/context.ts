@@ -2,7 +2,7 @@ import type { RedisCredentials } from '../../config/module-options.js';
 import { type Clock, systemClock } from '../../core/clock.js';
 import type { RemoteListener } from '../remote-store.js';
 import type { Batch, BatchReply } from './batch.js';
-import { UnreadableReply } from './errors.js';
+import { checkedTime, UnreadableReply } from './errors.js';
 import { Registry } from './registry.js';
 
 const LEAST_HANDSHAKE_MS = 1500;
@@ -49,9 +49,10 @@ export class RedisContext {
   decode(batch: Batch, bytes: Buffer, sentAt: number): BatchReply | Error {
     let reply: BatchReply;
     try {
+      checkedTime(bytes.readDoubleLE());
       reply = batch.decode(bytes, sentAt);
     } catch (error) {
-      return new UnreadableReply(`its reply cannot be read: ${(error as Error).message}`);
+      return new UnreadableReply((error as Error).message);
     }
     this.noteRedisTime(reply.now);
     if (reply.disputed && !this.hasDisagreed) {

@@ -3,6 +3,9 @@ import type { RedisOptions } from 'ioredis';
 
 const WRONG_SETTINGS =
   /\b(WRONGPASS|NOAUTH|NOPERM)\b|invalid password|The user executing the script|ACL failure|DB index is out of range/;
+/** The server has no EVAL, has turned it off, or has a Lua that lacks something of Redis's. */
+const NO_SCRIPTING =
+  /unknown command .?eval|\b(eval|lua|script)[^.:]* (disabled|not (supported|enabled|allowed))|unsupported command.{0,3}eval|global[a-z ]*'(struct|cjson)'|Error compiling script/i;
 const WRONG_CERTIFICATE = /CERT|SIGNATURE|ERR_SSL/;
 /** Redis gives these before a script's first write. Other errors, such as a proxy's, may come after it. */
 const NOT_APPLIED =
@@ -11,7 +14,20 @@ const NOT_APPLIED =
 /** A mistake in the settings that we found ourselves. Its message says how to fix it. */
 export class SettingsError extends Error {}
 
-export class UnreadableReply extends Error {}
+export class UnreadableReply extends Error {
+  constructor(problem: string) {
+    super(`its reply cannot be read: ${problem}`);
+  }
+}
+
+/** Our calendars cannot count from a time beyond this. */
+const LATEST_TIME = 1e15;
+
+/** Checks the time in a reply, because every later calculation builds on it. */
+export function checkedTime(time: number): number {
+  if (Math.abs(time) < LATEST_TIME) return time;
+  throw new RangeError('the time in it is no date');
+}
 
 /** The app's `credentials` callback can throw anything. */
 export function toError(thrown: unknown): Error {
@@ -30,7 +46,8 @@ export function wasRejected(error: Error): boolean {
 
 /** Whether waiting will not help. An error that we do not know is taken for an outage. */
 export function isMistake(error: Error): boolean {
-  return error instanceof SettingsError || WRONG_SETTINGS.test(error.message) || isCertificateError(error);
+  if (error instanceof SettingsError || isCertificateError(error)) return true;
+  return WRONG_SETTINGS.test(error.message) || NO_SCRIPTING.test(error.message);
 }
 
 export function isCertificateError(error: NodeJS.ErrnoException): boolean {
@@ -47,6 +64,12 @@ export function describe(error: NodeJS.ErrnoException, { password, sentinelPassw
 export function bootError(error: Error, options: RedisOptions): Error {
   const cause = describe(error, options);
   if (error instanceof SettingsError) return new Error(`RateLimitModule: ${cause}`);
+  if (NO_SCRIPTING.test(error.message)) {
+    return new Error(
+      `RateLimitModule: the "redis" server cannot run our Lua scripts (${cause.slice(0, 200)}). ` +
+        'Turn on EVAL and EVALSHA there, or use a server that has them.',
+    );
+  }
   return new Error(
     `RateLimitModule: the "redis" connection does not work (${cause}). Check the credentials and the TLS settings. ` +
       'The ACL must allow EVAL, EVALSHA, TIME, MGET, PSETEX and DEL on keys with our prefix.',

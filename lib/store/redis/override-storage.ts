@@ -53,7 +53,7 @@ export class OverrideStorage {
       [cursor, page] = await this.request<[string, string[]]>({ action: 'scan', cursor });
       for (let i = 0; i < page.length; i += 2) {
         const space = page[i + 1].indexOf(' ');
-        all.set(page[i], {
+        all.set(String(page[i]), {
           expiresAt: Number(page[i + 1].slice(0, space)) || Infinity,
           json: page[i + 1].slice(space + 1),
         });

@@ -2,6 +2,7 @@ import { ByteWriter } from '../../core/bytes.js';
 import type { Clock } from '../../core/clock.js';
 import type { Id } from '../../core/id.js';
 import type { RemoteListener } from '../remote-store.js';
+import { checkedTime, UnreadableReply } from './errors.js';
 import { PROCESS_TTL_MS, registryScript } from './lua/registry.js';
 import { RECOVERY_MS } from './lua/restore.js';
 import type { Script } from './lua/script.js';
@@ -63,6 +64,9 @@ export class Registry {
     const [now, createdAt, processes, returnedAt, completeUntil] = [0, 8, 16, 24, 32].map((at) =>
       reply.readDoubleLE(at),
     );
+    checkedTime(now);
+    // With no processes, each one's share in an outage would have no bound.
+    if (!(Number.isSafeInteger(processes) && processes >= 1)) throw new UnreadableReply('it counts no processes');
     const known = this.reports.get(tag);
     const wasEmptied = known !== undefined && known.createdAt !== createdAt;
     const remainingMs = returnedAt + RECOVERY_MS - now;

@@ -123,7 +123,8 @@ export class Topology {
       shardedSubscribers: false,
       slotsRefreshTimeout: Math.max(3 * this.settings.timeoutMs, LONGEST_RETRY_MS),
       clusterRetryStrategy: () => null,
-      redisOptions: { ...this.template.options.redisOptions, disconnectTimeout: 0 },
+      // A newer server would log CLIENT SETINFO as a command that the ACL denies.
+      redisOptions: { ...this.template.options.redisOptions, disconnectTimeout: 0, disableClientInfo: true },
     }));
     client.on('error', () => {});
     client.on('node error', (error: Error) => errors.push(error));
