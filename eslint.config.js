@@ -47,6 +47,7 @@ export default defineConfig(
     },
   },
   { files: ['test/**'], rules: { '@typescript-eslint/no-explicit-any': 'off' } },
+  { files: ['**/*.cjs'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   LAYERS.map(layerRules),
   {
     files: ['lib/**/*.ts'],

@@ -110,7 +110,7 @@ export class RateLimitModule
     this.routes.shedLate.splice(0).forEach(bindSheddingGuard);
     bindEnhancers(found);
     for (const binding of this.bindings) {
-      binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
+      await binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
     }
     await this.runtime.limiter.ledger.open();
   }

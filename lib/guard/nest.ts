@@ -33,6 +33,13 @@ export function unknownNest(what: string): Error {
   return new Error(`RateLimitModule cannot tell ${what}. This version of Nest may not be supported. Please report it.`);
 }
 
+export function secondCore(place: string): Error {
+  return new Error(
+    `RateLimitModule cannot enforce the limits of ${place}, because a second copy of @nestjs/core runs that handler. ` +
+      'Run "npm ls @nestjs/core", and give all the @nestjs packages versions that share one copy.',
+  );
+}
+
 /** We copy the keys of Nest's optional packages. If one changes, routes.ts throws. */
 export function hasMetadata(target: object, key: string): boolean {
   return Reflect.getMetadata(key, target) !== undefined;

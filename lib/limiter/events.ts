@@ -21,6 +21,14 @@ export type RateLimitEvent =
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';
 
+/** Each subscriber gets its own, because it may change it. */
+export function copyOf(event: RateLimitEvent): RateLimitEvent {
+  if (event.type === 'overload') return { ...event, routes: [...event.routes] };
+  if (event.type !== 'decision') return { ...event };
+  const { key, ...shown } = event;
+  return Object.defineProperty(shown, 'key', { value: key }) as DecisionEvent;
+}
+
 /** Logs what its subscribers throw. RxJS would rethrow it from a timer, and end the process. */
 export class SafeObservable<T> extends Observable<T> {
   constructor(source: Observable<T>) {

@@ -6,7 +6,7 @@ import { type Demand, type Operation, type Outcome, take, type Take } from '../c
 import { describeOverload, type OverloadEndEvent, type OverloadEvent } from '../overload/episodes.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
-import type { DecisionEvent, RateLimitEvent } from './events.js';
+import type { RateLimitEvent } from './events.js';
 import { logger } from './logger.js';
 import { Overrides } from './overrides/overrides.js';
 
@@ -62,8 +62,7 @@ export class Ledger {
   }
 
   report(decision: Decision, { rule, key, cost }: Demand, charged: boolean): void {
-    const event = { type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged };
-    this.events.next(Object.defineProperty(event, 'key', { value: key }) as DecisionEvent);
+    this.events.next({ type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged, key });
   }
 
   reportOverload(event: OverloadEvent | OverloadEndEvent): void {

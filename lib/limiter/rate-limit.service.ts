@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Inject, Injectable } from '@nestjs/common';
-import type { Observable } from 'rxjs';
+import { map, type Observable } from 'rxjs';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { clientOf } from '../core/address.js';
 import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
@@ -14,7 +14,7 @@ import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
 import { Unreachable } from '../store/store.js';
 import type { Usage } from './charge.js';
 import { consumeQuickly } from './consume.js';
-import { type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
+import { copyOf, type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
 import type { Ledger } from './ledger.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
@@ -69,7 +69,7 @@ export class RateLimitService {
     @Inject(REQUEST_TOOLS) private readonly tools: RequestTools,
   ) {
     this.ledger = limiter.ledger;
-    this.events = new SafeObservable(this.ledger.events);
+    this.events = new SafeObservable(this.ledger.events.pipe(map(copyOf)));
     this.targets = new Targets(limiter, { get: tools.get });
   }
 

@@ -3,7 +3,16 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { applyDecorators, Catch, Controller, UseFilters } from '@nestjs/common';
-import { ClientProxyFactory, Ctx, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
+import {
+  ClientProxyFactory,
+  Ctx,
+  EventPattern,
+  MessagePattern,
+  Payload,
+  ServerKafka,
+  ServerRMQ,
+  Transport,
+} from '@nestjs/microservices';
 import kafkajs from 'kafkajs';
 import { LeakyBucket, Quota, RateLimitService, TokenBucket } from 'nestjs-buckets';
 import { lastValueFrom, of, throwError } from 'rxjs';
@@ -53,6 +62,37 @@ function group(newTransport, decorators, { pattern = EventPattern, startServer =
   const ids = () => handled.map(({ id }) => id);
   const shortestGapMs = () => Math.min(...handled.slice(1).map(({ at }, i) => at - handled[i].at));
   return { topic, join, ids, shortestGapMs, reach: (count) => until(() => handled.length >= count, 60_000) };
+}
+
+/** As an app with several servers of one kind sets them up. */
+function withOwnId(Server, { options }) {
+  const strategy = new Server(options);
+  strategy.setTransportId(Symbol());
+  return { strategy };
+}
+
+/** Two handlers of one pattern. The first is dropped from the second event on. The other fails once, on event 2. */
+async function startPair(transport, topic, { acknowledger = 'none', filters = [] as any[] } = {}) {
+  const handled = { limited: [] as number[], other: [] as number[] };
+  const finish = (name, id, context) => {
+    handled[name].push(id);
+    if (name === 'other' && id === 2 && !handled.other.slice(0, -1).includes(2)) throw new Error('failed');
+    if (name === acknowledger) context.getChannelRef().ack(context.getMessage());
+  };
+  @Controller()
+  class Pair {
+    @EventPattern(topic)
+    @applyDecorators(TokenBucket(daily(1, { whenLimited: 'drop' })), ...filters)
+    limited(@Payload() { id }, @Ctx() context) {
+      finish('limited', id, context);
+    }
+
+    @EventPattern(topic)
+    other(@Payload() { id }, @Ctx() context) {
+      finish('other', id, context);
+    }
+  }
+  return { handled, app: await standalone(redis.options(), transport, { controllers: [Pair] }) };
 }
 
 describe('on Kafka', () => {
@@ -111,6 +151,26 @@ describe('on Kafka', () => {
     await join();
     await until(async () => (await committed(topic)) === 11, 20_000);
     expect([ids(), crashes()]).toEqual([[0, 5, 10], []]);
+  });
+
+  test('a server with a transport id of its own is limited too', async () => {
+    const { topic, join, ids, reach, shortestGapMs } = group(
+      (name) => withOwnId(ServerKafka, transport(name)),
+      pacedAt(4),
+    );
+    await produce(topic, upTo(4));
+    await join();
+    await reach(4);
+    expect([ids(), shortestGapMs() > 200]).toEqual([upTo(4), true]);
+  });
+
+  test('if one handler of a pattern is dropped and the other fails, the event comes again', async () => {
+    const topic = randomUUID();
+    await produce(topic, upTo(4));
+    const filters = [filterThat(() => throwError(() => new Error('failed')))];
+    const { handled } = await startPair(transport(topic), topic, { filters });
+    await until(async () => (await committed(topic)) === 4, 20_000);
+    expect(handled).toEqual({ limited: [0], other: [0, 1, 2, 2, 3] });
   });
 
   test.each([
@@ -176,6 +236,33 @@ describe('on RabbitMQ', () => {
     const client = clientOf(topic);
     for (const id of ids) await lastValueFrom(client.emit(topic, { id }), { defaultValue: undefined });
   }
+
+  test('a server with a transport id of its own is limited too', async () => {
+    const { topic, join, ids, reach, shortestGapMs } = group(
+      (name) => withOwnId(ServerRMQ, transport(name)),
+      pacedAt(4),
+    );
+    await join();
+    await produce(topic, upTo(4));
+    await reach(4);
+    expect([ids(), shortestGapMs() > 200]).toEqual([upTo(4), true]);
+  });
+
+  test.each(['limited', 'other'])(
+    'if one handler of a pattern is dropped and the other fails, only that event comes again (the %s one acknowledges)',
+    async (acknowledger) => {
+      const topic = randomUUID();
+      const first = await startPair(transport(topic), topic, { acknowledger });
+      await produce(topic, upTo(8));
+      await until(() => first.handled.other.length === 8);
+      await sleep(200);
+      await first.app.close();
+      const second = await startPair(transport(topic), topic, { acknowledger });
+      await until(() => second.handled.other.length > 0);
+      await sleep(200);
+      expect([first.handled.limited, second.handled.other]).toEqual([[0], [2]]);
+    },
+  );
 
   test('after the broker closes the channel, each event is handled once, from its new delivery', async () => {
     const { topic, join, ids, reach } = group(transport, pacedAt(10));

@@ -63,11 +63,14 @@ describe('on RabbitMQ', () => {
     });
 
     test('a cost that can never fit does not stall the queue behind it', async () => {
-      const limit = TokenBucket(daily(5, { cost: ({ id }) => (id === 0 ? 6 : 1) }));
-      const { emit, handled } = await startConsumer(redis.options(), manual(1), [limit]);
-      await emit(upTo(3));
-      await until(() => handled.length === 3);
-      expect(handled).toEqual(upTo(3));
+      const limit = TokenBucket({ capacity: 5, rate: 1, cost: ({ id }) => (id === 0 ? 6 : 1) });
+      const { app, emit, handled, times, pass } = await startConsumer(redis.options(), manual(1), [limit]);
+      await emit(upTo(2));
+      await until(() => handled.length === 1);
+      await untilWaiting(app, 1);
+      await pass(1000, 1000);
+      await until(() => handled.length === 2);
+      expect(times).toEqual([0, 1000]);
     });
 
     test('a pause uses up none of the deliveries that a quorum queue allows', async () => {
@@ -80,7 +83,7 @@ describe('on RabbitMQ', () => {
       await inTurn(8, () => sleep(500).then(() => pass(1000, 1000)));
       await limiter.clearOverride('paused');
       await until(() => handled.length === 2);
-      expect(warnings()).toEqual([expect.stringContaining('"paused" has a capacity of 0')]);
+      expect(warnings()).toEqual([expect.stringContaining('"paused" has no room for them')]);
     });
 
     test('refused messages are acknowledged, so they do not fill the prefetch', async () => {

@@ -40,6 +40,14 @@ test('Nest 12, ESM and ioredis 6, from the tarball', (t) => {
   installAndRun(t, 'nest12', tarball);
 });
 
+test("a CommonJS app keeps OpenTelemetry's spans for its own Redis commands", (t) => {
+  installAndRun(t, 'tracing', tarball);
+});
+
+test('a microservice with a second copy of @nestjs/core stops the boot, if its limits need the first', (t) => {
+  installAndRun(t, 'two-cores', tarball);
+});
+
 test('an app with only HTTP, from the git URL of the last commit, runs and bundles', async (t) => {
   const app = installAndRun(t, 'http-only', `git+${pathToFileURL('.')}`);
   for (const optional of ['graphql', 'websockets', 'microservices', 'swagger']) {

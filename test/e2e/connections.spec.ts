@@ -103,18 +103,20 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
     expect(seen).toMatchObject({ connected: 2, disconnected: 0, messages: 2 });
   });
 
-  test('a client that leaves while it is checked is never seen, and keeps no slot', async () => {
+  test('a client that leaves while it is checked keeps no slot, and the gateway sees both its ends or neither', async () => {
     const lookUp = gate();
     const app = await start(ConcurrencyLimit({ ...sockets, cost: () => lookUp.pass().then(() => 1) }));
     const slots = watchSlots(app, sockets);
     const client = await app.join();
     await lookUp.reached();
     client.close();
-    await until(() => app.seen.closed === 1);
+    // A ws socket is paused during the check, so the server learns of the hang-up only afterwards.
+    if (kind !== 'ws') await until(() => app.seen.closed === 1);
     lookUp.open();
     await until(() => slots.counts.released === 1);
     await slots.stay(0);
-    expect(app.seen).toMatchObject({ connected: 0, disconnected: 0, messages: 0 });
+    const times = kind === 'ws' ? 1 : 0;
+    expect(app.seen).toMatchObject({ connected: times, disconnected: times, messages: times });
   });
 
   test.each([

@@ -143,18 +143,20 @@ test('a microservice that closes by itself does not end waiting in the rest of t
 describe('events', () => {
   const start = async (options, ...decorators) => startConsumer(options, await tcpTransport(), decorators);
 
-  test('that find the queue full are handled at once, and counted', async () => {
-    const { app, emit, handled } = await start({}, TokenBucket(daily(1)));
+  test('that find the queue full wait outside it, and are handled at once only at a shutdown', async () => {
+    const { app, emit, handled, limiter } = await start({}, TokenBucket(daily(1)));
     Object.assign(app.get(Limiter).queue, { maxWaiting: 2 });
+    const decisions = recordEvents(limiter, 'decision');
     await emit([0]);
     await until(() => handled.length === 1);
     await emit(upTo(6, 1));
-    await until(() => handled.length === 4);
-    expect(handled).toEqual([0, 3, 4, 5]);
+    await until(() => decisions.length === 4);
+    expect(handled).toEqual([0]);
     await app.close();
+    expect(handled.sort()).toEqual(upTo(6));
     expect(warnings()).toEqual([
-      expect.stringMatching(/too many are waiting\. Handled at once: 3\./),
-      expect.stringMatching(/the app is closing\. Handled at once: 2\./),
+      expect.stringMatching(/too many are waiting\. Handled at once: 0\. Kept for later: 3\./),
+      expect.stringMatching(/the app is closing\. Handled at once: 5\./),
     ]);
   });
 

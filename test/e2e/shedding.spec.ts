@@ -2,7 +2,8 @@
 import { get } from 'node:http';
 import { describe, expect, jest, test } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller, ForbiddenException, Get, Query, Res, Sse, UseGuards } from '@nestjs/common';
+import { Catch, Controller, ForbiddenException, Get, Query, Res, Sse, UseGuards } from '@nestjs/common';
+import { BaseExceptionFilter } from '@nestjs/core';
 import { GraphQLModule, Query as GraphqlQuery, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { Priority, Quota, quota, RateLimitService, SkipLoadShedding } from 'nestjs-buckets';
@@ -116,6 +117,26 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
         .slice(1)
         .map(({ text }) => text),
     ).toEqual([expect.stringContaining('the CPU is full'), expect.stringContaining('Requests that were shed: 2.')]);
+  });
+
+  test('under a filter that catches everything and translates in place, each caller gets their own 503', async () => {
+    @Catch()
+    class Translate extends BaseExceptionFilter {
+      override catch(exception, host) {
+        exception.getResponse().message += ` (${host.getArgByIndex(0).headers.language})`;
+        super.catch(exception, host);
+      }
+    }
+    const configure = (app) => app.useGlobalFilters(new Translate(app.getHttpAdapter()));
+    const app = await start({}, { ...shop().parts, configure });
+    app.cpu.isFull = true;
+    const answers = Promise.all(['de', 'fr'].map((language) => app.request('/plain', { language })));
+    await app.waiting(2);
+    app.pass(601);
+    expect((await answers).map(({ headers, body }) => [headers['retry-after'], body.message])).toEqual([
+      ['1', 'Service Unavailable (de)'],
+      ['1', 'Service Unavailable (fr)'],
+    ]);
   });
 
   test('the highest priority goes first, and a client that leaves is dropped', async () => {

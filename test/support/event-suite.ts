@@ -160,14 +160,15 @@ export function describeEvents(redis, newTransport, backlog?: (transport) => Pro
     expect([handled, warnings()]).toEqual([upTo(10), []]);
   });
 
-  test('an event whose cost can never fit, or is no number, is handled and counted', async () => {
-    const { app, emit, handled } = await start(TokenBucket(daily(5, { name: 'words', cost: ({ cost }) => cost })));
+  test('an event whose cost can never fit, or is no number, is still limited', async () => {
+    const limit = TokenBucket({ capacity: 5, rate: 1, cost: ({ cost }) => cost });
+    const { app, emit, handled, times, pass } = await start(limit);
     await emit([0], { cost: 'many' });
     await until(() => handled.length === 1);
     await emit([1], { cost: 6 });
+    await untilWaiting(app, 1);
+    await pass(1000, 500);
     await until(() => handled.length === 2);
-    await app.close();
-    expect(warnings().join()).toContain('because their cost can never fit "words"');
-    expect(warnings().join()).toContain('because a callback failed');
+    expect(times).toEqual([0, 1000]);
   });
 }

@@ -22,7 +22,7 @@ export interface Binding {
   /** Called for each route, before our guards and interceptors are bound to it. */
   bind?(route: Route): void;
   /** Called once Nest has made every provider. */
-  onInit?(routes: readonly Route[]): void;
+  onInit?(routes: readonly Route[]): void | Promise<void>;
   /** Called when the app closes, after the waits have been ended. */
   onClose?(): Promise<void>;
 

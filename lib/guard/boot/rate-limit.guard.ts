@@ -1,6 +1,9 @@
 import { type CanActivate, type ExecutionContext, Inject, Injectable } from '@nestjs/common';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { secondCore } from '../nest.js';
 import { LimitedRequest } from '../request/limited-request.js';
 import { attach, isAttached } from '../request/request-state.js';
+import { needsNestHooks } from '../request/route.js';
 import { type Runtime, RUNTIME } from '../request/runtime.js';
 import { type Routes, ROUTES } from './routes.js';
 
@@ -18,6 +21,7 @@ export class RateLimitGuard implements CanActivate {
     const { binding, route } = handler;
     const mayGoOn = binding.onCall?.(context.getArgs(), route);
     if (!route) return mayGoOn ?? true;
+    if (needsNestHooks(route) && !(context instanceof ExecutionContextHost)) throw secondCore(route.place);
     const request = binding.createRequest?.(route, context) ?? new LimitedRequest(this.runtime, route, context);
     attach(request);
     return mayGoOn ? mayGoOn.then((goesOn) => goesOn && request.checkEarly()) : request.checkEarly();

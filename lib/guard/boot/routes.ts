@@ -38,6 +38,7 @@ export class Routes {
   readonly messageHosts = new Set<Type>();
   // By class too, because an inherited handler is one function in all its classes.
   private readonly byHost = new Map<Type, { layers: Layer[]; handlers: WeakMap<object, Handler[]> }>();
+  private readonly ownLayers = new WeakMap<object, Layer>();
   private readonly definitions = new LimitRegistry();
   private readonly skipping: Layer[] = [];
   private readonly appLayer: Layer;
@@ -73,15 +74,22 @@ export class Routes {
     const handler = handlers.find(
       ({ binding }) => binding.contextType === type && (binding.accepts?.(context.getArgs()) ?? true),
     );
-    const binding = handler ? undefined : this.bindings.find(({ contextType }) => contextType === type);
-    if (
-      binding &&
-      !binding.sharesContextType &&
-      stack(this.around(binding, this.byHost.get(host)!.layers)).length > 0
-    ) {
-      throw unknownNest(`what kind of handler ${host.name}.${method.name} is`);
-    }
+    if (!handler) this.checkUnlimited(host, method, type);
     return handler;
+  }
+
+  /** For a call that none of our transports knows. It must not escape a limit in silence. */
+  private checkUnlimited(host: Type, method: { name: string }, contextType: string): void {
+    const place = `${host.name}.${method.name}`;
+    const layers = [...this.byHost.get(host)!.layers, this.ownLayers.get(originalOf(method))!];
+    const binding = this.bindings.find((each) => each.contextType === contextType && !each.sharesContextType);
+    if (binding && stack(this.around(binding, layers)).length > 0)
+      throw unknownNest(`what kind of handler ${place} is`);
+    if (stack(layers).length === 0) return;
+    throw new Error(
+      `${place} is under a rate limit, but another library calls it, as type "${contextType}", so we cannot enforce that. ` +
+        'Put @SkipRateLimit() on the method, and use RateLimitService in it.',
+    );
   }
 
   private scan(host: Host): void {
@@ -116,6 +124,7 @@ export class Routes {
     const { place, method: name, handler } = site;
     const classLayers = this.layersOf(host);
     const own = this.readLayer(handler, place, `${host.identity} ${name}${addressOf(handler)}`);
+    this.ownLayers.set(originalOf(handler), own);
     if (lostDeclarations(host.type.prototype, name)) {
       throw new TypeError(`${place}: a decorator replaced the method and lost its rate limits. Put them above it.`);
     }

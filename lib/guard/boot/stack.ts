@@ -1,6 +1,7 @@
 import { type ParsedLimit, parseLimit } from '../../config/parse-limit.js';
 import { type ParsedPriority, readPriority } from '../../config/priority.js';
 import { Settings } from '../../core/settings.js';
+import { kindNamed } from '../../kinds/index.js';
 import type { LimitRegistry } from '../../limiter/limit-registry.js';
 import { declarationsOf } from './declarations.js';
 
@@ -24,11 +25,9 @@ export function readLayer(target: object, place: string, identity: string, defin
     if (declaration.type === 'limit') {
       const count = limits.filter(({ named }) => !named).length;
       const unnamed = { name: count ? `${place}#${count + 1}` : place, identity: `${identity} ${count}` };
-      limits.push(
-        parseLimit(`${declaration.kind.decorator} on ${place}`, declaration.kind, declaration.options, {
-          unnamed,
-        }),
-      );
+      // By name, because the decorator may come from the package's other build, which has kinds of its own.
+      const kind = kindNamed(declaration.kind.name)!;
+      limits.push(parseLimit(`${kind.decorator} on ${place}`, kind, declaration.options, { unnamed }));
     } else if (declaration.type === 'reference') {
       limits.push(readReference(`@RateLimit on ${place}`, declaration.name, declaration.options, definitions));
     } else if (declaration.type === 'priority') {

@@ -6,7 +6,8 @@ import type { IpKey, RateLimitKey } from '../../core/key.js';
 import { type Demand, isCost } from '../../core/operation.js';
 import type { AnyRequest, RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
-import { logOnce } from '../../limiter/logger.js';
+import { escaped, logOnce } from '../../limiter/logger.js';
+import { costThatFits, withFallbacks } from './fallbacks.js';
 import type { LabelledLimit } from './headers.js';
 import { RequestSpy } from './request-spy.js';
 import { needsPriority, type Route } from './route.js';
@@ -70,7 +71,10 @@ export function withoutTrial(limit: LabelledLimit, { req }: Caller, mayGuess: bo
 
 /** Runs the callbacks before the app's guards, and finds out whether they need what the guards will add. */
 export function askEarly(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
-  return unlessDryRun(limit, tryCallbacks(limit, caller), postponed(limit));
+  const answer = tryCallbacks(limit, caller);
+  // After the guards, an event has a fallback for a key that is not valid.
+  if (caller.route.transport.waitsAlways) return answer.catch(() => postponed(limit));
+  return unlessDryRun(limit, answer, postponed(limit));
 }
 
 async function tryCallbacks(limit: LabelledLimit, caller: Caller): Promise<EarlyAnswer> {
@@ -118,7 +122,16 @@ function tryEarly(option: unknown, { req, ctx }: Caller): Trial | Promise<Trial>
 /** Runs the callbacks for the last time. Gives the early demand itself if nothing has changed, or undefined to skip. */
 export function askFinally(early: EarlyAnswer, caller: Caller): Promise<LimitDemand | undefined> {
   const before = early.type === 'charge' ? early.demand : undefined;
+  if (caller.route.transport.waitsAlways) return askForEvent(early, caller, before);
   return unlessDryRun(early.limit, runCallbacks(early, caller, before), before);
+}
+
+async function askForEvent(early: EarlyAnswer, caller: Caller, before?: LimitDemand): Promise<LimitDemand | undefined> {
+  const { limit } = early;
+  const demand = await runCallbacks({ ...early, limit: withFallbacks(limit) }, caller, before);
+  if (!demand || limit.dropsEvents || limit.rule.dryRun) return demand;
+  const rule = caller.limiter.ledger.overrides.apply(demand.rule, demand.id);
+  return { ...demand, cost: costThatFits(limit, rule, demand) };
 }
 
 async function runCallbacks(
@@ -154,7 +167,7 @@ function unlessDryRun<T>(limit: LabelledLimit, answer: Promise<T>, instead: T): 
       'error',
       limit.rule,
       'dry run',
-      `The dry run of "${limit.rule.name}" would have failed a request: ${error}`,
+      `The dry run of "${limit.rule.name}" would have failed a request: ${escaped(error)}`,
     );
     return instead;
   });

@@ -155,10 +155,11 @@ export class LimitedRequest implements Caller {
     if (transport.hasGuards) this.releaseGuards = holds.add();
     const releaseGuards = (): void => void this.releaseGuards?.();
     if (transport.hasGuards && !transport.onOutcome) onRejection(args, releaseGuards);
-    transport.onEnd!(args, () => {
+    transport.onEnd!(args, (isAnswered) => {
       void this.releaseResponse!();
       // If the handler has not started, the app's answer tells us that it never will.
-      if (this.releaseGuards) transport.onOutcome?.(args, (status) => status !== undefined && releaseGuards());
+      if (isAnswered) releaseGuards();
+      else if (this.releaseGuards) transport.onOutcome?.(args, (status) => status !== undefined && releaseGuards());
       holds.abandon();
     });
   }

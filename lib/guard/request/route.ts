@@ -2,6 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { ModuleSettings } from '../../config/module-options.js';
 import { hasPlan, type ParsedLimit } from '../../config/parse-limit.js';
 import type { ParsedPriority } from '../../config/priority.js';
+import { priorityWithFallback } from './fallbacks.js';
 import { type LabelledLimit, labelLimits } from './headers.js';
 import type { Transport } from './transport.js';
 
@@ -53,11 +54,12 @@ export function createRoute(
   );
   const mayDelay = limits.some(({ rule }) => rule.mayDelay);
   const hasOrder = limits.some((limit) => limit.rule.reserved > 0 || waitsFor(limit, transport));
+  const safePriority = transport.waitsAlways ? priorityWithFallback(site.place, priority) : priority;
   return {
     ...site,
     transport,
     limits,
-    priority: hasOrder ? priority : 0,
+    priority: hasOrder ? safePriority : 0,
     // Holding comes last, so that a request that a guard rejects never waits.
     checksLate: needsGuards || holdsSlots || mayDelay,
     needsGuards,
@@ -71,6 +73,11 @@ export function createRoute(
     followsHandler: watchesStatus || transport.onHandler !== undefined,
     hasUsage,
   };
+}
+
+/** Whether its limits rely on a method of Nest that we wrap. */
+export function needsNestHooks({ watchesGuards, holdsSlots, transport }: Route): boolean {
+  return watchesGuards || (holdsSlots && transport.hasGuards);
 }
 
 function withAppSkipIf(limit: ParsedLimit, forApp: ModuleSettings['skipIf']): ParsedLimit {

@@ -52,7 +52,7 @@ export interface Transport {
   /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
   onStatus?(args: Args, listener: (status: number) => void): void;
   /** Calls the listener when the response ends, however that happens. */
-  onEnd?(args: Args, listener: () => void): void;
+  onEnd?(args: Args, listener: (isAnswered?: boolean) => void): void;
   /** Reports the status when the app ends the response. If the client leaves before that, it first reports none. */
   onOutcome?(args: Args, listener: (status?: number) => void): void;
   /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */

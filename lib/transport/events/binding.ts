@@ -2,6 +2,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { Binding } from '../../guard/boot/binding.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import { patternOf } from '../rpc/pattern.js';
+import { checkSameCore } from '../rpc/same-core.js';
 import { rpc } from '../rpc/transport.js';
 import { deliveryOf, followingDelivery, isEvent } from './brokers.js';
 import { Consumers } from './consumers.js';
@@ -16,11 +17,14 @@ export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer
       ...followingDelivery,
       beforeRetry: (args, decision) => consumers.beforeRetry(args, decision),
       handlesAnyway: (failure) => consumers.handlesAnyway(failure),
+      errorFor: (failure) => consumers.errorFor(failure),
       onHandler: (args) => consumers.onFinishOf(args),
     },
     contextType: 'rpc',
     hasAppLimits: false,
     handles: (site) => patternOf(site) === 'event',
+    bind: (route) => consumers.addEventRoute(route),
+    onInit: checkSameCore,
   };
   const forMessages: Binding = {
     transport: {
@@ -32,7 +36,14 @@ export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer
     contextType: 'rpc',
     hasAppLimits: false,
     handles: (site) => patternOf(site) === 'message',
+    onInit: checkSameCore,
     onClose: () => consumers.stop(),
   };
-  return [forEvents, { ...forEvents, handles: forMessages.handles, accepts: isEvent }, forMessages];
+  const forEventsToMessages: Binding = {
+    ...forEvents,
+    handles: forMessages.handles,
+    accepts: isEvent,
+    bind: undefined,
+  };
+  return [forEvents, forEventsToMessages, forMessages];
 }

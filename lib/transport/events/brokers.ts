@@ -3,6 +3,7 @@ import type { Transport } from '../../guard/request/transport.js';
 import type { Delivery, RpcServer } from './delivery.js';
 import { kafka } from './kafka.js';
 import { rabbitmq } from './rabbitmq.js';
+import { followSharedPatterns } from './shared-pattern.js';
 import { dismiss } from './transport.js';
 
 const BROKERS = [kafka, rabbitmq];
@@ -22,10 +23,12 @@ export function isEvent([, context]: Args): boolean {
   return BROKERS.some((broker) => broker.owns(context) && !broker.expectsReply(context));
 }
 
-export function adoptBroker(server: RpcServer, closed: AbortSignal): void {
-  const broker = BROKERS.find(({ transportId }) => transportId === server.transportId);
+/** @param mayDrop Whether the app has a limit that drops events. */
+export function adoptBroker(server: RpcServer, closed: AbortSignal, mayDrop: () => boolean): void {
+  const broker = BROKERS.find((each) => each.serves(server));
   if (!broker) return;
   broker.adopt(server, closed);
+  followSharedPatterns(server, (args) => (mayDrop() ? deliveryOf(args) : undefined));
   // The answer belongs to the next delivery.
   const sendMessage = server.sendMessage!.bind(server);
   server.sendMessage = async (...args) => (abandoned.has(args.at(-1)) ? undefined : sendMessage(...args));

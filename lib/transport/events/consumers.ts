@@ -3,12 +3,15 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { Decision } from '../../core/decision.js';
 import { within } from '../../core/within.js';
 import type { Args } from '../../guard/nest.js';
+import type { Route } from '../../guard/request/route.js';
 import type { Failure } from '../../guard/request/transport.js';
+import { withoutStack } from '../../guard/request/without-stack.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { adoptBroker, deliveryOf } from './brokers.js';
 import type { RpcServer } from './delivery.js';
 import { EventLog } from './event-log.js';
+import { allowSkipping, skipHandler, SkippedHandler } from './shared-pattern.js';
 import { dismiss } from './transport.js';
 
 /** How long a shutdown waits for the events that it has had to let through. */
@@ -27,27 +30,39 @@ export class Consumers {
   /** The events whose handlers a shutdown should wait for, by their arguments. */
   private readonly unfinished = new Map<Args, { finished: Promise<void>; finish(): void }>();
   private hasServers = false;
+  private dropsEvents = false;
   /** How many servers are closing. */
   private closing = 0;
   private isStopped = false;
 
   constructor(
     private readonly limiter: Limiter,
-    modules: ModulesContainer,
+    private readonly modules: ModulesContainer,
   ) {
-    // Early releases of Nest 11 lack this. There, limits on Kafka and RabbitMQ fail loudly.
+    // Early releases of Nest 11 lack this: see `addEventRoute`.
     modules.getRpcTargetRegistry?.<RpcServer>().subscribe((server) => this.adopt(server));
     limiter.ledger.overrides.copy.changes.subscribe(() => this.retry());
+  }
+
+  addEventRoute({ place, limits, handler }: Route): void {
+    if (!this.modules.getRpcTargetRegistry) {
+      throw new Error(
+        `${place} has a rate limit on events, which needs @nestjs/core and @nestjs/microservices 11.1.4 or later. ` +
+          'Earlier releases do not let us see the server, so events would be lost or handled twice. Please upgrade both.',
+      );
+    }
+    if (!limits.some(({ dropsEvents }) => dropsEvents)) return;
+    this.dropsEvents = true;
+    allowSkipping(handler);
   }
 
   /** See `Transport.beforeRetry`. */
   beforeRetry(args: Args, decision: Decision): Promise<void> | undefined {
     const [delivery, { queue, ledger }] = [deliveryOf(args), this.limiter];
-    // A capacity of 0 is a pause that somebody will lift. A cost that is too large would stall the consumer for ever.
-    const isPause = decision.reason === 'too-costly' && decision.capacity === 0;
-    const canStay = isPause && !queue.closed && this.paused.size < MAX_PAUSED;
-    if (delivery ? decision.reason === 'too-costly' && !isPause : !canStay) return undefined;
-    if (!this.wasPaused.has(args)) this.log.count('kept', new RateLimitException(decision), queue.closed);
+    // Without a broker that keeps the event, it would be lost at a shutdown.
+    const canStay = delivery !== undefined || (!queue.closed && this.paused.size < MAX_PAUSED);
+    if (!canStay) return undefined;
+    if (!this.wasPaused.has(args)) this.log.count('kept', decision, queue.closed);
     this.wasPaused.add(args);
     this.cancelRetry ??= ledger.clock.schedule(RETRY_MS, () => this.retry(), true);
     return new Promise((resolve) => {
@@ -59,20 +74,24 @@ export class Consumers {
   }
 
   /** See `Transport.handlesAnyway`. */
-  handlesAnyway(failure: Failure): boolean {
-    const { args, error } = failure;
-    if (failure.mayDrop) {
-      deliveryOf(args)?.settle();
-      dismiss(error as Error);
-      return false;
-    }
-    this.log.count('handled', error, this.limiter.queue.closed);
+  handlesAnyway({ args, error, mayDrop }: Failure): boolean {
+    // Callbacks have fallbacks, so any other error is our own, and names its cause.
+    if (mayDrop || !(error instanceof RateLimitException)) return false;
+    this.log.count('handled', error.decision, this.limiter.queue.closed);
     // Only at shutdown, because nothing reports the end of an event that one of the app's guards rejects.
     if (this.limiter.queue.closed && !this.unfinished.has(args)) {
       let finish!: () => void;
       this.unfinished.set(args, { finished: new Promise((resolve) => (finish = resolve)), finish });
     }
     return true;
+  }
+
+  /** See `Transport.errorFor`. */
+  errorFor({ args, error, mayDrop }: Failure): unknown {
+    if (!mayDrop) return error;
+    if (skipHandler(deliveryOf(args))) return withoutStack(() => new SkippedHandler());
+    deliveryOf(args)?.settle();
+    return dismiss(error as Error);
   }
 
   /** The function to call when the handler of this event has finished. */
@@ -112,7 +131,7 @@ export class Consumers {
   private adopt(server: RpcServer): void {
     const closed = new AbortController();
     this.hasServers = true;
-    adoptBroker(server, closed.signal);
+    adoptBroker(server, closed.signal, () => this.dropsEvents);
     const close = server.close.bind(server);
     server.close = async () => {
       this.closing++;

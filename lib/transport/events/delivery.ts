@@ -2,12 +2,15 @@ import type { Args } from '../../guard/nest.js';
 
 /** What we use of Nest's microservice servers. */
 export interface RpcServer {
-  readonly transportId?: number | symbol;
   close(): unknown;
   unwrap<T>(): T;
+  getHandlerByPattern(pattern: string): EventHandler | null;
   handleMessage?(...args: Args): unknown;
   sendMessage?(...args: Args): unknown;
 }
+
+/** Nest links the handlers of one pattern. */
+export type EventHandler = ((...args: Args) => Promise<unknown>) & { readonly next?: EventHandler };
 
 /** An event or a message that the broker keeps, and delivers again unless it is settled. */
 export interface Delivery {
@@ -15,6 +18,8 @@ export interface Delivery {
   readonly hasEnded: boolean;
   /** Keeps it alive, and calls the listener if it ends anyway. Returns a function that stops both. */
   watch(onEnd: () => void): () => void;
+  /** Notes from now on whether the app answers the broker, so that `settle` does not answer a second time. */
+  watchAnswers?(): void;
   /** We have refused it. The broker must go on to the next one, whatever the app's filters do. */
   settle(): void;
   /** We have given it up. The broker must deliver it again, whatever the app's filters do. */
@@ -23,8 +28,8 @@ export interface Delivery {
 
 /** One kind of broker that has deliveries. */
 export interface Broker {
-  /** Nest's number for its transport. */
-  readonly transportId: number;
+  /** Whether this is Nest's server for the broker. Its `transportId` does not tell, because an app can set that. */
+  serves(server: RpcServer): boolean;
   /** Whether Nest's context for a handler is one of this broker. */
   owns(context: Args[number]): boolean;
   /** Whether somebody waits for an answer. */

@@ -12,7 +12,7 @@ const deliveries = new WeakMap<Heartbeat, KafkaDelivery>();
 
 /** kafkajs commits a record if its handler returns, and fetches it again if that throws. */
 export const kafka: Broker = {
-  transportId: 6,
+  serves: (server) => 'assignCorrelationIdHeader' in server,
   owns: (context) => typeof context?.getHeartbeat === 'function',
   expectsReply(context) {
     const { headers } = context.getMessage();

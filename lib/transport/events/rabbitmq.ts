@@ -16,7 +16,7 @@ const channels = new WeakMap<Channel, { noAck: unknown; closed: AbortSignal; isO
 
 /** With `noAck: false`, a delivery lasts as long as its channel. Nothing can make the broker keep that open. */
 export const rabbitmq: Broker = {
-  transportId: 5,
+  serves: (server) => 'setupChannel' in server,
   owns: (context) => typeof context?.getChannelRef === 'function',
   expectsReply: (context) => context.getMessage().properties.replyTo !== undefined,
 
@@ -47,6 +47,7 @@ export const rabbitmq: Broker = {
     if (state?.noAck === undefined) throw unknownNest('whether this RabbitMQ message must be acknowledged');
     // To acknowledge under `noAck: true` would close the channel.
     if (state.noAck) return undefined;
+    const answer = new SingleAnswer(context, channel);
     return {
       get hasEnded() {
         return !state.isOpen || state.closed.aborted;
@@ -55,20 +56,46 @@ export const rabbitmq: Broker = {
         const stops = [onClose(channel, 'close', onEnd), onAbort(state.closed, onEnd)];
         return () => stops.forEach((stop) => stop());
       },
+      watchAnswers: () => answer.watch(),
       settle() {
-        ignoreAnswers(context, channel);
-        acknowledge(channel, context.getMessage());
+        if (answer.claim()) acknowledge(channel, context.getMessage());
       },
-      abandon: () => ignoreAnswers(context, channel),
+      abandon: () => void answer.claim(),
     };
   },
 };
 
 /** Many apps have a filter that answers on every error. A second answer would close the channel, or lose the event. */
-function ignoreAnswers(context: Args[number], channel: Channel): void {
-  const ignore = (): void => {};
-  const ignoring = new Proxy(channel, { get: (_, name) => (ANSWERS.includes(name) ? ignore : channel[name]) });
-  context.getChannelRef = () => ignoring;
+class SingleAnswer {
+  private isGiven = false;
+
+  constructor(
+    private readonly context: Args[number],
+    private readonly channel: Channel,
+  ) {}
+
+  /** From now on, the app gets a channel that passes on only the first answer for this message. */
+  watch(): void {
+    const { context, channel } = this;
+    const answerWith =
+      (name: PropertyKey) =>
+      (...args: Args): void => {
+        const isOurs = args[0] === context.getMessage();
+        if (!isOurs || this.claim()) Reflect.apply(channel[name] as () => void, channel, args);
+      };
+    const watched = new Proxy(channel, {
+      get: (_, name) => (ANSWERS.includes(name) ? answerWith(name) : channel[name]),
+    });
+    context.getChannelRef = () => watched;
+  }
+
+  /** Whether the caller is the first to answer. Later answers of the app are ignored. */
+  claim(): boolean {
+    if (this.isGiven) return false;
+    this.isGiven = true;
+    this.watch();
+    return true;
+  }
 }
 
 /** A channel that is closing takes no answer, and the broker delivers the message again. */

@@ -8,6 +8,7 @@ import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { onClose } from '../on-close.js';
 import { messageOf } from '../refusal.js';
 import { patternOf } from '../rpc/pattern.js';
+import { checkSameCore } from '../rpc/same-core.js';
 
 interface Metadata {
   getMap(): Record<string, string>;
@@ -67,6 +68,7 @@ export const grpcBinding: Binding = {
   contextType: 'rpc',
   hasAppLimits: false,
   handles: (site) => patternOf(site) === 'grpc',
+  onInit: checkSameCore,
   onCall: (args, route) => route && pauseStream(args),
 };
 

@@ -1,9 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { Socket } from 'node:net';
 import type { AnyRequest } from '../../kinds/options.js';
-
-/** How many checks keep each socket paused. */
-const pauses = new WeakMap<Socket, number>();
+import { sharePause } from '../pause.js';
 
 /**
  * When a client hangs up, Node forgets its address, and throws away a body that nobody has read. Without our check, the
@@ -13,27 +11,22 @@ export function holdInput(request: AnyRequest): (() => void) | undefined {
   const message: IncomingMessage | undefined = request?.raw ?? request;
   // An HTTP/2 socket carries other requests too, and a Lambda adapter has no real one.
   if (message?.httpVersionMajor !== 1 || !(message.socket instanceof Socket)) return undefined;
+  const { socket } = message;
   // Node keeps the address once it has been read.
-  void message.socket.remoteAddress;
-  return hasUnreadBody(message) ? pause(message.socket) : undefined;
+  void socket.remoteAddress;
+  return hasUnreadBody(message) ? sharePause(socket, () => pause(socket)) : undefined;
 }
 
 function hasUnreadBody({ headers, readableEnded }: IncomingMessage): boolean {
   return (headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0) && !readableEnded;
 }
 
-function pause(socket: Socket): (() => void) | undefined {
-  const others = pauses.get(socket) ?? 0;
-  // Node has paused it, and resumes it when the app reads the body.
-  if (others === 0 && socket.isPaused()) return undefined;
-  pauses.set(socket, others + 1);
-  socket.pause();
+function pause(socket: Socket): () => void {
+  // Node resumes the socket by itself when it has parsed the whole request.
+  socket.on('resume', stayPaused).pause();
+  return () => void socket.off('resume', stayPaused).resume();
+}
 
-  const resume = (): void => {
-    const left = pauses.get(socket)! - 1;
-    pauses.set(socket, left);
-    if (left === 0) socket.resume();
-  };
-  // Not at once: Node would then go on reading, even if the next check pauses the socket again in this turn.
-  return () => void setImmediate(resume);
+function stayPaused(this: Socket): void {
+  this.pause();
 }

@@ -26,8 +26,8 @@ function middlewareTransport(clock: Clock): Transport {
     hasGuards: false,
     onEnd(args, listener) {
       const response: ServerResponse = args[1];
-      http.onEnd!(args, () =>
-        response.headersSent || response.writableEnded ? listener() : awaitLateAnswer(response, clock, listener),
+      http.onEnd!(args, (isAnswered) =>
+        isAnswered || response.headersSent ? listener() : awaitLateAnswer(response, clock, listener),
       );
     },
   };

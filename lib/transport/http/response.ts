@@ -39,23 +39,31 @@ export function beforeHeaders(response: ServerResponse, listener: () => void): v
 }
 
 /** Calls the listener once, when the response has been sent or its client has left. */
-export function onResponseEnd(request: AnyRequest, response: ServerResponse, listener: () => void): void {
-  if (response.writableEnded || hasLeft(request)) return listener();
-  const end = (): void => {
+export function onResponseEnd(
+  request: AnyRequest,
+  response: ServerResponse,
+  listener: (isAnswered: boolean) => void,
+): void {
+  if (response.writableEnded || hasLeft(request)) return listener(response.writableEnded);
+  const end = (isAnswered: boolean): void => {
     stopListening?.();
-    response.off('finish', end).off('close', end);
-    listener();
+    response.off('finish', onFinish).off('close', onClosed);
+    listener(isAnswered);
   };
+  // Under some Lambda adapters, a response finishes before `writableEnded` is set, and never closes.
+  const onFinish = (): void => end(true);
+  const onClosed = (): void => end(response.writableEnded);
   // A pipelined response has no socket yet, so it would not hear that close.
-  const stopListening = response.socket ? undefined : onClose(connectionOf(request), 'close', end);
-  // The responses of some Lambda adapters never close.
-  response.on('finish', end).on('close', end);
+  const stopListening = response.socket ? undefined : onClose(connectionOf(request), 'close', onClosed);
+  // A piped stream adds so many listeners that ours could make Node warn of a leak.
+  response.setMaxListeners(response.getMaxListeners() && response.getMaxListeners() + 1);
+  response.on('finish', onFinish).on('close', onClosed);
 }
 
 /** Reports the status when the app has answered. If the client leaves before that, it first reports none. */
 export function onOutcome(request: AnyRequest, response: ServerResponse, listener: (status?: number) => void): void {
-  onResponseEnd(request, response, () => {
-    if (response.writableEnded) return listener(response.statusCode);
+  onResponseEnd(request, response, (isAnswered) => {
+    if (isAnswered) return listener(response.statusCode);
     onLateAnswer(response, () => listener(response.statusCode));
     listener();
   });

@@ -6,7 +6,7 @@ import { type Args, hasMetadata, wrapMethod } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
-import { logger } from '../../limiter/logger.js';
+import { logError } from '../../limiter/logger.js';
 import { connection, disconnect, recordHandshake, ws } from './transport.js';
 
 /** One app's limits on connections, by gateway class. */
@@ -104,8 +104,7 @@ async function limitConnection(
   context.setType('ws');
   const request = new LimitedRequest(runtime, route, context as ExecutionContext);
   const refuse = (error: unknown): false => {
-    if (!(error instanceof HttpException))
-      logger.error(`${route.place}: a rate limit callback threw`, (error as Error)?.stack);
+    if (!(error instanceof HttpException)) logError(`${route.place}: a rate limit callback`, error);
     disconnect(args, error instanceof HttpException ? error : undefined);
     return false;
   };

@@ -4,6 +4,7 @@ import type { Args } from '../../guard/nest.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
 import { hasBasicAuthorization } from '../http/real-request.js';
 import { onClose } from '../on-close.js';
+import { sharePause } from '../pause.js';
 import { payloadOf } from '../refusal.js';
 
 const WS_OPEN = 1;
@@ -44,8 +45,28 @@ export const connection: Transport = {
   // A handshake is a GET.
   mayCarryPassword: ([client]) => hasBasicAuthorization(originOfClient(client)),
   scope: (args) => args[0],
+  holdInput: ([client]) => holdMessages(client),
   onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
 };
+
+/** The listeners that `handleConnection` adds would miss the messages that come while the connection is checked. */
+function holdMessages(client: Args[number]): () => void {
+  return sharePause(client, () => (client.handshake ? pauseSocketIo(client) : pauseWs(client)));
+}
+
+function pauseSocketIo(client: Args[number]): () => void {
+  let held: (() => void)[] | undefined = [];
+  client.use((_: unknown, next: () => void) => (held ? held.push(next) : next()));
+  return () => {
+    for (const next of held!) next();
+    held = undefined;
+  };
+}
+
+function pauseWs(client: Args[number]): () => void {
+  client.pause?.();
+  return () => client.resume?.();
+}
 
 export function disconnect([client]: Args, refusal: HttpException | undefined): void {
   if (refusal) ws.send!(refusal, [client]);
