@@ -26,8 +26,12 @@ export interface DataLoss {
   isAffected(id: Id): boolean;
   /** It has all that was written before this time, on the process's clock. */
   readonly since: number;
+  /** What this process saw from this time on, it saw after the return, so it is not lost. On the server's clock. */
+  readonly until: number;
   /** On its own clock. All processes are told the same. */
   readonly returnedAt: number;
+  /** Whether it came back with no data at all. */
+  readonly wasEmpty: boolean;
   /** How much longer the processes restore what they saw. */
   readonly remainingMs: number;
 }

@@ -139,6 +139,44 @@ test('a new process that is the first to reach a restarted Redis hides nothing f
   expect(await state(bucket, 'k')).toBe(71);
 });
 
+describe('with processes that boot and reconnect, a quota', () => {
+  const limit = KINDS[2];
+  const boot = async (server) => (await startService({ redis: server.url })).limiter;
+
+  test.each(['empty', 'from a snapshot'])(
+    'keeps the use of one that is first on a Redis that is back %s',
+    async (how) => {
+      const { server, proxy, b, kill } = await start();
+      await b.consume(limit, 'k', 30);
+      if (how === 'from a snapshot') await server.admin.save();
+      await b.consume(limit, 'k', 70);
+      await kill();
+      // On another port, so that the others cannot find it yet.
+      const restarted = await ownRedis([], ['--dir', server.folder]);
+      const newcomers = await atOnce(2, () => boot(restarted));
+      for (const newcomer of newcomers) await newcomer.consume(limit, 'k', 25);
+      proxy.targetPort = restarted.port;
+      await until(async () => !(await b.peek(limit, 'k')).degraded);
+      expect((await newcomers[0].peek(limit, 'k')).used).toBe(150);
+    },
+  );
+
+  test('counts nothing twice after SCRIPT FLUSH', async () => {
+    const { server, a, b, state } = await start();
+    await b.consume(limit, 'credited', 100);
+    await server.admin.script('FLUSH');
+    await (await boot(server)).consume(limit, 'k', 1);
+    await a.consume(limit, 'k', 100);
+    await a.adjust(limit, 'credited', -60);
+    const connections = async () => (await server.admin.client('LIST')).match(/^id=\d+/gm);
+    const old = await connections();
+    await server.admin.client('KILL', 'TYPE', 'normal');
+    await until(async () => (await connections()).length === old.length);
+    await until(async () => !(await a.peek(limit, 'other')).degraded && !(await b.peek(limit, 'other')).degraded);
+    expect([await state(limit, 'k'), await state(limit, 'credited')]).toEqual([101, 40]);
+  });
+});
+
 test('a connection that is only cut restores nothing', async () => {
   const { server, proxy, a, b, state } = await start();
   await b.consume(bucket, 'k', 100);

@@ -35,8 +35,10 @@ export class Recovery {
   }
 
   begin(loss: DataLoss): void {
+    // To restore what we saw after the return would count that use twice.
+    const wasSeenBefore = (id: Id): boolean => this.lastSeen.entryOf(id)!.state.at < loss.until;
     // What an earlier return left to do is still lost.
-    const ids = [...this.lost.ids(), ...this.lastSeen.idsSeenSince(loss.since)];
+    const ids = [...this.lost.ids(), ...this.lastSeen.idsSeenSince(loss.since).filter(wasSeenBefore)];
     for (const id of ids) if (loss.isAffected(id)) this.lost.set(id, returnOf(loss));
     this.done.clear();
     this.losses.unshift(loss);
@@ -73,6 +75,6 @@ export class Recovery {
   }
 }
 
-function returnOf({ returnedAt, since }: DataLoss): Return {
-  return { returnedAt, wasEmpty: since === -Infinity };
+function returnOf({ returnedAt, wasEmpty }: DataLoss): Return {
+  return { returnedAt, wasEmpty };
 }

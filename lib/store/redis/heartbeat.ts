@@ -1,7 +1,7 @@
-import type { Id } from '../../core/id.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
 import { toError } from './errors.js';
+import type { ReportedServer } from './registry.js';
 
 /** Without traffic, a frozen server would go unnoticed, and `status` would say 'up'. */
 const TICK_MS = 1000;
@@ -11,10 +11,9 @@ const EARLY_REPORT_MS = 250;
 /** Tokens for cloud databases last 15 minutes or more. */
 export const AUTH_EVERY_MS = 4 * 60_000;
 
-export interface HeartbeatOwner {
+export interface HeartbeatOwner extends ReportedServer {
   /** A hash tag that this server serves, if it serves any. */
   tag(): string | undefined;
-  serves(id: Id): boolean;
   onError(error: Error): void;
 }
 
@@ -66,8 +65,9 @@ export class Heartbeat {
     const tag = this.owner.tag();
     if (tag === undefined) return this.connection.ping();
     const { registry } = this.context;
-    const reply = await this.connection.request(registry.report(tag, true, isNewConnection));
-    this.context.noteRedisTime(registry.read(tag, reply, isNewConnection, (id) => this.owner.serves(id)));
+    const record = isNewConnection && (await this.connection.request(registry.askForRecord(tag)));
+    const reply = await this.connection.request(record ? registry.greeting(tag, record) : registry.report(tag, true));
+    this.context.noteRedisTime(registry.read(tag, reply, isNewConnection, this.owner));
   }
 
   private scheduleAuth(): void {

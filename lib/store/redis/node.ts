@@ -97,7 +97,11 @@ export class RedisNode {
       for (const old of this.retired) if (!old.hasAnsweredLate) old.end();
       // The last step has the usual timeout, so that a link that is too slow does not count as up.
       connection.setTimeout(timeoutMs);
-      const heartbeat = new Heartbeat(connection, this.context, { ...this.owner, onError: (e) => this.onCallError(e) });
+      const heartbeat = new Heartbeat(connection, this.context, {
+        ...this.owner,
+        address: `${this.options.host}:${this.options.port}`,
+        onError: (e) => this.onCallError(e),
+      });
       await heartbeat.start(this.connections === 0);
       if (this.closed) heartbeat.stop();
       else this.goUp(connection, heartbeat);

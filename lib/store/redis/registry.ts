@@ -1,9 +1,9 @@
-import { ByteWriter } from '../../core/bytes.js';
-import type { Clock } from '../../core/clock.js';
+import { ByteReader, ByteWriter } from '../../core/bytes.js';
+import { type Clock, systemClock } from '../../core/clock.js';
 import type { Id } from '../../core/id.js';
-import type { RemoteListener } from '../remote-store.js';
+import type { DataLoss, RemoteListener } from '../remote-store.js';
 import { checkedTime, UnreadableReply } from './errors.js';
-import { PROCESS_TTL_MS, registryScript } from './lua/registry.js';
+import { PROCESS_TTL_MS, RECORD_SCRIPT, registryScript } from './lua/registry.js';
 import { RECOVERY_MS } from './lua/restore.js';
 import type { Script } from './lua/script.js';
 import { scriptCall, type ScriptCall } from './script-call.js';
@@ -15,12 +15,25 @@ export function registryKeys(tag: string): Id[] {
   return ['processes', 'overrides:version', 'returned'].map((limit) => ({ caller: tag, limit }));
 }
 
-/** What a server said in its last reply, on its own clock. */
-interface Report {
-  readonly now: number;
+/** What a server has on record, on its own clock. */
+interface ServerRecord {
   readonly createdAt: number;
+  readonly reportedAt: number;
   readonly returnedAt: number;
 }
+
+/** What a server said in its last reply. */
+interface Report extends ServerRecord {
+  readonly address: string;
+}
+
+/** The server that a report goes to. */
+export interface ReportedServer {
+  readonly address: string;
+  serves(id: Id): boolean;
+}
+
+const NO_RECORD: ServerRecord = { createdAt: 0, reportedAt: 0, returnedAt: 0 };
 
 /** Counts the processes that share a Redis, and notices when a server has lost some of its data. */
 export class Registry {
@@ -42,48 +55,86 @@ export class Registry {
     this.script = registryScript(prefix);
   }
 
-  report(tag: string, stays: boolean, isNewConnection: boolean = false): ScriptCall {
-    const { now = 0, createdAt = 0, returnedAt = 0 } = this.reports.get(tag) ?? {};
-    if (isNewConnection) this.greetedAt.set(tag, this.clock.now());
-    // The call is sent with EVAL only after the server has said that it does not know the script.
-    return scriptCall(this.script, registryKeys(tag), (verb) =>
-      new ByteWriter(35)
-        .double(this.id)
-        .byte(Number(stays))
-        .byte(Number(isNewConnection))
-        .byte(Number(verb === 'eval'))
-        .double(now)
-        .double(createdAt)
-        .double(returnedAt)
-        .toBuffer(),
-    );
+  /** Goes before the first report on a connection. `greeting` takes its reply. */
+  askForRecord(tag: string): ScriptCall {
+    return scriptCall(RECORD_SCRIPT, registryKeys(tag), () => Buffer.alloc(0));
+  }
+
+  /**
+   * The first report on a connection. A server that does not know the script has come back, and exactly one process
+   * must record that: the one that still finds the record which it read a moment before.
+   */
+  greeting(tag: string, recordReply: Buffer): ScriptCall {
+    const bytes = new ByteReader(recordReply);
+    const found: ServerRecord = { createdAt: bytes.double(), reportedAt: bytes.double(), returnedAt: bytes.double() };
+    const known = this.reports.get(tag);
+    this.greetedAt.set(tag, this.clock.now());
+    return scriptCall(this.script, registryKeys(tag), (verb) => {
+      // The call is sent with EVAL only after the server has said that it does not know the script.
+      const isNewServer = verb === 'eval';
+      const record = isNewServer ? { ...(known ?? found), returnedAt: found.returnedAt } : known;
+      return this.encode({ stays: true, isNewConnection: true, isNewServer }, record);
+    });
+  }
+
+  report(tag: string, stays: boolean): ScriptCall {
+    const flags = { stays, isNewConnection: false, isNewServer: false };
+    return scriptCall(this.script, registryKeys(tag), () => this.encode(flags));
   }
 
   /** Takes in the reply to a report, and returns Redis's time. */
-  read(tag: string, reply: Buffer, isNewConnection: boolean, serves: (id: Id) => boolean): number {
-    const [now, createdAt, processes, returnedAt, completeUntil] = [0, 8, 16, 24, 32].map((at) =>
-      reply.readDoubleLE(at),
-    );
-    checkedTime(now);
+  read(tag: string, reply: Buffer, isNewConnection: boolean, server: ReportedServer): number {
+    const bytes = new ByteReader(reply);
+    const now = checkedTime(bytes.double());
+    const createdAt = bytes.double();
+    const processes = bytes.double();
+    const returnedAt = bytes.double();
+    const completeUntil = bytes.double();
     // With no processes, each one's share in an outage would have no bound.
     if (!(Number.isSafeInteger(processes) && processes >= 1)) throw new UnreadableReply('it counts no processes');
     const known = this.reports.get(tag);
+    const report = { createdAt, reportedAt: now, returnedAt, address: server.address };
     const wasEmptied = known !== undefined && known.createdAt !== createdAt;
-    const remainingMs = returnedAt + RECOVERY_MS - now;
-    const hasLostData = isNewConnection && returnedAt !== known?.returnedAt && remainingMs > 0;
-    this.reports.set(tag, { now, createdAt, returnedAt });
-    if (hasLostData) {
-      // From when we asked, because a slow reply would move this time past states that were lost.
-      const since = completeUntil > 0 ? this.greetedAt.get(tag)! - (now - completeUntil) : -Infinity;
-      this.listener.onDataLost({ isAffected: serves, since, returnedAt, remainingMs });
-    } else if (wasEmptied) {
-      this.listener.onDataCleared(serves);
-    }
+    const hasLostData = isNewConnection && returnedAt !== known?.returnedAt && now < returnedAt + RECOVERY_MS;
+    if (hasLostData) this.listener.onDataLost(this.lossOf(tag, report, wasEmptied ? 0 : completeUntil, server));
+    else if (wasEmptied) this.listener.onDataCleared(server.serves);
+    this.reports.set(tag, report);
 
     if (known === undefined || isNewConnection || wasEmptied)
       this.incompleteUntil = performance.now() + PROCESS_TTL_MS / 2;
     if (processes > this.processes || performance.now() >= this.incompleteUntil) this.processes = processes;
     if (tag === MAIN_TAG) this.listener.onOverrides(reply.toString('latin1', 40), hasLostData);
     return now;
+  }
+
+  private lossOf(tag: string, report: Report, completeUntil: number, server: ReportedServer): DataLoss {
+    const { createdAt, reportedAt, returnedAt, address } = report;
+    // A master that has been replaced may have gone on answering after its successor took over.
+    const isSameServer = this.reports.get(tag)?.address === address;
+    return {
+      isAffected: server.serves,
+      // From when we asked, because a slow reply would move this time past states that were lost.
+      since: completeUntil > 0 ? this.greetedAt.get(tag)! - (reportedAt - completeUntil) : -Infinity,
+      // Under a manual clock, the times of states cannot be compared with the server's.
+      until: isSameServer && this.clock === systemClock ? returnedAt : Infinity,
+      returnedAt,
+      wasEmpty: returnedAt === createdAt,
+      remainingMs: returnedAt + RECOVERY_MS - reportedAt,
+    };
+  }
+
+  private encode(
+    flags: Record<'stays' | 'isNewConnection' | 'isNewServer', boolean>,
+    known: ServerRecord = NO_RECORD,
+  ): Buffer {
+    return new ByteWriter(35)
+      .double(this.id)
+      .byte(Number(flags.stays))
+      .byte(Number(flags.isNewConnection))
+      .byte(Number(flags.isNewServer))
+      .double(known.reportedAt)
+      .double(known.createdAt)
+      .double(known.returnedAt)
+      .toBuffer();
   }
 }

@@ -5,7 +5,7 @@ import { Script } from './script.js';
 export const PROCESS_TTL_MS = 6500;
 /** The keys must outlive any outage. Otherwise their expiry would look like a loss of data. */
 const KEY_TTL_MS = 30 * 86_400_000;
-/** A new process cannot tell a return that is as recent as this from the one that it has found. */
+/** To a new process that has found no record, a registry as young as this means a first start, and no return. */
 const SAME_RETURN_MS = 5000;
 
 /**
@@ -14,6 +14,8 @@ const SAME_RETURN_MS = 5000;
  *
  * A server that has restarted, or taken over, does not know this script. So each prefix has its own copy, or one app
  * would hide a restart from the others.
+ *
+ * Two releases that run side by side must share this script, or each would take the other's restart for a new one.
  *
  * The reply is the time, the registry's time of creation, the number of processes, when the server last came back, the
  * time until which its data was complete then, and the version.
@@ -55,3 +57,15 @@ redis.call('PSETEX', KEYS[3], '${KEY_TTL_MS}', struct.pack('<Bddd', 0xE2, now, r
 return struct.pack('<ddddd', now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
 `);
 }
+
+/**
+ * Reads the same keys, and changes nothing. The reply is the registry's time of creation, when a process last reported,
+ * and when the server last came back. Each is 0 if it is not known.
+ */
+export const RECORD_SCRIPT = new Script(`
+local registry, _, record = unpack(redis.call('MGET', unpack(KEYS)))
+local createdAt, reportedAt, returnedAt = 0, 0, 0
+if registry and #registry % 16 == 9 and registry:byte(1) == 0xE1 then createdAt = struct.unpack('<d', registry, 2) end
+if record and #record == 25 and record:byte(1) == 0xE2 then reportedAt, returnedAt = struct.unpack('<dd', record, 2) end
+return struct.pack('<ddd', createdAt, reportedAt, returnedAt)
+`);
