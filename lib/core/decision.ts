@@ -58,7 +58,7 @@ export function toReportedDecision(outcome: Outcome): Decision {
     remaining: unlimited ? Infinity : remaining(outcome),
     delayMs: Math.ceil(delayMs(outcome)),
     retryAfterMs: unlimited ? 0 : retryAfterMs(outcome),
-    resetAfterMs: msUntil(outcome, 0),
+    resetAfterMs: Math.ceil(msUntil(rule, outcome.state, 0)),
     degraded: outcome.degraded,
   };
   if (!decision.allowed) decision.reason = outcome.reason;
@@ -88,13 +88,16 @@ export function combine(decisions: Decision[]): CombinedDecision {
 
 export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
-  return Math.max(0, Math.floor((usableUnits(operation) - used) / operation.rule.unitsPerToken));
+  return Math.max(0, Math.floor((usableUnits(operation.rule, operation) - used) / operation.rule.unitsPerToken));
 }
 
 /** The capacity, less what is reserved for others. */
-function usableUnits(operation: Operation): number {
-  const { rule } = operation;
-  return rule.capacityUnits - (operation.type === 'take' && operation.priority > 0 ? 0 : rule.round(rule.reserved));
+function usableUnits(rule: Rule, operation: Operation): number {
+  return rule.capacityUnits - (priorityOf(operation) > 0 ? 0 : rule.round(rule.reserved));
+}
+
+function priorityOf(operation: Operation): number {
+  return operation.type === 'take' ? operation.priority : 0;
 }
 
 /** Not rounded. */
@@ -107,36 +110,55 @@ export function retryAfterMs(outcome: Outcome): number {
   if (outcome.reason === undefined) return 0;
   if (outcome.reason === 'unavailable') return UNAVAILABLE_RETRY_MS;
   const request = requestOf(outcome.operation);
-  const priority = request.type === 'take' ? request.priority : 0;
+  const { rule, cost, ceiling } = request;
   const withinMs = request.type === 'take' ? request.withinMs : undefined;
-  const now = outcome.state.at;
-  let { rule } = request;
-  let waitMs = msUntilFit(rule, outcome.state, request.ceiling);
-  // If a temporary override ends first, the numbers that follow it decide.
-  while (rule.expiry && now + waitMs >= rule.expiry.at) {
-    const from = Math.max(now, rule.expiry.at);
-    rule = rule.expiry.next;
-    const state = rule.read(storedAfter(outcome), from, request);
-    waitMs = from - now + msUntilFit(rule, state, ceilingOf(rule, request.cost, priority, withinMs));
+  let waitMs = msUntilFit(rule, outcome.state, ceiling);
+  if (rule.expiry) {
+    const waitUnder: Wait = (next, state) =>
+      msUntilFit(next, state, ceilingOf(next, cost, priorityOf(request), withinMs));
+    waitMs = acrossOverrides(outcome, waitMs, waitUnder);
   }
   return Math.max(1, Math.ceil(waitMs));
 }
 
-/** Not rounded. */
-function msUntilFit(rule: Rule, state: State, ceiling: number): number {
-  if (rule.capacity === Infinity) return 0;
-  if (ceiling < 0) return Infinity;
-  const hasRoom = rule.round(state.level) <= ceiling;
-  return Math.max(state.blockedMs, hasRoom ? 0 : rule.msUntil(state, ceiling));
-}
-
 /** When `remaining` next grows, or nothing is in use any more. */
 export function msUntilMore(outcome: Outcome): number {
-  const { rule } = outcome.operation;
-  return msUntil(outcome, Math.max(0, usableUnits(outcome.operation) - (remaining(outcome) + 1) * rule.unitsPerToken));
+  const { operation, state } = outcome;
+  const tokens = remaining(outcome) + 1;
+  const waitMs = msUntilLeft(operation.rule, state, operation, tokens);
+  if (!operation.rule.expiry) return Math.ceil(waitMs);
+  return Math.ceil(acrossOverrides(outcome, waitMs, (next, later) => msUntilLeft(next, later, operation, tokens)));
+}
+
+/** How long a caller in this state must wait under this rule. */
+type Wait = (rule: Rule, state: State) => number;
+
+/** If a temporary override ends before a wait does, the numbers that follow it decide. */
+function acrossOverrides(outcome: Outcome, firstWaitMs: number, waitUnder: Wait): number {
+  const now = outcome.state.at;
+  let { expiry } = outcome.operation.rule;
+  let waitMs = firstWaitMs;
+  while (expiry && now + waitMs >= expiry.at) {
+    const { next } = expiry;
+    const from = Math.max(now, expiry.at);
+    const state = next.read(storedAfter(outcome), from, requestOf(outcome.operation));
+    waitMs = from - now + (next.capacity === Infinity ? 0 : waitUnder(next, state));
+    expiry = next.expiry;
+  }
+  return waitMs;
+}
+
+function msUntilFit(rule: Rule, state: State, ceiling: number): number {
+  if (ceiling < 0) return Infinity;
+  return rule.round(state.level) > ceiling ? msUntil(rule, state, ceiling) : state.blockedMs;
+}
+
+function msUntilLeft(rule: Rule, state: State, operation: Operation, tokens: number): number {
+  const units = usableUnits(rule, operation) - tokens * rule.unitsPerToken;
+  return units < 0 ? msUntil(rule, state, 0) : msUntilFit(rule, state, units);
 }
 
 /** When any block is over and at most `units` are in use. */
-function msUntil(outcome: Outcome, units: number): number {
-  return Math.ceil(Math.max(outcome.state.blockedMs, outcome.operation.rule.msUntil(outcome.state, units)));
+function msUntil(rule: Rule, state: State, units: number): number {
+  return Math.max(state.blockedMs, rule.msUntil(state, units));
 }

@@ -44,6 +44,8 @@ export class Charge<D extends Demand = Demand> {
   onCorrected: (() => void) | undefined;
   /** What the charge stands at. */
   private tokens: number;
+  /** What it stands at by the events so far, if there was one. */
+  private reportedCost: number | undefined;
   private isSettled = false;
   private correcting: Promise<unknown> | undefined;
 
@@ -69,7 +71,9 @@ export class Charge<D extends Demand = Demand> {
   }
 
   report(): void {
-    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.demand, this.outcome.taken);
+    const { taken, state } = this.outcome;
+    if (taken && !this.take.rule.holdsSlots) this.reportedCost = this.demand.cost;
+    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.demand, taken, state.at);
   }
 
   /** See `Reservation.count`. */
@@ -120,6 +124,7 @@ export class Charge<D extends Demand = Demand> {
 
   /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
   private moveTo(cost: number): Promise<unknown> | undefined {
+    this.reportMove(cost);
     const from = this.tokens;
     if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
       return this.correcting;
@@ -127,6 +132,13 @@ export class Charge<D extends Demand = Demand> {
     this.tokens = cost;
     // One after another, because a refund that overtook a raise would be cut short.
     return (this.correcting = this.correcting?.then(() => this.correct(from, cost)) ?? this.correct(from, cost));
+  }
+
+  private reportMove(cost: number): void {
+    const before = this.reportedCost;
+    if (before === undefined || before === cost) return;
+    this.reportedCost = cost;
+    this.ledger.reportCorrection(this.demand, cost - before, this.outcome.state.at);
   }
 
   /** The operations are made only now, because they are numbered in the order in which they are sent. */

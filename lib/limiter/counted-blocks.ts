@@ -24,9 +24,9 @@ export function startBlocks(ledger: Ledger, takes: readonly Take[], outcomes: Ou
 
 async function startBlock(ledger: Ledger, take: Take, outcome: Outcome): Promise<Outcome> {
   const { rule, id, cost } = take;
-  if (outcome.reason !== 'exhausted' || take.blockMs === rule.blockMs) return outcome;
+  if (outcome.reason !== 'exhausted' || take.blockMs > 0 || rule.blockMs === 0) return outcome;
   const [counted] = await ledger.apply([peek(rule, relatedId(id, 'counted'), cost)]);
   if (counted.reason !== 'exhausted') return outcome;
-  const [blocked] = await ledger.apply([{ ...take, units: 0, blockMs: rule.blockMs }]);
+  const [blocked] = await ledger.apply([{ ...take, units: 0, ...ledger.blocksUnder(rule) }]);
   return blocked.reason ? blocked : outcome;
 }

@@ -11,12 +11,28 @@ export interface DecisionEvent extends Decision {
   cost: number;
   /** Whether the cost was charged. A limit that has room is not, if another one refuses the request. */
   charged: boolean;
+  /** When it was decided, in milliseconds since 1970. It is on the clock that ends a quota's periods. */
+  at: number;
   /** As the app gave it. It is not enumerable, so that a logged event does not show it. */
   readonly key: RateLimitKey;
 }
 
+/** A cost that a decision charged has been refunded or settled. The costs of these events add up to its final cost. */
+export interface CorrectionEvent extends Pick<DecisionEvent, 'name' | 'dryRun' | 'key'> {
+  type: 'correction';
+  /** The difference, which is negative for a refund. */
+  cost: number;
+  /** That of the decision, so that a correction belongs to the period of its charge. */
+  at: number;
+}
+
 export type RateLimitEvent =
-  DecisionEvent | { type: 'outage'; cause: string } | { type: 'recovery' } | OverloadEvent | OverloadEndEvent;
+  | DecisionEvent
+  | CorrectionEvent
+  | { type: 'outage'; cause: string }
+  | { type: 'recovery' }
+  | OverloadEvent
+  | OverloadEndEvent;
 
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';
@@ -24,9 +40,9 @@ export type RateLimitStatus = 'up' | 'degraded';
 /** Each subscriber gets its own, because it may change it. */
 export function copyOf(event: RateLimitEvent): RateLimitEvent {
   if (event.type === 'overload') return { ...event, routes: [...event.routes] };
-  if (event.type !== 'decision') return { ...event };
+  if (event.type !== 'decision' && event.type !== 'correction') return { ...event };
   const { key, ...shown } = event;
-  return Object.defineProperty(shown, 'key', { value: key }) as DecisionEvent;
+  return Object.defineProperty(shown, 'key', { value: key }) as RateLimitEvent;
 }
 
 /** Logs what its subscribers throw. RxJS would rethrow it from a timer, and end the process. */

@@ -3,6 +3,7 @@ import type { ModuleSettings } from '../config/module-options.js';
 import type { Clock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
 import { describeOverload, type OverloadEndEvent, type OverloadEvent } from '../overload/episodes.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
@@ -58,11 +59,23 @@ export class Ledger {
 
   /** The take for a demand, under the overrides in force. */
   takeFor({ rule, id, cost, priority }: Demand, withinMs?: number): Take {
-    return take(this.overrides.apply(rule, id), id, cost, priority, withinMs, this.backend.lease);
+    const own = take(this.overrides.apply(rule, id), id, cost, priority, withinMs, this.backend.lease);
+    return own.rule.expiry ? { ...own, ...this.blocksUnder(own.rule) } : own;
   }
 
-  report(decision: Decision, { rule, key, cost }: Demand, charged: boolean): void {
-    this.events.next({ type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged, key });
+  /** The blocks that a refusal may start now. One that begins under a temporary override ends with it. */
+  blocksUnder({ blockMs, blockSteps, expiry }: Rule): Pick<Take, 'blockMs' | 'blockSteps'> {
+    const longestMs = expiry ? Math.max(1, expiry.at - this.backend.now()) : Infinity;
+    return { blockMs: Math.min(blockMs, longestMs), blockSteps: blockSteps?.map((ms) => Math.min(ms, longestMs)) };
+  }
+
+  report(decision: Decision, { rule, key, cost }: Demand, charged: boolean, at: number = this.backend.now()): void {
+    this.events.next({ type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged, at, key });
+  }
+
+  /** The charge that was made at `at` has changed by `cost`. */
+  reportCorrection({ rule, key }: Demand, cost: number, at: number): void {
+    this.events.next({ type: 'correction', name: rule.name, dryRun: rule.dryRun, cost, at, key });
   }
 
   reportOverload(event: OverloadEvent | OverloadEndEvent): void {

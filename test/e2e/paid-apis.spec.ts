@@ -17,7 +17,16 @@ import {
 } from 'nestjs-buckets';
 import { of } from 'rxjs';
 import { AuthGuard, daily, route } from '../support/app-parts.js';
-import { admitted, atOnce, bothStores, recordEvents, sharedRedis, startApp, startService } from '../support/harness.js';
+import {
+  admitted,
+  atOnce,
+  bothStores,
+  ownRedis,
+  recordEvents,
+  sharedRedis,
+  startApp,
+  startService,
+} from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { importRecipes } from '../support/recipes.js';
 
@@ -57,19 +66,71 @@ describe('the recipes', () => {
     expect(await limiter.adjust('calls', 'acme', -5)).toMatchObject({ capacity: 20, remaining: 5 });
   });
 
-  test('overage is billed exactly, by two processes', async () => {
+  /** The app's own table. It gives the overage of the period that `NOW` is in, and of the next. */
+  function keepUsage(limiters) {
+    const rows: any[] = [];
+    const sumUsage = async (orgId, from, until) =>
+      rows.reduce((sum, row) => sum + (row.orgId === orgId && from <= row.at && row.at < until ? row.cost : 0), 0);
+    Object.assign(globalThis, { saveUsage: async (row) => rows.push(row), sumUsage });
+    limiters.forEach(recipes.recordUsage);
+    const starts = ['2026-03-15', '2026-04-15', '2026-05-15'].map((day) => new Date(day));
+    return (orgId) => atOnce(2, (i) => recipes.overageOf(orgId, starts[i], starts[i + 1]));
+  }
+
+  test('overage is billed exactly, by two processes, also under a scale', async () => {
     const { request, list, limiters } = await start();
-    const invoices = {};
-    (globalThis as any).addToInvoice = (org, calls) => (invoices[org] = (invoices[org] ?? 0) + calls);
-    limiters.forEach(recipes.billOverage);
+    const overageOf = keepUsage(limiters);
+    await limiters[0].override('calls', { scale: 0.5 });
     await Promise.all([list(15, 'flex'), list(30, 'fixed')]);
     await request('/export', { org: 'flex' }, { method: 'POST' });
     expect(new Set(await list(12, 'flex'))).toEqual(new Set([200]));
     // The concurrency limit refuses this one, so it is not billed.
     await limiters[0].block('ReportsController.export', 'flex', '1h');
     const { status, headers } = await request('/export', { org: 'flex' }, { method: 'POST' });
-    expect([status, invoices]).toEqual([429, { flex: 17 }]);
+    await limiters[0].consume({ ...recipes.calls, dryRun: true }, 'flex');
+    expect(status).toBe(429);
     expect(headers.ratelimit).toContain('"calls";r=0;');
+    expect(await overageOf('flex')).toEqual([17, 0]);
+    expect(await overageOf('fixed')).toEqual([0, 0]);
+  });
+
+  test('140 calls past the plan are billed, though all came in an outage', async () => {
+    const server = await ownRedis();
+    const { list, limiters } = await start({ redis: server.url, instances: 2 });
+    const overageOf = keepUsage(limiters);
+    await server.kill();
+    await until(() => limiters.every(({ status }) => status === 'degraded'));
+    expect(new Set(await list(160, 'flex'))).toEqual(new Set([200]));
+    await server.launch();
+    await until(async () => (await limiters[0].peek('calls', 'flex')).used === 160);
+    expect(await overageOf('flex')).toEqual([140, 0]);
+  });
+
+  test('a refund and a settled cost are billed in the period of their charge', async () => {
+    const { limiter, clock } = await start();
+    const overageOf = keepUsage([limiter]);
+    const entry = { limit: 'calls', key: 'flex', cost: 10 };
+    await limiter.consume('calls', 'flex', 20);
+    await limiter.run(entry, ([usage]) => usage.settle(0));
+    await limiter.run(entry, async ([usage]) => {
+      await usage.settle(4);
+      clock.advance(26 * DAY);
+      await limiter.consume('calls', 'flex', 23);
+      await usage.settle(35);
+      await usage.settle(35);
+    });
+    expect(await overageOf('flex')).toEqual([35, 3]);
+  });
+
+  test('a call that `count` refunds is not billed', async () => {
+    const { request, limiter } = await start();
+    const events = recordEvents(limiter, 'decision', 'correction');
+    await request('/chat', { org: 'acme', 'content-type': 'application/json' }, { method: 'POST', body: '{}' });
+    expect(events.map(({ cost, at, key }) => [cost, at, key])).toEqual([
+      [4000, NOW, 'acme'],
+      [-4000, NOW, 'acme'],
+    ]);
+    expect(inspect(events)).not.toContain('acme');
   });
 
   test('the warning is sent once in each period, by two processes', async () => {
