@@ -1,5 +1,6 @@
 // What can be done to one state. With a rule and an id, an action is an operation: see operation.ts.
 import type { BlockHistory } from './block-history.js';
+import type { Claim } from './claim.js';
 import type { State } from './state.js';
 
 interface Request {
@@ -8,6 +9,8 @@ interface Request {
   readonly units: number;
   /** The most units in use at which the cost is admitted. Negative if it never is. */
   readonly ceiling: number;
+  /** Set for a call that may wait. Such a take leaves room for the claims of other processes. */
+  readonly claim?: Claim;
 }
 
 /** Charges the cost, if it fits and so does every other enforced take in the list. */
@@ -22,8 +25,6 @@ export interface TakeAction extends Request {
   readonly blockSteps: readonly number[] | undefined;
   /** For slots: the lease of this process, which grows by the cost. 0 for other kinds. */
   readonly lease: number;
-  /** For slots: the id of the place in the queue that a refusal earns, or 0. */
-  readonly place: number;
   readonly order: number;
 }
 
@@ -123,6 +124,11 @@ export const LEASE_MS = 14_000;
 /** 0 if the action is not about one lease. */
 export function leaseOf(action: Action): number {
   return action.type === 'take' || action.type === 'settle' || action.type === 'renew' ? action.lease : 0;
+}
+
+/** The claim that the action leaves beside the state, if any. */
+export function claimOf(action: Action): Claim | undefined {
+  return action.type === 'take' || action.type === 'peek' ? action.claim : undefined;
 }
 
 /** Whether the action reads and writes the caller's history of blocks. */

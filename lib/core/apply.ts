@@ -1,12 +1,14 @@
 // What each operation does, for every kind of limit. store/redis/lua/limits.ts has the same steps. Change both.
 import { leaseOf, type RepayAction, usesBlockHistory } from './action.js';
 import { type BlockHistory, historyAt, mergeHistories, nextBlockMs, NO_BLOCKS } from './block-history.js';
+import type { Rivals } from './claim.js';
 import { type Operation, type Outcome, type RefusalReason, requestOf, type Take } from './operation.js';
 import type { State } from './state.js';
 
 /**
  * Applies `operations[i]` to `states[i]`, which stay as they are. The takes are charged all or nothing.
  * @param related For a settle, its log. For an operation that uses the caller's history of blocks, that history.
+ *   For a take with a claim, its rivals.
  */
 export function applyAll(
   operations: readonly Operation[],
@@ -23,7 +25,7 @@ export function apply(operation: Operation, stored: State | undefined, now: numb
   const outcome = read(operation, stored, now);
   // After the clock steps back, time must count from now, even for a caller who is only ever refused.
   outcome.changed = stored !== undefined && stored.at > now && operation.type !== 'restore';
-  if (operation.type === 'take') applyTake(operation, outcome);
+  if (operation.type === 'take') applyTake(operation, outcome, related);
   else if (operation.type !== 'peek') applyCorrection(operation, outcome, related);
   if (usesBlockHistory(operation)) applyHistory(outcome, historyAt(related as BlockHistory | undefined, now));
   if (operation.type !== 'take') outcome.reason = refusal(requestOf(operation).ceiling, outcome);
@@ -53,15 +55,17 @@ function read(operation: Operation, stored: State | undefined, now: number): Out
   return { operation, stored, state, used, added: 0, reason: undefined, taken: false, changed: false, degraded: false };
 }
 
-function applyTake({ units, ceiling, blockMs, place }: Take, outcome: Outcome): void {
+function applyTake({ units, ceiling, blockMs, claim }: Take, outcome: Outcome, related: unknown): void {
+  const rivals = claim && (related as Rivals | undefined);
   outcome.reason = refusal(ceiling, outcome);
+  if (rivals && outcome.used + rivals.claimedUnits > ceiling) outcome.reason ??= 'exhausted';
   if (outcome.reason === undefined) {
     outcome.taken = true;
     outcome.added = units;
     outcome.changed ||= units > 0;
   } else if (outcome.reason === 'exhausted') {
     outcome.state.blockedMs = blockMs;
-    outcome.changed ||= blockMs > 0 || place > 0;
+    outcome.changed ||= blockMs > 0;
   }
 }
 

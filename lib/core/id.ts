@@ -9,7 +9,15 @@ export interface Id {
 }
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
-const SUFFIXES = { blocks: ':b', counted: ':c', departures: ':d', rejections: ':g', refunds: ':r', restored: ':n' };
+const SUFFIXES = {
+  blocks: ':b',
+  claims: ':q',
+  counted: ':c',
+  departures: ':d',
+  rejections: ':g',
+  refunds: ':r',
+  restored: ':n',
+};
 
 export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {
   return { limit: limit + SUFFIXES[purpose], caller };
@@ -70,6 +78,11 @@ export class IdMap<V> {
 
   values(): V[] {
     return [...this.limits.values()].flatMap((callers) => [...callers.values()]);
+  }
+
+  /** The values for all the callers of one limit. It sees changes that are made while it is read. */
+  valuesOf(limit: string): Iterable<V> {
+    return this.limits.get(limit)?.values() ?? [];
   }
 
   ids(): Id[] {

@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Action, AdjustAction, PeekAction, SettleAction, TakeAction } from './action.js';
 import type { BlockHistory } from './block-history.js';
+import type { Rivals } from './claim.js';
 import type { Id } from './id.js';
 import type { RateLimitKey } from './key.js';
 import type { Rule } from './rule.js';
@@ -59,6 +60,8 @@ export interface Outcome {
   history?: BlockHistory;
   /** For a reset: whether it has cleared such a history. */
   hadHistory?: boolean;
+  /** For an operation with a claim, if other processes wait too. */
+  rivals?: Rivals;
   /** For a refusal by Redis: when the call was sent, on the process's clock. */
   sentAt?: number;
 }
@@ -68,7 +71,7 @@ export function storedAfter({ changed, state, stored }: Outcome): State | undefi
   return changed ? state : stored;
 }
 
-/** An id for a lease or a place in a queue. It is very unlikely that two processes pick the same. */
+/** An id for a process's leases and claims. It is very unlikely that two processes pick the same. */
 export function randomLease(): number {
   return randomInt(1, 2 ** 48);
 }
@@ -112,7 +115,7 @@ export function take(
     blockMs: rule.blockMs,
     blockSteps: rule.blockSteps,
     lease: rule.holdsSlots ? lease : 0,
-    place: 0,
+    claim: undefined,
     order: ++lastOrder,
   };
 }

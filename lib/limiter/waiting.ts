@@ -1,8 +1,9 @@
 import { refuses } from '../core/apply.js';
 import { IdMap, relatedId } from '../core/id.js';
-import type { Demand, Take } from '../core/operation.js';
+import type { Demand } from '../core/operation.js';
 import { Charge } from './charge.js';
 import type { Ledger } from './ledger.js';
+import { waitingTake } from './queue/claimant.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
 import { Reservation } from './reservation.js';
 
@@ -36,7 +37,7 @@ export class Waiting {
   private tryAtOnce<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     const { ledger } = this;
     const startedAt = ledger.clock.now();
-    const takes = demands.map((demand) => withoutBlock(ledger.takeFor(demand)));
+    const takes = demands.map((demand) => waitingTake(ledger, demand));
     const followers: (() => void)[] = [];
     for (const { id } of demands) this.trying.set(id, followers);
     return ledger.apply(takes).then((outcomes) => {
@@ -62,13 +63,16 @@ export class Waiting {
 
     const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
     const notBefore = Math.max(...held.map(({ turnAt }) => turnAt));
-    const extra = held.flatMap((charge) => departureOf(charge, demands[0]?.priority ?? charge.demand.priority));
-    const result = await this.queue.wait([...demands, ...extra], { ...wait, maxWaitMs, notBefore });
+    const departures = held.map((charge) => departureOf(charge, demands[0]?.priority ?? charge.demand.priority));
+    const all = [...demands, ...departures.flatMap(({ spacing, unblocked }) => [spacing, unblocked])];
+    const result = await this.queue.wait(all, { ...wait, maxWaitMs, notBefore });
     if (Array.isArray(result)) {
-      held.forEach((charge, i) => (charge.departure = result[demands.length + 2 * i]));
-      return this.admit(result.slice(0, demands.length) as Charge<D>[], clock.now() - startedAt);
+      const chargeFor = (demand: Demand): Charge => result[all.indexOf(demand)];
+      for (const { charge, spacing } of departures) charge.departure = chargeFor(spacing);
+      return this.admit(demands.map(chargeFor) as Charge<D>[], clock.now() - startedAt);
     }
-    const demand = held[extra.indexOf(result.demand) >> 1]?.demand ?? result.demand;
+    const departure = departures.find(({ spacing, unblocked }) => [spacing, unblocked].includes(result.demand));
+    const demand = departure?.charge.demand ?? result.demand;
     this.ledger.report(result.decision, demand, false);
     return new Reservation([], { ...result, demand: demand as D });
   }
@@ -86,14 +90,12 @@ export class Waiting {
  * What a held request needs as it leaves. Its turn was fixed when it came, so it knows nothing of a later stall or
  * block. A second bucket with the same numbers spaces the requests as they really leave.
  */
-function departureOf({ take: { rule, id, cost }, demand: { key } }: Charge, priority: number): Demand[] {
-  return [
-    { rule, id: relatedId(id, 'departures'), key, cost, priority },
-    { rule, id, key, cost: 0, priority, onlyIfUnblocked: true },
-  ];
-}
-
-/** To wait is not to be refused, so it must not start a block. */
-function withoutBlock(take: Take): Take {
-  return take.blockMs > 0 ? { ...take, blockMs: 0 } : take;
+function departureOf(charge: Charge, priority: number): { charge: Charge; spacing: Demand; unblocked: Demand } {
+  const { rule, id, cost } = charge.take;
+  const { key } = charge.demand;
+  return {
+    charge,
+    spacing: { rule, id: relatedId(id, 'departures'), key, cost, priority },
+    unblocked: { rule, id, key, cost: 0, priority, onlyIfUnblocked: true },
+  };
 }

@@ -62,6 +62,8 @@ export class RefusalCacheStore implements Store {
       const entry = this.entries.get(operation.id);
       // A slot can come free at any moment, so a refusal of one says nothing about the next.
       if (!entry || operation.type !== 'take' || operation.lease > 0) return undefined;
+      // A claim has to reach Redis.
+      if (operation.claim?.wanted) return undefined;
       const { outcome, askedAt, answeredAt } = entry;
       if (now < answeredAt || now - askedAt >= FRESH_MS) return undefined;
       states.push(storedAfter(outcome));

@@ -16,6 +16,7 @@ const CALLER = '{bzTZCcmsL-2Fu6RT}';
 const KEYS = {
   quota: `${CALLER}j35Vflq8-`,
   slots: `${CALLER}8VhC3bUCV`,
+  claims: `${CALLER}8VhC3bUCV:q`,
   refunds: `${CALLER}YpXi-5uKp:r`,
   window: `${CALLER}SyDNGg48n`,
 };
@@ -72,18 +73,48 @@ test('a small window keeps the slices that 0.3.0 stored, and adds an entry for e
   expect(await read(KEYS.window)).toBe(windowValue(8, 0, 60_000, 2, ...slices, [NOW + 2, NOW + 2, 1]));
 });
 
-test('a concurrency limit is the time, its block, and its leases and places in the queue', async () => {
+test('a concurrency limit is the time, its block, and its leases', async () => {
+  const { limiter, read, keys } = await start();
+  await limiter.run({ limit: slots, key: 'ann', cost: 2 }, async () => {
+    const value = await read(KEYS.slots);
+    const id = Buffer.from(value, 'hex').readDoubleLE(21);
+    expect(value).toBe(slotsValue(NOW, 0, lease(id, 2, NOW + 14_000)));
+    expect(await keys()).toEqual([KEYS.slots]);
+  });
+  expect(await keys()).toEqual([]);
+});
+
+test('the place in the queue that release 0.3.0 writes holds no slot, and stays for its owner', async () => {
+  const { limiter, read, write } = await start();
+  const theirs = slotsValue(NOW, 0, lease(7, 3, NOW + 1000, '01'), lease(8, 1, NOW + 14_000));
+  await write(KEYS.slots, theirs);
+  const used = await limiter.run({ limit: slots, key: 'ann', cost: 2 }, ([usage]) => usage.decision.used);
+  expect([used, await read(KEYS.slots)]).toEqual([3, theirs]);
+});
+
+test('claims are the progress, and for each process its id, its wish, its share and its expiry', async () => {
   const { limiter, read, keys } = await start();
   await limiter.run({ limit: slots, key: 'ann', cost: 2 }, async () => {
     const leave = new AbortController();
-    const waiting = limiter.run({ limit: slots, key: 'ann', cost: 3 }, () => {}, { signal: leave.signal });
-    const value = await until(async () => (await read(KEYS.slots)).length > 100 && read(KEYS.slots));
-    const [first, second] = [21, 46].map((offset) => Buffer.from(value, 'hex').readDoubleLE(offset));
-    expect(value).toBe(slotsValue(NOW, 0, lease(first, 3, NOW + 1000, '01'), lease(second, 2, NOW + 14_000)));
-    expect(await keys()).toEqual([KEYS.slots]);
+    const waiting = limiter.run({ limit: slots, key: 'ann', cost: 3 }, () => {}, { signal: leave.signal, priority: 5 });
+    const value = await until(() => read(KEYS.claims));
+    const owner = Buffer.from(value, 'hex').readDoubleLE(9);
+    expect(value).toBe(`91${doubles(0, owner, 5, 3, 3, Infinity, 0, NOW + 260)}`);
     leave.abort();
     await expect(waiting).rejects.toThrow('aborted');
   });
+  expect(await keys()).toEqual([]);
+});
+
+test.each([
+  ['cut short', `91${doubles(0, 7, 9, 3, 3, Infinity, 0)}`],
+  ['of another format', `92${doubles(0, 7, 9, 3, 3, Infinity, 0, NOW + 100)}`],
+  ['with no number', `91${doubles(NaN, 7, 9, NaN, 3, Infinity, 0, NOW + 100)}`],
+  ['that would never end', `91${doubles(0, 7, 9, 3, 3, Infinity, 0, Infinity)}`],
+])('claims %s hold up nobody', async (_, value) => {
+  const { limiter, write, keys } = await start();
+  await write(KEYS.claims, value);
+  await limiter.run({ limit: slots, key: 'ann' }, () => {}, { maxWait: '0s' });
   expect(await keys()).toEqual([]);
 });
 

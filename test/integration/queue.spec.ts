@@ -1,7 +1,8 @@
 // Deadlines, priorities, groups and overrides in the queue. waiting.spec.ts has the pacing itself.
-import { describe, expect, test } from '@jest/globals';
-import { concurrencyLimit, leakyBucket, ManualClock, quota, tokenBucket } from 'nestjs-buckets';
-import { atOnce, bothStores, inTurn, settled, sharedRedis, startService } from '../support/harness.js';
+import { describe, expect, jest, test } from '@jest/globals';
+import { concurrencyLimit, leakyBucket, ManualClock, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
+import { Limiter } from '../../lib/limiter/limiter.js';
+import { atOnce, bothStores, cleanUp, inTurn, settled, sharedRedis, startService } from '../support/harness.js';
 import { freePort, until } from '../support/net.mjs';
 import { gate } from '../support/slots.js';
 import { every, startWaiters as start } from '../support/waiting.js';
@@ -9,6 +10,7 @@ import { every, startWaiters as start } from '../support/waiting.js';
 const redis = sharedRedis();
 const ten = leakyBucket({ name: 'ten', capacity: 1, rate: 10 });
 const perTenant = leakyBucket({ name: 'tenant', capacity: 1, rate: 2 });
+const slots = concurrencyLimit({ name: 'one', capacity: 1 });
 const forever = { maxWait: Infinity };
 
 /** `AbortSignal.timeout` on the manual clock. */
@@ -124,6 +126,36 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect(failed).toEqual([['impatient', 150, 'exhausted']]);
   });
 
+  test.each([
+    ['window', slidingWindow({ name: 'w', capacity: 10, per: '2s' }), 2000],
+    ['quota', quota({ name: 'q', capacity: 10, per: 'minute' }), 60_000],
+  ])('of 200 calls on a %s, those that cannot be in time are rejected at once', async (_, limit, periodMs) => {
+    const { times, failed, book, pass } = await start(store());
+    for (let job = 0; job < 200; job++) book(job, { maxWait: `${2.5 * periodMs}ms` }, limit);
+    await pass(3 * periodMs, periodMs / 4);
+    expect(times()).toEqual([0, 1, 2].flatMap((period) => Array(10).fill(period * periodMs)));
+    expect(failed).toEqual(every(1, 170, 30).map((job) => [job, 0, 'exhausted']));
+  });
+
+  test.each([
+    [{ scale: 0 }, ten],
+    [{ capacity: 0 }, slidingWindow({ name: 'w', capacity: 5, per: '100ms' })],
+    [{ scale: 0 }, concurrencyLimit({ name: 's', capacity: 1 })],
+  ])('a pause of 2 s with %j rejects only the calls that cannot wait that long (%#)', async (numbers, limit) => {
+    const { limiter, clock, left, failed, note, pass } = await start(store());
+    const work = () => new Promise<void>((resolve) => clock.schedule(50, resolve));
+    const call = (job, options) => note(job, limiter.run({ limit, key: 'k' }, work, options));
+    for (let job = 0; job < 20; job++) call(job, forever);
+    call('impatient', { maxWait: '2049ms' });
+    await pass(50);
+    await limiter.override(limit, numbers, { for: '2s' });
+    call('new', { maxWait: '10s' });
+    await pass(1950, 650);
+    const servedBefore = left.length;
+    await pass(2200);
+    expect([servedBefore <= 5, left.length, failed]).toEqual([true, 21, [['impatient', 50, 'exhausted']]]);
+  });
+
   test('a wait never starts a block', async () => {
     const { limiter, failed, book, pass } = await start(store());
     const limits = [{ ...ten, blockFor: '1h' }, quota({ name: 'q', capacity: 1, per: 'minute', blockFor: '1h' })];
@@ -155,8 +187,7 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     await pass();
     for (let job = 0; job < 20; job++) book(job, { priority: 1 }, ten);
     await pass(200);
-    // The turn would have come 1,900 ms later. The estimate may count the call that is just leaving twice.
-    expect([1900, 2000]).toContain((await error).decision.retryAfterMs);
+    expect((await error).decision.retryAfterMs).toBe(1900);
   });
 
   test.each([
@@ -200,6 +231,63 @@ test('of 100,000 calls that wait for a used-up quota, one asks Redis', async () 
   await pass(20_000, 1000);
   // The margin is for the process's reports to the registry.
   expect((await redis.server.scriptStats()).calls).toBeLessThanOrEqual(4 + 4);
+});
+
+test("when a quota's period ends, only as many ask as can fit", async () => {
+  const { app, left, book, pass } = await start(redis.options());
+  const limit = quota({ name: 'q', capacity: 30, per: 'minute' });
+  for (let job = 0; job < 3000; job++) book(job, forever, limit);
+  await pass(59_000, 59_000);
+  const apply = jest.spyOn(app.get(Limiter).ledger, 'apply');
+  await pass(1000, 1000);
+  expect([left.length, apply.mock.calls.length]).toEqual([60, 30]);
+});
+
+describe('while 10,000 calls wait, the event loop gets a turn for every few thousand steps', () => {
+  const limit = quota({ name: 'q', capacity: 1, per: 'day' });
+  const controller = new AbortController();
+
+  test.each([
+    [
+      'time out, each with a priority of its own',
+      (i) => ({ priority: i, maxWait: '1s' }),
+      ({ clock }) => clock.advance(1000),
+    ],
+    ['are aborted', (i) => ({ group: i, signal: controller.signal }), () => controller.abort()],
+    ['are blocked', () => ({ maxWait: '1h' }), ({ limiter }) => limiter.block(slots, 'k', '2h')],
+    ['get room', () => ({}), ({ limiter }) => limiter.override(slots, { capacity: 1e6 })],
+  ])('when they %s', async (_, optionsOf, act) => {
+    const started = await start({});
+    const { limiter, left, failed, note, pass } = started;
+    const work = gate();
+    cleanUp(work.open);
+    void limiter.run({ limit: slots, key: 'k' }, work.pass);
+    for (let i = 0; i < 10_000; i++)
+      note(
+        i,
+        limiter.run({ limit: slots, key: 'k' }, () => {}, optionsOf(i)),
+      );
+    await pass();
+    await act(started);
+    let most = 0;
+    for (let ended = 0; ended < 10_000; ended = left.length + failed.length) {
+      await settled();
+      most = Math.max(most, left.length + failed.length - ended);
+    }
+    expect(most).toBeLessThanOrEqual(3000);
+  });
+
+  test('and overrides of another limit cause one step', async () => {
+    const { app, limiter, book, pass } = await start({});
+    for (let job = 0; job < 2000; job++) book(job, forever, limit);
+    await pass();
+    const add = jest.spyOn(app.get(Limiter).queue.chores, 'add');
+    await inTurn(100, (key) => limiter.override(ten, { rate: 5 }, { key }));
+    await limiter.override(ten, { rate: 5 });
+    await limiter.override(limit, { capacity: 5 }, { key: 'another' });
+    await pass();
+    expect(add).toHaveBeenCalledTimes(1);
+  });
 });
 
 describe('three processes', () => {

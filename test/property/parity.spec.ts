@@ -47,7 +47,7 @@ const RULES = (
 
 const idOf = (key) => ({ caller: `k${key}`, limit: '' });
 
-const TYPES = ['take', 'booking', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay'];
+const TYPES = ['take', 'waiting', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay'];
 const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
 const step = fc.record({
   key: fc.nat(RULES.length - 1),
@@ -82,13 +82,7 @@ class Model {
     if (type === 'reset') return { type, rule, id, clearsHistory: flag };
     if (type === 'settle' && earlier) {
       const { operation } = earlier;
-      const lease = (flag && operation.place) || operation.lease;
-      return settle(
-        { ...operation, lease },
-        { ...earlier, degraded: ms === 5000 },
-        operation.cost,
-        hasSlots || flag ? 0 : a,
-      );
+      return settle(operation, { ...earlier, degraded: ms === 5000 }, operation.cost, hasSlots || flag ? 0 : a);
     }
     if (type === 'renew' && earlier && hasSlots) {
       return { type, rule, id, lease: earlier.operation.lease, leastSlots: a, mostSlots: a + b };
@@ -100,9 +94,11 @@ class Model {
       const history = rule.blockSteps && pick > 0 ? { count: pick, endsAt: now + ms } : undefined;
       return { type, rule, id, units: owed, doubtfulUnits, expectedUnits: rule.toUnits(c), blockMs: ms, history };
     }
-    // For slots, there are four processes, each with a lease and a place in the queue.
-    const taken = take(rule, id, a, 0, type === 'booking' && !hasSlots ? ms : undefined, 1 + pick);
-    return type === 'booking' && hasSlots ? { ...taken, place: 11 + pick } : taken;
+    // For slots, there are four processes, each with a lease.
+    const taken = take(rule, id, a, 0, type === 'waiting' ? ms : undefined, 1 + pick);
+    // A process's own claim changes none of its verdicts.
+    const claim = { owner: 1, priority: pick, cost: a, wanted: b, keptSince: Infinity, keepMs: 1000 };
+    return type === 'waiting' ? { ...taken, blockMs: 0, claim } : taken;
   }
 
   apply(operations, now) {
@@ -210,17 +206,6 @@ test('the script and core/ give the same verdicts and store the same states, for
       expect(seen).toContain(`${algorithm} ${type}`);
     }
   }
-});
-
-test('they agree on a reset that has nothing to forget, after the clock has stepped back', async () => {
-  const blocker = [[{ key: 5, type: 'booking', onPlan: 0, amounts: [4, 0, 0], ms: 0, pick: 1 }]];
-  // The second process only waits, so no slot is in use once the first has released its own.
-  const holder = (type) => [[{ key: 5, type, onPlan: 0, amounts: [1, 0, 0], ms: 0, pick: 0 }]];
-  const model = await compare([
-    { advanceMs: 0, lists: [...holder('take'), ...blocker, ...holder('settle')] },
-    { advanceMs: -1, lists: holder('reset') },
-  ]);
-  expect(model.states.has(idOf(5))).toBe(true);
 });
 
 test.each([0, 1, 40])('they agree on a refund log that fills up, with %d ms between refunds', async (advanceMs) => {

@@ -2,7 +2,7 @@ import { Limiter } from '../../lib/limiter/limiter.js';
 import { until } from './net.mjs';
 
 /** A call that is only waiting for the store's answer may still go at once. */
-const reallyWaits = ({ stage, lane }) => stage === 'sleeping' || (stage === 'queued' && lane.isKnown);
+const reallyWaits = ({ stage, seats }) => stage !== 'taking' && seats !== undefined;
 
 /** Resolves when exactly `count` calls wait in the app. */
 export function untilWaiting(app, count) {

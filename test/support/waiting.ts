@@ -14,8 +14,9 @@ export function timeKeeper(clock, ...apps) {
     const apply = ledger.apply.bind(ledger);
     ledger.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
   }
+  const isBusy = () => pending > 0 || apps.some((app) => !app.get(Limiter).queue.chores.isIdle);
   const quiet = async () => {
-    for (await settled(); pending > 0; await settled()) await sleep(1);
+    for (await settled(); isBusy(); await settled()) await sleep(1);
   };
   return async (ms = 0, step = 50) => {
     await quiet();

@@ -7,32 +7,32 @@ export interface ConcurrencyState extends State {
   leases: readonly Lease[];
 }
 
-/** All the slots that one process holds, or its place in the queue for them. */
+/** All the slots that one process holds. */
 export interface Lease {
   readonly id: number;
   readonly slots: number;
   readonly expiresAt: number;
+  /** Release 0.3.0 writes these as its places in a queue. They hold nothing. */
   readonly waiting: boolean;
 }
 
-/** A place in the queue is kept this long after its owner last asked. */
-export const QUEUE_PLACE_MS = 1000;
 /** A count is rounded to this fraction, so that adding and removing slots leaves nothing over. */
 export const PARTS_OF_SLOT = 1e9;
 const FORMAT = 0xd1;
-const [HEADER_BYTES, LEASE_BYTES] = [21, 25];
+const HEADER_BYTES = 21;
+const LEASE_BYTES = 25;
 
 export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
   keySpace: 'concurrency ',
 
   lua: {
-    // Leases stay bytes. We take out our own lease and place, and those that have expired.
-    read: `function(value, now, type, lease, _, place)
+    // Leases stay bytes. We take out our own lease, and those that have expired.
+    read: `function(value, now, type, lease)
       local format, writtenAt, blockedMs, count
       if value and #value >= ${HEADER_BYTES} then format, writtenAt, blockedMs, count = decode('<BddI4', value) end
       local isValid = format == ${FORMAT} and #value == ${HEADER_BYTES} + ${LEASE_BYTES} * count
         and blockedMs >= 0 and blockedMs + writtenAt * writtenAt < 1e30
-      if not isValid then return nil, 0, 0, { type, '', 0, 0, now, now } end
+      if not isValid then return nil, 0, 0, { type, '', 0, now, now } end
 
       if writtenAt > now then
         local parts = { value:sub(1, ${HEADER_BYTES}) }
@@ -45,29 +45,28 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
         blockedMs = blockedMs - (now - writtenAt)
       end
 
-      local level, others, placeAt, ownSlots, ownExpiry, lastExpiry = 0, '', nil, 0, now, now
+      local level, others, ownSlots, ownExpiry, lastExpiry = 0, '', 0, now, now
       local from = ${HEADER_BYTES + 1}
       for start = from, #value, ${LEASE_BYTES} do
         local id, slots, expiresAt, waiting = decode('<dddB', value, start)
         local isSound = slots >= 0 and slots < 1e30 and expiresAt <= now + ${LEASE_MS + 1}
-        if not isSound then return nil, 0, 0, { type, '', 0, 0, now, now } end
+        if not isSound then return nil, 0, 0, { type, '', 0, now, now } end
         local isLive = expiresAt > now
-        if id == lease or id == place or not isLive then
+        if id == lease or not isLive then
           if from < start then others = others .. value:sub(from, start - 1) end
           from = start + ${LEASE_BYTES}
         elseif expiresAt > lastExpiry then
           lastExpiry = expiresAt
         end
-        if isLive and id == place then placeAt = #others end
         if isLive and id == lease and waiting == 0 then ownSlots, ownExpiry = slots, expiresAt end
-        if isLive and (waiting == 0 or (type == 'take' and not placeAt)) then level = level + slots end
+        if isLive and waiting == 0 then level = level + slots end
       end
       if from <= #value then others = others .. value:sub(from) end
-      return writtenAt, level, blockedMs, { type, others, placeAt or #others, ownSlots, ownExpiry, lastExpiry }
+      return writtenAt, level, blockedMs, { type, others, ownSlots, ownExpiry, lastExpiry }
     end`,
 
-    write: `function(_, blockedMs, leases, now, taken, lease, slots, place, mostSlots)
-      local type, list, placeAt, ownSlots, ownExpiry, lastExpiry = unpack(leases)
+    write: `function(_, blockedMs, leases, now, taken, lease, slots, mostSlots)
+      local type, list, ownSlots, ownExpiry, lastExpiry = unpack(leases)
       if type == 'reset' then
         list, lastExpiry = '', now
       elseif type == 'renew' then
@@ -76,10 +75,6 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
         ownSlots, ownExpiry = ownSlots + slots, now + ${LEASE_MS}
       elseif type == 'settle' then
         ownSlots = ownSlots + slots
-      elseif place > 0 then
-        local waiting = encode('<dddB', place, slots, now + ${QUEUE_PLACE_MS}, 1)
-        list = list:sub(1, placeAt) .. waiting .. list:sub(placeAt + 1)
-        lastExpiry = math.max(lastExpiry, now + ${QUEUE_PLACE_MS})
       end
       ownSlots = math.floor(ownSlots * ${PARTS_OF_SLOT} + 0.5) / ${PARTS_OF_SLOT}
       if ownSlots > 0 then
@@ -90,7 +85,7 @@ export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
     end`,
 
     correct: `function(settle, _, leases)
-      local ownSlots = leases[4]
+      local ownSlots = leases[3]
       return math.max(settle.units, -math.floor(ownSlots * settle.unitsPerToken + 0.5))
     end`,
   },

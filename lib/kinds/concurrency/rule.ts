@@ -1,7 +1,7 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type Share } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, PARTS_OF_SLOT, QUEUE_PLACE_MS } from './format.js';
+import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, PARTS_OF_SLOT } from './format.js';
 
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
@@ -14,35 +14,27 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return true;
   }
 
-  read(stored: ConcurrencyState | undefined, now: number, action: Action): ConcurrencyState {
+  read(stored: ConcurrencyState | undefined, now: number): ConcurrencyState {
     let leases = stored?.leases ?? [];
     // A clock that steps back must not keep a dead process's slots for longer.
     const backMs = (stored?.at ?? now) - now;
     if (backMs > 0) leases = leases.map((lease) => ({ ...lease, expiresAt: lease.expiresAt - backMs }));
     leases = leases.filter(({ expiresAt }) => expiresAt > now);
-    // A take must leave room for the callers ahead of it in the queue, so that processes take turns.
-    let [level, yields] = [0, action.type === 'take'];
-    for (const { id, slots, waiting } of leases) {
-      if (action.type === 'take' && id === action.place) yields = false;
-      else if (!waiting || yields) level += slots;
-    }
+    let level = 0;
+    for (const { slots, waiting } of leases) if (!waiting) level += slots;
     return { level, at: now, blockedMs: blockLeft(stored, now), leases };
   }
 
   write(state: ConcurrencyState, action: Action, taken: boolean): void {
     const { at } = state;
-    const [lease, slots, place, mostSlots] = this.scriptNumbers(action);
+    const [lease, slots, mostSlots] = this.scriptNumbers(action);
     const held = heldLease(state, lease);
     const own = { id: lease, slots: held?.slots ?? 0, expiresAt: held?.expiresAt ?? at, waiting: false };
-    const isKept = ({ id }: Lease): boolean => id !== lease && !(taken && id === place) && action.type !== 'reset';
-    const leases = state.leases.filter(isKept);
+    const leases = action.type === 'reset' ? [] : state.leases.filter(({ id }) => id !== lease);
     if (action.type === 'renew') {
       own.slots = Math.max(slots, Math.min(own.slots, mostSlots));
     } else if (taken || action.type === 'settle') {
       own.slots += slots;
-    } else if (place > 0) {
-      const index = leases.findIndex(({ id }) => id === place);
-      leases[index < 0 ? leases.length : index] = { id: place, slots, expiresAt: at + QUEUE_PLACE_MS, waiting: true };
     }
     if (taken || action.type === 'renew') own.expiresAt = at + LEASE_MS;
     own.slots = Math.floor(own.slots * PARTS_OF_SLOT + 0.5) / PARTS_OF_SLOT;
@@ -66,11 +58,11 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return { units: Math.max(units, 0 - this.round(heldLease(state, lease)?.slots ?? 0)) };
   }
 
-  /** The lease, the slots, the place in the queue, and for a renewal the most slots. */
+  /** The lease, the slots, and for a renewal the most slots. */
   scriptNumbers(action: Action): number[] {
-    if (action.type === 'renew') return [action.lease, action.leastSlots, 0, action.mostSlots];
+    if (action.type === 'renew') return [action.lease, action.leastSlots, action.mostSlots];
     const slots = 'units' in action ? action.units / this.unitsPerToken : 0;
-    return [leaseOf(action), slots, action.type === 'take' ? action.place : 0, 0];
+    return [leaseOf(action), slots, 0];
   }
 
   msUntil({ level }: ConcurrencyState, units: number): number {

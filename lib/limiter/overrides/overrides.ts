@@ -1,3 +1,4 @@
+import { Subject } from 'rxjs';
 import { type OverrideNumbers, withOverrides } from '../../config/numbers.js';
 import { type Id, IdMap, parseId } from '../../core/id.js';
 import type { Rule } from '../../core/rule.js';
@@ -20,6 +21,8 @@ interface Layer {
 /** Applies the overrides. Their *target* is a limit's tag, or for one key, the text of the id. */
 export class Overrides {
   readonly copy: OverrideCopy;
+  /** Gives the id, or the limit's tag, whose overrides have changed. */
+  readonly changes = new Subject<Id | string>();
   private readonly byLimit = new Map<string, Layer>();
   private readonly byId = new IdMap<Layer>();
   private readonly varied = new WeakMap<Rule, Map<string, Rule>>();
@@ -64,6 +67,7 @@ export class Overrides {
     else if (overrides.length > 0) this.byLimit.set(target, { overrides });
     else if (id) this.byId.delete(id);
     else this.byLimit.delete(target);
+    this.changes.next(id ?? target);
   }
 
   private ruleFor(planned: Rule, forEveryone: Layer | undefined, forKey: Layer | undefined): Rule {

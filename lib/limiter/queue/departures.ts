@@ -1,20 +1,11 @@
-import { refuses } from '../../core/apply.js';
 import { isSameId } from '../../core/id.js';
 import type { Outcome, Take } from '../../core/operation.js';
 import { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
 import type { Attempt, Lane, Line, Waiter } from './line.js';
-import { tooCostly } from './refusals.js';
+import { mayLeave } from './stalls.js';
 
-/** After a stall, only so many milliseconds' worth of turns may go together. */
-const STALL_MS = 20;
-
-interface Missed {
-  readonly line: Line;
-  readonly until: number;
-}
-
-/** Follows takes from when they are sent until a call leaves with them, or they are given back. */
+/** A take is sent a few milliseconds before its turn. This holds its call until then, and keeps a lane's calls in order. */
 export class Departures {
   /** @param onDone Called once for each attempt, at its end. */
   constructor(
@@ -22,37 +13,39 @@ export class Departures {
     private readonly onDone: (lane: Lane) => void,
   ) {}
 
+  /** The takes are about to be sent. */
   add(owner: Waiter, takes: readonly Take[]): Attempt {
-    const { attempts } = owner.lane;
-    const attempt = { owner, takes, outcomes: [], turnAt: Infinity, isEarly: false };
+    const { lane } = owner;
+    const attempt = { owner, takes, admission: undefined };
+    lane.remove(owner);
     owner.stage = 'taking';
-    owner.lane.users++;
+    lane.users++;
+    lane.attempts.push(attempt);
     // A call that tries again changes places with the later calls that have been sent meanwhile.
-    for (let i = attempts.push(attempt) - 1; i > 0; i--) {
-      const other = attempts[i - 1].owner;
+    for (let i = lane.attempts.length - 1; i > 0; i--) {
+      const other = lane.attempts[i - 1].owner;
       if (other.order < owner.order || !canUse(owner, other) || !canUse(other, owner)) break;
-      [attempts[i - 1].owner, attempts[i].owner] = [owner, other];
+      lane.attempts[i - 1].owner = owner;
+      lane.attempts[i].owner = other;
     }
     return attempt;
   }
 
-  refuse(attempt: Attempt, outcomes: readonly Outcome[]): void {
-    const { owner } = attempt;
-    const { lane } = owner;
-    const index = outcomes.findIndex((outcome) => refuses(outcome) && outcome.reason === 'too-costly');
-    if (index >= 0) owner.finish(tooCostly(owner.demands[index], outcomes[index].operation.rule));
+  refuse(attempt: Attempt, cameFrom: Line): void {
+    const { lane } = attempt.owner;
     lane.attempts.splice(lane.attempts.indexOf(attempt), 1);
-    this.end(owner, lane.lines[outcomes.findIndex(refuses)]);
+    this.end(attempt.owner, cameFrom);
     this.release(lane);
   }
 
   /** @param answeredAt When the answer came, or would have come without a stall. */
   admit(attempt: Attempt, outcomes: readonly Outcome[], answeredAt: number): void {
-    const isFirst = attempt === attempt.owner.lane.attempts[0];
-    attempt.outcomes = outcomes;
-    attempt.turnAt = answeredAt + Math.max(...outcomes.map(earlyMs));
-    attempt.isEarly = attempt.turnAt > this.ledger.clock.now() || !isFirst;
-    if (isFirst) this.release(attempt.owner.lane);
+    const { lane } = attempt.owner;
+    const isFirst = attempt === lane.attempts[0];
+    const turns = outcomes.map((outcome) => answeredAt + earlyMs(outcome));
+    const leavesAt = Math.max(...turns);
+    attempt.admission = { outcomes, turns, leavesAt, isHeld: leavesAt > this.ledger.clock.now() || !isFirst };
+    if (isFirst) this.release(lane);
   }
 
   /** Lets the calls leave whose turns have come. */
@@ -60,56 +53,53 @@ export class Departures {
     const { clock } = this.ledger;
     const now = clock.now();
     lane.cancelTimer?.();
-    while (lane.attempts[0]?.turnAt <= now) this.handOver(lane.attempts.shift()!, now);
-    const nextAt = lane.attempts[0]?.turnAt ?? Infinity;
-    if (nextAt < Infinity) lane.cancelTimer = clock.schedule(nextAt - now, () => this.release(lane));
+    while (lane.attempts[0]?.admission) {
+      const waitMs = lane.attempts[0].admission.leavesAt - now;
+      if (waitMs > 0) {
+        lane.cancelTimer = clock.schedule(waitMs, () => this.release(lane));
+        return;
+      }
+      this.handOver(lane.attempts.shift()!, now);
+    }
   }
 
-  private handOver({ owner, takes, outcomes, turnAt, isEarly }: Attempt, now: number): void {
-    const missed = missedTurns(owner.lane.lines, takes, turnAt, now);
-    // After a stall, a call asks again. But not for ever, or a process that is always slow would serve nobody.
-    const mayGoLate = owner.wasStalled && !owner.lane.lines.some(({ forecast }) => forecast.isBlocked(now));
-    const mayGo = missed.length === 0 || (mayGoLate && (catchUp(missed, now) || !isEarly));
-    owner.wasStalled ||= !mayGo;
-    const heir = mayGo ? heirOf(owner) : undefined;
-    const charges = takes.map((take, i) => new Charge(this.ledger, (heir ?? owner).demands[i], take, outcomes[i]));
+  private handOver(attempt: Attempt, now: number): void {
+    const { owner, takes } = attempt;
+    const { outcomes, turns } = attempt.admission!;
+    const isInTime = mayLeave(attempt, now);
+    if (!isInTime) owner.wasStalled = true;
+    const heir = isInTime ? heirOf(owner) : undefined;
+    const { demands } = heir ?? owner;
+    const charges = takes.map((take, i) => new Charge(this.ledger, demands[i], take, outcomes[i]));
     for (const [i, charge] of charges.entries()) {
-      const { rule, units } = charge.take;
       // To refund what has drained would only load Redis, just when the process is behind.
-      const hasDrained = rule.lifetimeMs(charge.outcome.state) <= now - turnAt + earlyMs(charge.outcome);
-      const refund = heir ? charge.fitToDemand() : (!hasDrained || rule.holdsSlots) && charge.refund();
-      if (refund) owner.lane.lines[i].forecast.onRefundSent(charge, units - rule.round(heir ? charge.demand.cost : 0));
+      if (!heir && hasDrained(outcomes[i], now - turns[i])) continue;
+      const refund = heir ? charge.fitToDemand() : charge.refund();
+      const keptCost = heir ? demands[i].cost : 0;
+      if (refund) owner.lane.lines[i].forecast.onRefundSent(charge, takes[i].cost - keptCost);
     }
     heir?.finish(charges);
     this.end(owner);
   }
 
-  private end(owner: Waiter, refusedBy?: Line): void {
-    if (owner.stage === 'taking') owner.lane.add(owner, refusedBy);
+  private end(owner: Waiter, cameFrom?: Line): void {
+    if (owner.stage === 'taking') owner.lane.add(owner, cameFrom);
     this.onDone(owner.lane);
   }
 }
 
-/** The lines in which the turn is too old. `until` is where it would end if it were the oldest that may be used. */
-function missedTurns(lines: readonly Line[], takes: readonly Take[], turnAt: number, now: number): Missed[] {
-  return takes.flatMap(({ rule, units }, i) => {
-    const from = Math.max(lines[i].caughtUpTo, now - STALL_MS);
-    return turnAt < from && rule.drainMs(1) > 0 ? { line: lines[i], until: from + rule.drainMs(units) } : [];
-  });
-}
-
-/** Swaps missed turns for recent ones, if there are any left. At a high rate, to ask again for all is itself a stall. */
-function catchUp(missed: readonly Missed[], now: number): boolean {
-  if (missed.some(({ until }) => until > now)) return false;
-  for (const { line, until } of missed) line.caughtUpTo = until;
-  return true;
-}
-
-/** Who leaves with what was taken for `owner`. */
+/** Who leaves with what was taken for `owner`: an earlier call that has come back, or if it has gone, the next one. */
 function heirOf(owner: Waiter): Waiter | undefined {
   const { first, lines } = owner.lane;
-  if (owner.stage !== 'done') return first && first.order < owner.order && canUse(first, owner) ? first : owner;
-  return [first, ...lines.map(({ parked }) => parked.next?.first)].find((other) => other && canUse(other, owner));
+  const mayInherit = (other: Waiter | undefined): boolean =>
+    other !== undefined && isThere(other) && canUse(other, owner);
+  if (!isThere(owner)) return [first, ...lines.map(({ parked }) => parked.next?.first)].find(mayInherit);
+  return first && first.order < owner.order && mayInherit(first) ? first : owner;
+}
+
+/** If very many calls are cancelled at once, the queue takes a moment to remove them all. */
+function isThere({ stage, signal }: Waiter): boolean {
+  return stage !== 'done' && !signal?.aborted;
 }
 
 /** Whether what was taken for `owner` is as good for `heir`. */
@@ -126,5 +116,11 @@ function canUse(heir: Waiter, owner: Waiter): boolean {
 function earlyMs({ operation, used, added, taken }: Outcome): number {
   const { rule, ceiling, withinMs = 0 } = operation as Take;
   if (!taken || !rule.enforced || withinMs === Infinity || rule.drainMs(1) === 0) return 0;
-  return Math.max(0, rule.drainMs(used - added - ceiling + Math.floor(withinMs / rule.drainMs(1))));
+  const ceilingAtTurn = ceiling - Math.floor(withinMs / rule.drainMs(1));
+  return Math.max(0, rule.drainMs(used - added - ceilingAtTurn));
+}
+
+function hasDrained(outcome: Outcome, msSinceTurn: number): boolean {
+  const { rule } = outcome.operation;
+  return !rule.holdsSlots && rule.lifetimeMs(outcome.state) <= earlyMs(outcome) + msSinceTurn;
 }

@@ -1,36 +1,39 @@
 import { refuses } from '../../core/apply.js';
-import type { Demand } from '../../core/operation.js';
+import type { Wish } from '../../core/claim.js';
+import type { Outcome, Peek, Take } from '../../core/operation.js';
 import type { Ledger } from '../ledger.js';
+import type { Chores } from './chores.js';
 import { Departures } from './departures.js';
-import type { Lane, Line, Waiter } from './line.js';
-import { refusalFor } from './refusals.js';
+import { keepsTurns, type Lane, type Line, type Waiter } from './line.js';
+import { letWait } from './refusals.js';
 
+/** How long before its turn a take may arrive. Without some, each late timer and slow packet would waste rate. */
+const LEAD_MS = 15;
 /** We send a take this much later than it may arrive, so that jitter does not get it refused. */
 const JITTER_MS = 2;
-/** While a line's turn is kept for a call in another line, we look this often whether that call is still next. */
-const KEPT_MS = 100;
-/** A longer round trip does not make us ask earlier, so that a block still stops the waiters within 100 ms. */
-const LONGEST_ROUND_TRIP_MS = 40;
+/** Two moves are ordinary: to a call's own limit, and back to a shared one. After a third, it has lost a turn. */
+const MOVES_BEFORE_KEEPING = 3;
+const LEAST_KEEP_MS = 250;
 
 /** What the dispatcher tells the queue. */
 export interface DispatchListener {
-  /** A lane's lines have all been heard of, or one is blocked. Some of its calls may be unable to wait. */
-  onNews(lane: Lane): void;
+  /** Some of this line's calls may be unable to wait. */
+  onNews(line: Line): void;
   /** Takes that were sent for this lane have been used or given back. */
   onTakesDone(lane: Lane): void;
+  /** No call is parked in this line, and it expects no answer. */
+  onIdle(line: Line): void;
 }
 
 /** Serves the lines: the next call sends its takes when the forecasts say that they fit. */
 export class Dispatcher {
-  /** The shortest of late. */
-  roundTripMs = 0;
-  private hasTimedTrip = false;
-  private rounds = 0;
-  private readonly due = new Set<Line>();
+  /** The shortest of late. Undefined before the first answer. */
+  private roundTripMs: number | undefined;
   private readonly departures: Departures;
 
   constructor(
     private readonly ledger: Ledger,
+    private readonly chores: Chores,
     private readonly listener: DispatchListener,
   ) {
     this.departures = new Departures(ledger, (lane) => {
@@ -39,131 +42,168 @@ export class Dispatcher {
     });
   }
 
-  /** In a microtask, so that calls made together are first put in order. */
   wake(line: Line): void {
-    if (this.due.size === 0) void Promise.resolve().then(() => this.serveDueLines());
-    this.due.add(line);
+    this.chores.add(line.chore);
   }
 
-  private serveDueLines(): void {
-    this.rounds++;
-    for (const line of this.due) {
-      this.due.delete(line);
-      this.serve(line);
-    }
-  }
-
-  private serve(line: Line): void {
+  /** Takes one step. If there may be another, the line is woken again. */
+  readonly serve = (line: Line): void => {
     line.cancelTimer?.();
     const now = this.ledger.clock.now();
-    for (let lane = line.parked.next; lane; lane = line.parked.next) {
-      const waiter = lane.first!;
-      const refusal = lane.isKnown && refusalFor(waiter, [], now);
-      if (refusal) {
-        waiter.finish(refusal);
-        continue;
-      }
-      const times = lane.lines.map((other) => Math.max(now, this.sendAt(waiter, other, line, now)));
-      const [own, latest] = [times[lane.lines.indexOf(line)], Math.max(...times)];
-      if (latest === now) void this.send(waiter, line, now);
-      else if (own < latest && (own === now || latest < Infinity))
-        this.move(waiter, line, lane.lines[times.indexOf(latest)]);
-      else return this.sleep(line, waiter, own - now);
-    }
-    if (line.forecast.asking === 0) line.contest.withdraw();
+    const waiter = line.next(now);
+    if (!waiter) return this.sleep(line, Infinity, now);
+
+    const refusal = letWait(waiter, [], now);
+    if (refusal) return waiter.finish(refusal);
+
+    if (keepsTurns(waiter, now)) for (const each of waiter.lane.lines) each.keepFor(waiter, now);
+    const slowest = slowestLine(waiter, line, now);
+    if (slowest !== line) return this.move(waiter, line, slowest, now);
+    const sendAt = sendTime(waiter, line, now);
+    if (sendAt > now) return this.sleep(line, sendAt, now);
+    const busy = waiter.lane.lines.find((other) => other !== line && hasCallAhead(waiter, other, now));
+    if (busy) return this.move(waiter, line, busy, now);
+    void this.send(waiter, line, now);
+    this.wake(line);
+  };
+
+  /** Whether the line's next call has room there, so that the line is about to move. */
+  isMoving(line: Line, now: number): boolean {
+    return turnIn(line, line.next(now)!, now) <= now;
   }
 
-  /** When `line` lets the waiter go. If the waiter is parked elsewhere, it must not pass those who wait there. */
-  private sendAt(waiter: Waiter, line: Line, parkedIn: Line, now: number): number {
-    const { keptFor } = line;
-    const rival = line === parkedIn ? undefined : line.parked.next?.first;
-    if (keptFor && isNext(keptFor) && outranks(keptFor, waiter)) return now + KEPT_MS;
-    if (rival && rival.lane.priority > waiter.lane.priority) return Infinity;
-    const timeFor = (who: Waiter): number => {
-      const demand = who.demands[who.lane.lines.indexOf(line)];
-      return line.forecast.sendAt(
-        demand,
-        this.withinMs(who, demand, line, now) - JITTER_MS,
-        now,
-        line.contest.bookedCost > 0,
-      );
-    };
-    // Only once in a round. A call that would be first in two lines would otherwise move between them for ever.
-    const yields = rival?.lane.priority === waiter.lane.priority && waiter.passedUp?.round !== this.rounds;
-    return yields ? Math.max(timeFor(waiter), timeFor(rival)) : timeFor(waiter);
-  }
-
-  private withinMs({ deadline }: Waiter, demand: Demand, { contest }: Line, now: number): number {
-    const leadMs = contest.leadMs(demand) + 2 * Math.min(this.roundTripMs, LONGEST_ROUND_TRIP_MS);
-    return Math.min(leadMs, Math.max(0, deadline - now));
+  /** This process has refunded, released, reset or blocked something. */
+  onCorrection(line: Line, outcome: Outcome): void {
+    this.note(line, outcome, this.ledger.clock.now() - (this.roundTripMs ?? 0));
   }
 
   /** A call that waits for one limit must not hold up the calls that need only the other. */
-  private move(waiter: Waiter, from: Line, to: Line): void {
-    // Unless it goes back and forth: it gave up its turn in `to`, and others have used that. It would never get both.
-    if (waiter.passedUp?.line === to && to.served > waiter.passedUp.served) from.keptFor = waiter;
-    waiter.passedUp = { line: from, served: from.served, round: this.rounds };
-    waiter.lane.parkIn(to);
+  private move(waiter: Waiter, from: Line, to: Line, now: number): void {
+    const { lane } = waiter;
+    if (to.forecast.last && !keepsTurns(waiter, now)) waiter.moves++;
+    if (waiter.moves === MOVES_BEFORE_KEEPING) this.keepTurns(waiter, now);
+    lane.parkIn(to);
     this.wake(to);
+    this.wake(from);
   }
 
-  private sleep(line: Line, { lane, demands }: Waiter, ms: number): void {
-    if (ms === Infinity) return;
-    if (line.forecast.asking === 0) line.contest.bookIfStarved(demands[lane.lines.indexOf(line)]);
-    line.cancelTimer = this.ledger.clock.schedule(ms, () => this.wake(line));
+  /** For as long again as it has waited. So it gets enough time in the end, but cannot hold up the others for good. */
+  private keepTurns(waiter: Waiter, now: number): void {
+    const waitedMs = now - waiter.arrivedAt;
+    waiter.moves = 0;
+    waiter.keeps = { since: this.ledger.backend.now() - waitedMs, until: now + Math.max(waitedMs, LEAST_KEEP_MS) };
+    for (const line of waiter.lane.lines) {
+      line.keepFor(waiter, now);
+      this.wake(line);
+    }
+  }
+
+  /** Nothing can be sent before `sendAt`. Meanwhile the line keeps its claim and its forecast up to date. */
+  private sleep(line: Line, sendAt: number, now: number): void {
+    const keeper = line.keeperBefore(line.parked.next?.first, now);
+    const first = keeper ?? line.parked.next?.first;
+    let wakeAt = Math.min(sendAt, keeper?.keeps!.until ?? Infinity);
+    // An answer that is on its way will wake the line.
+    if (line.forecast.asking === 0) {
+      if (!first) return this.rest(line);
+      const check = line.claimant.checkFor(line.demandOf(first), leadMs(first, now), wishOf(first, line, now), now);
+      const checkAt = line.claimant.nextCheckAt(check);
+      if (checkAt <= now) void this.check(line, check, now);
+      else wakeAt = Math.min(wakeAt, checkAt);
+    }
+    if (wakeAt < Infinity) line.cancelTimer = this.ledger.clock.schedule(wakeAt - now, () => this.wake(line));
+  }
+
+  private rest(line: Line): void {
+    line.claimant.withdraw();
+    this.listener.onIdle(line);
+  }
+
+  private async check(line: Line, check: Peek, sentAt: number): Promise<void> {
+    line.forecast.onSent(check);
+    const [outcome] = await this.ledger.apply([check]);
+    this.onAnswer(line, check, outcome, sentAt);
   }
 
   private async send(waiter: Waiter, parkedIn: Line, sentAt: number): Promise<void> {
     const { lane, demands } = waiter;
-    const { lines } = lane;
-    const wasKnown = lane.isKnown;
-    const wasExpected = lines.map(
-      ({ forecast }, i) => wasKnown && forecast.turnAt(demands[i], 0, sentAt, 2 * LONGEST_ROUND_TRIP_MS) <= sentAt,
-    );
-    const takes = lines.map((line, i) => {
-      line.contest.cancelBooking();
-      const take = line.contest.takeFor(
-        demands[i],
-        this.withinMs(waiter, demands[i], line, sentAt),
-        line.forecast.asking === 0,
-      );
+    const takes = lane.lines.map((line, i) => {
+      const wish = wishOf(waiter, line, sentAt);
+      const take = line.claimant.takeFor(demands[i], leadMs(waiter, sentAt), wish, sentAt);
       line.forecast.onSent(take);
       return take;
     });
     const giveTurnBack = parkedIn.parked.use(lane);
-    lane.remove(waiter);
     const attempt = this.departures.add(waiter, takes);
 
     // What takes longer than this is a stall. So on a slow link, a process's first calls ask twice.
-    const dueAt = sentAt + this.roundTripMs + 1;
+    const dueAt = sentAt + (this.roundTripMs ?? 0) + 1;
     const outcomes = await this.ledger.apply(takes);
     const now = this.ledger.clock.now();
-    this.roundTripMs = Math.min(now - sentAt, this.hasTimedTrip ? this.roundTripMs + 1 : Infinity);
-    this.hasTimedTrip = true;
-    const isRefused = outcomes.some(refuses);
-    const news = lines.filter(
-      ({ forecast: { last } }, i) => !last || (!last.state.blockedMs && outcomes[i].state.blockedMs),
-    );
-    lines.forEach((line, i) => {
-      line.forecast.onAnswer(takes[i], outcomes[i], sentAt, now);
-      line.contest.onAnswer(takes[i], outcomes[i], wasExpected[i]);
-      if (!isRefused) line.served++;
-      this.wake(line);
-    });
-    if (isRefused) {
-      this.departures.refuse(attempt, outcomes);
+    this.roundTripMs = Math.min(now - sentAt, (this.roundTripMs ?? Infinity) + 1);
+    for (const [i, line] of lane.lines.entries()) this.onAnswer(line, takes[i], outcomes[i], sentAt);
+    if (outcomes.some(refuses)) {
+      this.departures.refuse(attempt, parkedIn);
       giveTurnBack();
     } else {
       this.departures.admit(attempt, outcomes, Math.min(dueAt, now));
     }
-    for (const each of new Set(news.flatMap(({ lanes }) => [...lanes]))) this.listener.onNews(each);
+  }
+
+  private onAnswer(line: Line, request: Take | Peek, outcome: Outcome, sentAt: number): void {
+    line.forecast.onAnswered(request);
+    line.claimant.onAnswer(request, outcome, sentAt);
+    this.note(line, outcome, sentAt);
+  }
+
+  private note(line: Line, outcome: Outcome, askedAt: number): void {
+    const isNews = line.forecast.note(outcome, askedAt);
+    if (isNews) this.listener.onNews(line);
+    this.wake(line);
   }
 }
 
-function isNext(waiter: Waiter): boolean {
-  return waiter.lane.parkedIn?.parked.next?.first === waiter;
+function leadMs({ deadline }: Waiter, now: number): number {
+  return Math.min(LEAD_MS, Math.max(0, deadline - now));
 }
 
-function outranks(a: Waiter, b: Waiter): boolean {
-  return a.lane.priority === b.lane.priority ? a.order < b.order : a.lane.priority > b.lane.priority;
+/** When the line has room for the call, behind the call that keeps its turn there. */
+function turnIn(line: Line, waiter: Waiter, now: number): number {
+  const keeper = line.keeperBefore(waiter, now);
+  const keptCost = keeper && keeper !== waiter ? line.demandOf(keeper).cost : 0;
+  const earlyMs = Math.max(0, leadMs(waiter, now) - JITTER_MS);
+  return line.forecast.expectedAt(line.demandOf(waiter), keptCost, now, earlyMs);
+}
+
+function sendTime(waiter: Waiter, line: Line, now: number): number {
+  return Math.max(now, turnIn(line, waiter, now), line.forecast.pausedUntil(line.demandOf(waiter)));
+}
+
+/** The line that lets the call go last. In a tie, the call stays where it is. */
+function slowestLine(waiter: Waiter, parkedIn: Line, now: number): Line {
+  let slowest = parkedIn;
+  for (const line of waiter.lane.lines) {
+    if (line !== slowest && sendTime(waiter, line, now) > sendTime(waiter, slowest, now)) slowest = line;
+  }
+  return slowest;
+}
+
+/** Whether the call, which is parked elsewhere, would pass one that waits in this line. */
+function hasCallAhead(waiter: Waiter, line: Line, now: number): boolean {
+  const next = line.next(now);
+  if (!next) return false;
+  if (next.lane.priority !== waiter.lane.priority) return next.lane.priority > waiter.lane.priority;
+  return !keepsTurns(waiter, now) && sendTime(next, line, now) > now;
+}
+
+/** What the process waits for in this line, if `first` is its next call there. */
+function wishOf(first: Waiter, line: Line, now: number): Wish {
+  const waiter = line.keeperBefore(first, now) ?? first;
+  const { priority, parkedIn } = waiter.lane;
+  const { cost } = line.demandOf(waiter);
+  const wanted = line.parked.costAt(priority) + (parkedIn === line ? 0 : cost);
+  const keptSince = keepsTurns(waiter, now) ? waiter.keeps!.since : Infinity;
+  // A call that is not going to wait claims nothing.
+  const mayWait = waiter.deadline > now || wanted > cost;
+  return { priority, cost, wanted: mayWait ? wanted : 0, keptSince };
 }

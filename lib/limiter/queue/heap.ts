@@ -2,35 +2,65 @@
 export class Heap<T extends { heapIndex: number }> {
   private readonly items: T[] = [];
 
-  constructor(private readonly comesBefore: (a: T, b: T) => boolean) {}
+  /** @param compare As for `sort`: below 0 if `a` comes before `b`. */
+  constructor(private readonly compare: (a: T, b: T) => number) {}
 
   get first(): T | undefined {
     return this.items[0];
   }
 
+  get size(): number {
+    return this.items.length;
+  }
+
   add(item: T): void {
-    item.heapIndex = this.items.push(item) - 1;
-    this.update(item);
+    this.put(item, this.items.length);
+    this.moveUp(item);
   }
 
   remove(item: T): void {
     const last = this.items.pop()!;
     if (last === item) return;
-    this.items[(last.heapIndex = item.heapIndex)] = last;
+    this.put(last, item.heapIndex);
     this.update(last);
   }
 
   /** Call it when the item's order has changed. */
   update(item: T): void {
-    const { items } = this;
-    for (;;) {
-      const parent = items[(item.heapIndex - 1) >> 1] as T | undefined;
-      const [left, right] = [items[2 * item.heapIndex + 1], items[2 * item.heapIndex + 2]];
-      const child = right && this.comesBefore(right, left) ? right : left;
-      const other = parent && this.comesBefore(item, parent) ? parent : child && this.comesBefore(child, item) && child;
-      if (!other) return;
-      [items[other.heapIndex], items[item.heapIndex]] = [item, other];
-      [item.heapIndex, other.heapIndex] = [other.heapIndex, item.heapIndex];
+    this.moveUp(item);
+    this.moveDown(item);
+  }
+
+  toSorted(): T[] {
+    return this.items.toSorted(this.compare);
+  }
+
+  private moveUp(item: T): void {
+    while (item.heapIndex > 0) {
+      const parent = this.items[Math.floor((item.heapIndex - 1) / 2)];
+      if (this.compare(item, parent) >= 0) return;
+      this.swap(item, parent);
     }
+  }
+
+  private moveDown(item: T): void {
+    for (;;) {
+      const left = this.items.at(2 * item.heapIndex + 1);
+      const right = this.items.at(2 * item.heapIndex + 2);
+      const child = left && right && this.compare(right, left) < 0 ? right : left;
+      if (!child || this.compare(child, item) >= 0) return;
+      this.swap(item, child);
+    }
+  }
+
+  private swap(a: T, b: T): void {
+    const indexOfA = a.heapIndex;
+    this.put(a, b.heapIndex);
+    this.put(b, indexOfA);
+  }
+
+  private put(item: T, index: number): void {
+    this.items[index] = item;
+    item.heapIndex = index;
   }
 }

@@ -5,9 +5,10 @@ import type { Demand, Outcome, Take } from '../../core/operation.js';
 import type { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
 import type { Refusal } from '../reservation.js';
-import { Contest } from './contest.js';
+import { Claimant } from './claimant.js';
 import { Forecast } from './forecast.js';
-import { Turns } from './turns.js';
+import { Heap } from './heap.js';
+import { byOrder, Turns } from './turns.js';
 
 /** One call that waits. */
 export interface Waiter {
@@ -15,19 +16,35 @@ export interface Waiter {
   /** One for each of the lane's lines. */
   readonly demands: readonly Demand[];
   readonly order: number;
+  readonly arrivedAt: number;
   readonly deadline: number;
-  /** It is 'taking' from when its takes are sent until it leaves. */
+  readonly signal: AbortSignal | undefined;
+  /** It is 'sleeping' before it may join its lane, and 'taking' from when its takes are sent until it leaves. */
   stage: 'sleeping' | 'queued' | 'taking' | 'done';
-  /** Whether it counts towards `maxQueue`, because it could not go at once. Undefined until that is known. */
-  hasToWait: boolean | undefined;
+  /** One in each of its lines, once it is known that the call has to wait. */
+  seats: Seat[] | undefined;
+  /** How often it has been next in one line, and had to move to another. */
+  moves: number;
+  /** Set when it has moved too often. */
+  keeps: Keep | undefined;
   /** Whether a stall of the process has cost it a turn already. */
   wasStalled: boolean;
-  /** The line that it last left for another, how many calls that line had served, and the dispatcher's round. */
-  passedUp: { line: Line; served: number; round: number } | undefined;
-  previous: Waiter | undefined;
-  next: Waiter | undefined;
+  heapIndex: number;
   readonly onWait: (() => void) | undefined;
   finish(result: Charge[] | WaitRefusal): void;
+}
+
+/** One of the places that `maxQueue` counts. */
+export interface Seat {
+  readonly waiter: Waiter;
+  heapIndex: number;
+}
+
+/** A call that needs several busy limits keeps its turn in all of them for a while. Otherwise it might never get all. */
+export interface Keep {
+  /** When the call came, on the store's clock. Of two such calls the older goes first, in every line and process. */
+  readonly since: number;
+  readonly until: number;
 }
 
 /** Why a call cannot wait. */
@@ -35,64 +52,93 @@ export interface WaitRefusal extends Refusal {
   readonly why: string;
 }
 
-/** Takes that were sent. If admitted, they are for their owner if it is still there at `turnAt`, or else for another. */
+/** The takes that were sent for one call. */
 export interface Attempt {
   owner: Waiter;
   readonly takes: readonly Take[];
-  outcomes: readonly Outcome[];
-  /** Infinity until the store has answered. */
-  turnAt: number;
-  /** Whether it had to be held after the answer came. */
-  isEarly: boolean;
+  /** Undefined until the store has admitted them. */
+  admission: Admission | undefined;
+}
+
+export interface Admission {
+  readonly outcomes: readonly Outcome[];
+  /** When each take's turn comes, and the latest of those times. */
+  readonly turns: readonly number[];
+  readonly leavesAt: number;
+  /** Whether the call could not leave as soon as the answer came. */
+  readonly isHeld: boolean;
 }
 
 export class Line {
   readonly forecast: Forecast;
-  readonly contest: Contest;
+  readonly claimant: Claimant;
   /** Every lane that needs this line, and those of them that are parked here. */
   readonly lanes = new Set<Lane>();
   readonly parked = new Turns<Lane>();
-  /** The calls of those lanes: all, those that have to wait, and their costs by priority. */
-  waiters = 0;
-  waiting = 0;
-  readonly costs = new Map<number, number>();
-  served = 0;
+  /** How many calls those lanes have. */
+  calls = 0;
+  /** Of those calls, the ones that have to wait. The first is the one to give up if the queue is full. */
+  readonly seats = new Heap<Seat>(byLowestRank);
   /** The turns before this time have gone to calls that missed their own in a stall. */
   caughtUpTo = -Infinity;
-  /** A call that waits in another line, and for which this line's next turn is kept. */
-  keptFor: Waiter | undefined;
   cancelTimer: (() => void) | undefined;
+  /** The dispatcher's next step for this line. */
+  readonly chore: () => void;
+  private keptFor: Waiter | undefined;
 
   constructor(
     readonly id: Id,
     ledger: Ledger,
+    serve: (line: Line) => void,
   ) {
-    this.forecast = new Forecast(ledger, ledger.clock.now());
-    this.contest = new Contest(ledger);
+    this.forecast = new Forecast(ledger);
+    this.claimant = new Claimant(ledger);
+    this.chore = () => serve(this);
   }
 
-  /** Counts a call in, or with -1 out. */
-  count({ priority, cost }: Demand, sign: 1 | -1): void {
-    const sum = (this.costs.get(priority) ?? 0) + sign * cost;
-    if (sum > 1e-9) this.costs.set(priority, sum);
-    else this.costs.delete(priority);
-    this.waiters += sign;
+  /** The next of the calls that are parked here. */
+  next(now: number): Waiter | undefined {
+    const first = this.parked.next?.first;
+    const keeper = this.keeperBefore(first, now);
+    return keeper?.lane.parkedIn === this ? keeper : first;
+  }
+
+  /** The call that keeps its turn in this line, unless `waiter` has a higher priority. */
+  keeperBefore(waiter: Waiter | undefined, now: number): Waiter | undefined {
+    const keeper = this.keptFor;
+    if (keeper?.stage !== 'queued' || !keepsTurns(keeper, now)) return undefined;
+    return waiter && waiter.lane.priority > keeper.lane.priority ? undefined : keeper;
+  }
+
+  /** The line keeps its turn for one call only, which is the one with the highest rank. */
+  keepFor(waiter: Waiter, now: number): void {
+    const keeper = this.keptFor;
+    const isTaken = keeper && keeper.stage !== 'done' && keepsTurns(keeper, now) && byRank(keeper, waiter) < 0;
+    if (!isTaken) this.keptFor = waiter;
+  }
+
+  demandOf({ lane, demands }: Waiter): Demand {
+    return demands[lane.lines.indexOf(this)];
   }
 }
 
-/** First come, first served. It is a linked list, so that any call can leave it at once. */
+/** First come, first served. */
 export class Lane {
-  first: Waiter | undefined;
-  private last: Waiter | undefined;
-  /** For each line, the cost of the calls in the list. */
+  readonly queued = new Heap<Waiter>(byOrder);
+  /** For each line, the cost of the queued calls, and of all that have ever been taken out. */
   readonly costs: number[];
+  readonly removedCosts: number[];
+  /** The highest `order` that it has had. */
+  lastOrder = -1;
+  sleepers: Set<Waiter> | undefined;
   /** Oldest first. */
   readonly attempts: Attempt[] = [];
   cancelTimer: (() => void) | undefined;
-  /** Its calls at any stage, and the takes that were sent for them. */
+  /** Its calls at any stage, and its attempts. */
   users = 0;
   parkedIn: Line | undefined;
   heapIndex = 0;
+  private parkedIndex = 0;
 
   constructor(
     readonly name: string,
@@ -101,48 +147,66 @@ export class Lane {
     readonly group: string,
   ) {
     this.costs = lines.map(() => 0);
+    this.removedCosts = lines.map(() => 0);
+  }
+
+  get first(): Waiter | undefined {
+    return this.queued.first;
   }
 
   get order(): number {
     return this.first!.order;
   }
 
-  /** Whether the store has answered for each of its lines. */
-  get isKnown(): boolean {
-    return this.lines.every(({ forecast }) => forecast.last);
+  /** In the line where it is parked. */
+  get nextCost(): number {
+    return this.first!.demands[this.parkedIndex].cost;
   }
 
-  /** A new call goes last, and one that comes back goes near the front. `refusedBy` is the line that sent it back. */
-  add(waiter: Waiter, refusedBy?: Line): void {
-    let next = this.last && this.last.order > waiter.order ? this.first : undefined;
-    while (next && next.order < waiter.order) next = next.next;
-    const previous = next ? next.previous : this.last;
-    this.link(previous, waiter);
-    this.link(waiter, next);
+  get totalCost(): number {
+    return this.costs[this.parkedIndex];
+  }
+
+  /** @param cameFrom For a call that comes back: the line where it was parked. */
+  add(waiter: Waiter, cameFrom?: Line): void {
     waiter.stage = 'queued';
-    waiter.demands.forEach(({ cost }, i) => (this.costs[i] += cost));
-    if (this.parkedIn) this.parkedIn.parked.update(this);
-    else this.parkIn(refusedBy ?? this.lines.find(({ parked }) => parked.next) ?? this.lines[0]);
+    this.lastOrder = Math.max(this.lastOrder, waiter.order);
+    this.queued.add(waiter);
+    for (const [i, { cost }] of waiter.demands.entries()) this.costs[i] += cost;
+    if (this.parkedIn) this.parkedIn.parked.update(this, waiter.demands[this.parkedIndex].cost);
+    else this.parkIn(cameFrom ?? this.lines.find(({ parked }) => parked.next) ?? this.lines[0]);
   }
 
   remove(waiter: Waiter): void {
-    if (waiter === this.first && !waiter.next) this.parkIn(undefined);
-    this.link(waiter.previous, waiter.next);
-    waiter.previous = waiter.next = undefined;
-    waiter.demands.forEach(({ cost }, i) => (this.costs[i] = this.first ? this.costs[i] - cost : 0));
-    this.parkedIn?.parked.update(this);
+    const isLast = this.queued.size === 1;
+    if (isLast) this.parkIn(undefined);
+    this.queued.remove(waiter);
+    for (const [i, { cost }] of waiter.demands.entries()) {
+      // Fractions can leave a little over.
+      this.costs[i] = isLast ? 0 : this.costs[i] - cost;
+      this.removedCosts[i] += cost;
+    }
+    this.parkedIn?.parked.update(this, -waiter.demands[this.parkedIndex].cost);
   }
 
   parkIn(line: Line | undefined): void {
     this.parkedIn?.parked.remove(this);
     this.parkedIn = line;
-    line?.parked.add(this);
+    if (!line) return;
+    this.parkedIndex = this.lines.indexOf(line);
+    line.parked.add(this);
   }
+}
 
-  private link(previous: Waiter | undefined, next: Waiter | undefined): void {
-    if (previous) previous.next = next;
-    else this.first = next;
-    if (next) next.previous = previous;
-    else this.last = previous;
-  }
+export function keepsTurns({ keeps }: Waiter, now: number): boolean {
+  return keeps !== undefined && keeps.until > now;
+}
+
+/** The higher priority first, and then the earlier call. */
+function byRank(a: Waiter, b: Waiter): number {
+  return b.lane.priority - a.lane.priority || byOrder(a, b);
+}
+
+function byLowestRank(a: Seat, b: Seat): number {
+  return byRank(b.waiter, a.waiter);
 }

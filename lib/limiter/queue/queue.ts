@@ -3,15 +3,17 @@ import { type Id, IdMap, idText } from '../../core/id.js';
 import type { Demand, Outcome } from '../../core/operation.js';
 import type { Charge } from '../charge.js';
 import type { Ledger } from '../ledger.js';
+import { Chores } from './chores.js';
 import { Dispatcher } from './dispatcher.js';
 import { Lane, Line, type Waiter, type WaitRefusal } from './line.js';
 import { onAbort } from './on-abort.js';
-import { countAsWaiting, refusalFor, tooLate } from './refusals.js';
+import { letWait, seat, tooLate } from './refusals.js';
+import { Reviews } from './reviews.js';
 
 const MAX_WAITING = 100_000;
 const OVERDUE_CHECK_MS = 10;
 /** Node's timers go no further. A longer wait is still rejected if its turn is too late. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export interface WaitOptions {
   readonly maxWaitMs: number;
@@ -22,6 +24,8 @@ export interface WaitOptions {
   readonly onWait?: () => void;
   /** The call does not join its lines before this time. */
   readonly notBefore?: number;
+  /** From `nextOrder`, for a call that was made some time before it could come here. */
+  readonly order?: number;
 }
 
 /** Where calls wait for their limits: it lets them in, and takes out those that are cancelled or cannot be served. */
@@ -31,24 +35,33 @@ export class Queue {
   private readonly lines = new IdMap<Line>();
   private readonly lanes = new Map<string, Lane>();
   private readonly waiters = new Set<Waiter>();
+  private readonly chores = new Chores();
   private readonly dispatcher: Dispatcher;
+  private readonly reviews: Reviews;
   private arrivals = 0;
 
   constructor(
     private readonly ledger: Ledger,
     private readonly maxWaiting: number = MAX_WAITING,
   ) {
-    this.dispatcher = new Dispatcher(ledger, {
-      onNews: (lane) => this.review(lane),
+    this.reviews = new Reviews(this.lines, this.chores, ledger.clock);
+    this.dispatcher = new Dispatcher(ledger, this.chores, {
+      onNews: (line) => this.reviews.add(line),
       onTakesDone: (lane) => this.release(lane),
+      onIdle: (line) => this.forget(line),
     });
     ledger.onCorrection = (outcome) => this.onCorrection(outcome);
-    ledger.overrides.copy.changes.subscribe(() => this.lanes.forEach((lane) => this.review(lane)));
+    ledger.overrides.changes.subscribe((target) => this.onOverride(target));
   }
 
   /** How many calls wait for this limit and key. */
   waiting(id: Id): number {
-    return this.lines.get(id)?.waiters ?? 0;
+    return this.lines.get(id)?.calls ?? 0;
+  }
+
+  /** The place in the order of a call that is made now. */
+  nextOrder(): number {
+    return this.arrivals++;
   }
 
   /** Gives a charge for each demand once all of them fit, or why they will not. Rejects only with the signal's reason. */
@@ -57,49 +70,51 @@ export class Queue {
     const { signal, group = '', notBefore = -Infinity } = options;
     const now = clock.now();
     const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
-    const deadline = now + (hasRoom ? options.maxWaitMs : 0);
+    const maxWaitMs = hasRoom ? options.maxWaitMs : 0;
     if (signal?.aborted) return Promise.reject(signal.reason);
     if (!hasRoom && notBefore > now) return Promise.resolve(this.noRoom(given[0]));
 
     const demands = given.toSorted((a, b) => (idText(a.id) < idText(b.id) ? -1 : 1));
-    const lane = this.laneFor(demands, group);
     return new Promise((resolve, reject) => {
-      const leave = (): boolean => {
-        for (const stop of stops) stop?.();
-        return this.remove(waiter);
+      const leave = (): void => {
+        stopListening?.();
+        cancelDeadline?.();
+        cancelSleep?.();
+        this.remove(waiter);
       };
       const finish = (result: Charge[] | WaitRefusal): void => {
-        if (!leave()) return;
+        if (waiter.stage === 'done') return;
+        leave();
         if (Array.isArray(result)) resolve(given.map((demand) => result[demands.indexOf(demand)]));
         else resolve(hasRoom || result.decision.reason === 'too-costly' ? result : this.noRoom(result.demand));
       };
-      const waiter: Waiter = {
-        lane,
-        demands,
-        order: this.arrivals++,
-        deadline,
-        finish,
-        onWait: options.onWait,
-        stage: 'sleeping',
-        hasToWait: undefined,
-        wasStalled: false,
-        passedUp: undefined,
-        previous: undefined,
-        next: undefined,
+      const abort = (): void => {
+        if (waiter.stage === 'done') return;
+        leave();
+        reject(signal!.reason);
       };
-      const stops = [
-        signal && onAbort(signal, () => leave() && reject(signal.reason)),
-        deadline - now < LONGEST_TIMER_MS
-          ? clock.schedule(deadline - now, () => void this.onDeadline(waiter))
-          : undefined,
-        notBefore > now ? clock.schedule(notBefore - now, () => this.join(waiter)) : undefined,
-      ];
-      this.waiters.add(waiter);
-      lane.users++;
-      lane.lines.forEach((line, i) => line.count(demands[i], 1));
-      if (notBefore <= now) return this.join(waiter);
-      const refusal = countAsWaiting(waiter, lane.costs, now);
-      if (refusal) finish(refusal);
+      const waiter: Waiter = {
+        lane: this.laneFor(demands, group),
+        demands,
+        order: options.order ?? this.nextOrder(),
+        arrivedAt: now,
+        deadline: now + maxWaitMs,
+        signal,
+        stage: 'sleeping',
+        seats: undefined,
+        moves: 0,
+        keeps: undefined,
+        wasStalled: false,
+        heapIndex: 0,
+        onWait: options.onWait,
+        finish,
+      };
+      const stopListening = signal && onAbort(signal, () => this.chores.run(abort));
+      const cancelDeadline = maxWaitMs < LONGEST_TIMER_MS ? this.expireIn(maxWaitMs, waiter) : undefined;
+      const cancelSleep = notBefore > now ? clock.schedule(notBefore - now, () => this.join(waiter)) : undefined;
+      this.add(waiter);
+      if (notBefore > now) this.sleep(waiter);
+      else this.join(waiter);
     });
   }
 
@@ -113,83 +128,79 @@ export class Queue {
     this.closed = false;
   }
 
+  private add(waiter: Waiter): void {
+    this.waiters.add(waiter);
+    waiter.lane.users++;
+    for (const line of waiter.lane.lines) line.calls++;
+  }
+
+  private sleep(waiter: Waiter): void {
+    const { lane } = waiter;
+    lane.sleepers ??= new Set();
+    lane.sleepers.add(waiter);
+    const refusal = seat(waiter, lane.costs, this.ledger.clock.now());
+    if (refusal) waiter.finish(refusal);
+  }
+
   private join(waiter: Waiter): void {
     const { lane } = waiter;
-    const refusal = lane.isKnown && refusalFor(waiter, lane.costs, this.ledger.clock.now());
+    const now = this.ledger.clock.now();
+    lane.sleepers?.delete(waiter);
+    // A call that comes late for its place in the order may be ahead of all the others.
+    const costsAhead = waiter.order > lane.lastOrder ? lane.costs : [];
+    const refusal = letWait(waiter, costsAhead, now);
     if (refusal) return waiter.finish(refusal);
     lane.add(waiter);
     this.dispatcher.wake(lane.parkedIn!);
   }
 
-  /** Returns false if it had gone already. */
-  private remove(waiter: Waiter): boolean {
-    const { lane, demands, stage } = waiter;
-    if (stage === 'done') return false;
-    if (stage === 'queued') lane.remove(waiter);
+  private remove(waiter: Waiter): void {
+    const { lane, seats } = waiter;
+    if (waiter.stage === 'queued') lane.remove(waiter);
+    lane.sleepers?.delete(waiter);
     waiter.stage = 'done';
     this.waiters.delete(waiter);
-    lane.lines.forEach((line, i) => {
-      line.count(demands[i], -1);
-      if (waiter.hasToWait) line.waiting--;
-      if (line.keptFor === waiter) line.keptFor = undefined;
+    for (const [i, line] of lane.lines.entries()) {
+      line.calls--;
+      if (seats) line.seats.remove(seats[i]);
       this.dispatcher.wake(line);
-    });
-    this.release(lane);
-    return true;
-  }
-
-  /** A call is not rejected while an answer from the store may yet admit it. */
-  private async onDeadline(waiter: Waiter): Promise<void> {
-    // Its turn may have come at the same moment, so the dispatcher goes first.
-    for (const line of waiter.lane.lines) this.dispatcher.wake(line);
-    await Promise.resolve();
-    const { stage, lane } = waiter;
-    const { clock } = this.ledger;
-    if (stage === 'queued' && lane.isKnown) waiter.finish(tooLate(waiter, [], clock.now()));
-    else if (stage !== 'done') clock.schedule(OVERDUE_CHECK_MS, () => void this.onDeadline(waiter));
-  }
-
-  /** Rejects the calls of a lane that can no longer be served in time. */
-  private review(lane: Lane): void {
-    const [now, ahead] = [this.ledger.clock.now(), lane.costs.map(() => 0)];
-    for (let waiter = lane.isKnown ? lane.first : undefined, next; waiter; waiter = next) {
-      next = waiter.next;
-      const refusal = refusalFor(waiter, ahead, now);
-      if (refusal) waiter.finish(refusal);
-      else waiter.demands.forEach(({ cost }, i) => (ahead[i] += cost));
     }
-    if (lane.parkedIn) this.dispatcher.wake(lane.parkedIn);
+    this.release(lane);
   }
 
-  /** This process has refunded, released, reset or blocked something. */
+  private expireIn(ms: number, waiter: Waiter): () => void {
+    return this.ledger.clock.schedule(ms, () => this.chores.add(() => this.expire(waiter)));
+  }
+
+  /** A call is not rejected while its turn may be coming at this very moment. */
+  private expire(waiter: Waiter): void {
+    const { stage, lane } = waiter;
+    if (stage === 'done') return;
+    const now = this.ledger.clock.now();
+    const isStuck = stage === 'queued' && !this.dispatcher.isMoving(lane.parkedIn!, now);
+    if (isStuck) waiter.finish(tooLate(waiter, [], now));
+    else this.expireIn(OVERDUE_CHECK_MS, waiter);
+  }
+
   private onCorrection(outcome: Outcome): void {
     const line = this.lines.get(outcome.operation.id);
-    if (!line) return;
-    const state = { ...outcome.state, level: Math.max(0, outcome.state.level - line.contest.bookedCost) };
-    const isNews = !line.forecast.last || outcome.operation.type === 'block';
-    line.forecast.note({ ...outcome, state }, this.ledger.clock.now() - this.dispatcher.roundTripMs);
-    if (isNews) for (const lane of [...line.lanes]) this.review(lane);
-    if (outcome.operation.type === 'block' && outcome.operation.rule.enforced)
-      this.refuseSleepers(line, this.ledger.clock.now() + state.blockedMs);
-    this.dispatcher.wake(line);
+    if (line) this.dispatcher.onCorrection(line, outcome);
   }
 
-  /** Those that are not in their lines yet need not sleep on if a block outlasts their wait. */
-  private refuseSleepers(line: Line, blockedUntil: number): void {
-    for (const waiter of this.waiters) {
-      const { stage, deadline, lane } = waiter;
-      if (stage !== 'sleeping' || deadline >= blockedUntil || !lane.lines.includes(line)) continue;
-      waiter.finish(tooLate(waiter, lane.costs, this.ledger.clock.now()));
-    }
+  /** @param target An id, or for all its keys, the tag of a limit. */
+  private onOverride(target: Id | string): void {
+    const subject = typeof target === 'string' ? target : this.lines.get(target);
+    if (subject) this.reviews.add(subject);
   }
 
   private laneFor(demands: readonly Demand[], group: string): Lane {
     const { priority } = demands[0];
     const name = JSON.stringify([priority, group, demands.map(({ id }) => idText(id))]);
-    let lane = this.lanes.get(name);
-    if (lane) return lane;
-    const lines = demands.map(({ id }) => this.lines.get(id) ?? new Line(id, this.ledger));
-    this.lanes.set(name, (lane = new Lane(name, lines, priority, group)));
+    const known = this.lanes.get(name);
+    if (known) return known;
+    const lines = demands.map(({ id }) => this.lines.get(id) ?? new Line(id, this.ledger, this.dispatcher.serve));
+    const lane = new Lane(name, lines, priority, group);
+    this.lanes.set(name, lane);
     for (const line of lines) {
       line.lanes.add(lane);
       this.lines.set(line.id, line);
@@ -197,14 +208,16 @@ export class Queue {
     return lane;
   }
 
-  /** Forgets the lane, and its lines, once nothing uses them. */
+  /** Forgets the lane once nothing uses it. */
   private release(lane: Lane): void {
-    if (--lane.users > 0) return;
+    lane.users--;
+    if (lane.users > 0) return;
     this.lanes.delete(lane.name);
-    for (const line of lane.lines) {
-      line.lanes.delete(lane);
-      if (line.lanes.size === 0) this.lines.delete(line.id);
-    }
+    for (const line of lane.lines) line.lanes.delete(lane);
+  }
+
+  private forget(line: Line): void {
+    if (line.lanes.size === 0 && this.lines.get(line.id) === line) this.lines.delete(line.id);
   }
 
   private noRoom(demand: Demand): WaitRefusal {

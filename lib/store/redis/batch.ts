@@ -1,10 +1,12 @@
-import { usesBlockHistory } from '../../core/action.js';
+import { claimOf, usesBlockHistory } from '../../core/action.js';
 import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
 import { ByteReader } from '../../core/bytes.js';
+import type { Rivals } from '../../core/claim.js';
 import { type Id, IdMap, relatedId } from '../../core/id.js';
 import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import { decodeBlockHistory } from './lua/block-history.js';
+import { decodeRivals } from './lua/claims.js';
 import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
 import { bytesOf, writeOperation } from './lua/operations.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
@@ -96,11 +98,13 @@ export class Batch implements ScriptCall {
     const states = this.firstUses.map((operation) => decodeState(operation, bytes));
 
     let disputed: Operation | undefined;
-    let [step, nextRefused] = [0, 0];
+    let step = 0;
+    let nextRefused = 0;
     const stateOf = (_: Operation, i: number): State | undefined => states[this.keyIndexAt(step + i)];
     const readRelated = (operation: Operation, at: number): unknown => {
       // We cannot compute a restore, so the script tells us its result.
       if (operation.type === 'restore') states[this.keyIndexAt(at)] = decodeState(operation, bytes);
+      if (claimOf(operation)) return decodeRivals(bytes);
       if (usesBlockHistory(operation)) return decodeBlockHistory(bytes);
       return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
     };
@@ -108,9 +112,13 @@ export class Batch implements ScriptCall {
     const outcomes = this.lists.map((list) => {
       const related = hasRelated ? list.map((operation, i) => readRelated(operation, step + i)) : undefined;
       const computed = applyAll(list, list.map(stateOf), now, related);
+      if (related) addRivals(computed, related);
       for (const outcome of computed) {
         const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
-        if (refused) [outcome.sentAt, nextRefused] = [sentAt, nextRefused + 1];
+        if (refused) {
+          outcome.sentAt = sentAt;
+          nextRefused++;
+        }
         if (outcome.changed) states[this.keyIndexAt(step)] = asStored(outcome);
         step++;
         if (refused === (outcome.reason !== undefined) || !('ceiling' in outcome.operation)) continue;
@@ -155,20 +163,21 @@ function hasSameNumbers(a: Operation, b: Operation): boolean {
   if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && a.lease === b.lease && a.units === b.units;
   if (a.type !== 'take' || b.type !== 'take') return false;
   // Each has a related key of its own.
-  if (usesBlockHistory(a) || usesBlockHistory(b)) return false;
-  return (
-    a.units === b.units &&
-    a.ceiling === b.ceiling &&
-    a.blockMs === b.blockMs &&
-    a.place === b.place &&
-    a.lease === b.lease
-  );
+  if (a.claim || b.claim || usesBlockHistory(a) || usesBlockHistory(b)) return false;
+  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.lease === b.lease;
 }
 
 function relatedIdOf(operation: Operation): Id | undefined {
   if (operation.type === 'restore') return relatedId(operation.id, 'restored');
+  if (claimOf(operation)) return relatedId(operation.id, 'claims');
   if (usesBlockHistory(operation)) return relatedId(operation.id, 'blocks');
   return needsLog(operation) ? relatedId(operation.id, 'refunds') : undefined;
+}
+
+function addRivals(outcomes: readonly Outcome[], related: readonly unknown[]): void {
+  for (const [i, outcome] of outcomes.entries()) {
+    if (related[i] && claimOf(outcome.operation)) outcome.rivals = related[i] as Rivals;
+  }
 }
 
 function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {

@@ -172,11 +172,12 @@ export class ClusterStore extends RedisStore {
 }
 
 /**
- * The operation without its related key. With no history, a block takes the first step. With no log, a refund gives
- * back only what cannot have drained at all.
+ * The operation without its related key. With no claims, processes do not take turns. With no history, a block takes
+ * the first step. With no log, a refund gives back only what cannot have drained at all.
  */
 function withOneKey(operation: Operation, now: number): Operation {
-  if (operation.type === 'take') return { ...operation, blockSteps: undefined };
+  if (operation.type === 'take') return { ...operation, blockSteps: undefined, claim: undefined };
+  if (operation.type === 'peek') return { ...operation, claim: undefined };
   if (operation.type === 'reset') return { ...operation, clearsHistory: false };
   if (operation.type === 'repay') return { ...operation, history: undefined };
   if (!needsLog(operation)) return operation;

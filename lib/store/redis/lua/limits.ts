@@ -1,4 +1,5 @@
 import { BLOCK_HISTORY_LUA } from './block-history.js';
+import { CLAIMS_LUA } from './claims.js';
 import { CORRECTION_LUA } from './correction.js';
 import { chooseFunctions, OPERATION_BYTES, OPERATION_LAYOUT, REPAY_BYTES } from './operations.js';
 import { BASE_MS, RESTORE_LUA } from './restore.js';
@@ -28,7 +29,7 @@ local values, lifetimes = { unpack(found) }, { unpack(found) }
 local refused, related = '', ''
 
 -- Step 3: apply the lists. A take that fits is kept back until the end of its list.
-local current, lastFormat, read, write, correction
+local current, lastFormat, read, write, correction, applyClaim
 local type, format, relatedKey, enforced, changesLease, unitsPerToken, units, blockMs, ceiling, a, b, c, d, e
 local keptBack, admitted = nil, true
 for step = 0, stepCount - 1 do
@@ -53,6 +54,22 @@ for step = 0, stepCount - 1 do
   used = used - used % 1
   if blockedMs < 0 then blockedMs = 0 end
 
+  -- A take that can start a block has the caller's history of blocks as its related key, and no claim.
+  local claimedUnits = 0
+  if relatedKey > 0 and (type == 'take' and blockMs == 0 or type == 'peek') then
+    applyClaim = applyClaim or ${CLAIMS_LUA}
+    local spareUnits = type == 'take' and blockedMs == 0 and ceiling - used or -1
+    local toLeave, newClaims, claimsMs = applyClaim(
+      type, values[relatedKey], offset + #type + ${OPERATION_BYTES}, units, ceiling, spareUnits, unitsPerToken)
+    related = related .. (toLeave and encode('<Bd', 1, toLeave) or NOTHING)
+    if toLeave and type == 'take' then claimedUnits = toLeave end
+    if claimedUnits > spareUnits then
+      values[relatedKey], lifetimes[relatedKey] = newClaims, claimsMs
+    elseif newClaims ~= values[relatedKey] then
+      keptBack = { relatedKey, newClaims, claimsMs, keptBack }
+    end
+  end
+
   -- After the clock steps back, time must count from now.
   local taken, startsBlock, mustWrite = false, false, writtenAt and writtenAt > now
   if correction and type == 'restore' then
@@ -69,12 +86,12 @@ for step = 0, stepCount - 1 do
     if added < -used then added = -used end
     mustWrite = mustWrite and type ~= 'reset' or added ~= 0 or newBlockedMs ~= blockedMs or changesLease == 1
     used, blockedMs = used + added, newBlockedMs
-  elseif blockedMs > 0 or used > ceiling then
+  elseif blockedMs > 0 or used + claimedUnits > ceiling then
     refused = refused .. encode('<H', step)
     if enforced == 1 then admitted = false end
     if type == 'take' and blockedMs == 0 and ceiling >= 0 then
       startsBlock = blockMs > 0
-      blockedMs, mustWrite = blockMs, mustWrite or startsBlock or changesLease == 1
+      blockedMs, mustWrite = blockMs, mustWrite or startsBlock
     end
   elseif type == 'take' then
     used, taken = used + units, true

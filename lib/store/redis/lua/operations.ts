@@ -1,9 +1,10 @@
-import { leaseOf, usesBlockHistory } from '../../../core/action.js';
+import { claimOf, leaseOf, usesBlockHistory } from '../../../core/action.js';
 import type { ByteWriter } from '../../../core/bytes.js';
 import type { Format } from '../../../core/format.js';
 import type { Operation } from '../../../core/operation.js';
 import { KINDS } from '../../../kinds/index.js';
 import { historyNumbers } from './block-history.js';
+import { CLAIM_BYTES, writeClaim } from './claims.js';
 
 /** The script knows a format by its place in this list. */
 export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
@@ -20,7 +21,8 @@ export function bytesOf(operation: Operation): number {
   const more =
     type === 'restore' ? 21 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? REPAY_BYTES : 0;
   const historyBytes = usesBlockHistory(operation) ? 8 * historyNumbers(operation).length : 0;
-  return type.length + OPERATION_BYTES + historyBytes + more;
+  const claimBytes = claimOf(operation) ? CLAIM_BYTES : 0;
+  return type.length + OPERATION_BYTES + historyBytes + claimBytes + more;
 }
 
 /** @param relatedKey Its place in KEYS, or 0. */
@@ -33,7 +35,7 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .byte(FORMATS.indexOf(rule.format) + 1)
     .uint16(relatedKey)
     .byte(Number(type === 'take' && rule.enforced))
-    .byte(Number(type === 'take' ? operation.place > 0 : type === 'restore' ? rule.holdsSlots : leaseOf(operation) > 0))
+    .byte(Number(type === 'restore' ? rule.holdsSlots : leaseOf(operation) > 0))
     .double(rule.unitsPerToken)
     .double('units' in operation ? operation.units : 0)
     .double('blockMs' in operation ? operation.blockMs : 0)
@@ -43,6 +45,8 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .double(c)
     .double(d)
     .double(e);
+  const claim = claimOf(operation);
+  if (claim) writeClaim(input, claim);
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
   if (usesBlockHistory(operation)) for (const number of historyNumbers(operation)) input.double(number);
   if (type === 'restore') {
