@@ -15,11 +15,14 @@ import { bindEnhancers, bindSheddingGuard } from './guard/boot/enhancers.js';
 import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
 import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 import { Routes, ROUTES } from './guard/boot/routes.js';
+import { withoutSpy } from './guard/request/request-spy.js';
 import { Runtime, RUNTIME } from './guard/request/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
 import { bindRefusalFilter, noteGlobalFilters, RefusalFilter } from './transport/filters.js';
+import { checkTrust } from './transport/http/check-trust.js';
 import { createMiddleware } from './transport/http/middleware.js';
+import { watchThrownRefusals } from './transport/http/thrown-refusals.js';
 import { BINDINGS, createBindings, originOf } from './transport/index.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<RateLimitModuleOptions>({
@@ -56,7 +59,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
       inject: [RUNTIME, ROUTES],
       useFactory: (runtime: Runtime): RequestTools => ({
         get: runtime.get,
-        addressOf: (req) => runtime.addresses.of(originOf(req)),
+        addressOf: (req) => runtime.addresses.of(originOf(withoutSpy(req))),
         middleware: (limits) => createMiddleware(runtime, limits),
       }),
     },
@@ -84,7 +87,7 @@ export class RateLimitModule
     @Inject(BINDINGS) private readonly bindings: readonly Binding[],
     @Inject(ApplicationConfig) config: ApplicationConfig,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
-    @Inject(HttpAdapterHost) adapterHost: HttpAdapterHost,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {
     super();
     if ([...modules.values()].filter(({ metatype }) => metatype === RateLimitModule).length > 1) {
@@ -98,7 +101,7 @@ export class RateLimitModule
     // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
     if (runtime.limiter.settings.globalGuard || runtime.shedder || routes.messageHosts.size > 0)
       config.addGlobalGuard(this.globalGuard);
-    config.addGlobalFilter(new RefusalFilter(adapterHost));
+    config.addGlobalFilter(new RefusalFilter({ adapterHost, limiter: runtime.limiter }));
     routes.messageHosts.forEach(bindRefusalFilter);
     routes.shedLate.splice(0).forEach(bindSheddingGuard);
     bindEnhancers(routes.all);
@@ -112,6 +115,7 @@ export class RateLimitModule
     for (const binding of this.bindings) {
       await binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
     }
+    this.setUpHttp();
     await this.runtime.limiter.ledger.open();
   }
 
@@ -124,5 +128,17 @@ export class RateLimitModule
   /** After the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
     return this.runtime.limiter.ledger.close();
+  }
+
+  /** Only now, because an app configures its server after Nest has made the modules. */
+  private setUpHttp(): void {
+    const { limiter, isEnforcing, middlewareLimits } = this.runtime;
+    const { httpAdapter } = this.adapterHost;
+    if (!httpAdapter) return;
+    watchThrownRefusals(httpAdapter, limiter);
+    if (!isEnforcing || limiter.settings.trust) return;
+    // The framework's setting does not reach gateways and microservices.
+    const overHttp = this.routes.all.filter(({ binding }) => binding.hasAppLimits);
+    checkTrust([...overHttp.flatMap(({ route }) => route.limits), ...middlewareLimits], httpAdapter);
   }
 }

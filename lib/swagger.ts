@@ -5,7 +5,7 @@ import { hasPlan } from './config/parse-limit.js';
 import { findHosts, methodsOf } from './guard/boot/discovery.js';
 import { type Routes, ROUTES } from './guard/boot/routes.js';
 import { unknownNest } from './guard/nest.js';
-import type { LabelledLimit } from './guard/request/headers.js';
+import type { RouteLimit } from './guard/request/route-limit.js';
 import { type Runtime, RUNTIME } from './guard/request/runtime.js';
 
 // The metadata behind @ApiExtension and @ApiResponse, copied so that @nestjs/swagger stays optional.
@@ -79,7 +79,7 @@ export function withRateLimitResponses<Document extends { paths: object }>(
 }
 
 /** One item of a Markdown list. */
-function describeLimit(limit: LabelledLimit): string {
+function describeLimit(limit: RouteLimit): string {
   const { kind, rule, label, cost, key, counts } = limit;
   const costs =
     typeof cost !== 'number' ? ' The cost depends on the request.' : cost === 1 ? '' : ` A request costs ${cost}.`;

@@ -6,7 +6,7 @@ import { LoginDto } from './login.dto.js';
 
 /**
  * The limit and the handler must agree on which spellings are one account.
- * Guards run before validation, so the limit can see any body.
+ * Guards run before validation, so the limit can see any body. Validation rejects the odd ones before the password check.
  */
 const accountOf = (body?: { account?: unknown }): string =>
   typeof body?.account === 'string' ? body.account.trim().toLowerCase() : '';
@@ -26,7 +26,8 @@ export class LoginController {
     rate: 5,
     per: '15m',
     count: isWrongPassword,
-    blockFor: '15m',
+    blockFor: ['5m', '15m', '1h'],
+    beforeGuards: true,
     key: (req) => accountOf(req.body),
   })
   login(@Body() body: LoginDto): { account: string } {

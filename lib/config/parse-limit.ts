@@ -16,7 +16,9 @@ export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'planB
   readonly cost: number | RateLimitCallback<AnyRequest, number>;
   /** Whether a response with this status counts. Undefined if all do. */
   readonly counts: ((status: number) => boolean) | undefined;
+  readonly beforeGuards: boolean;
   readonly afterGuards: boolean;
+  readonly perHandler: boolean;
   /** Whether the guard waits for a slot instead of refusing. */
   readonly waitsForSlot: boolean;
   readonly maxHoldMs: number;
@@ -41,7 +43,9 @@ const COMMON = [
   'reserved',
   'maxQueue',
   'dryRun',
+  'beforeGuards',
   'afterGuards',
+  'perHandler',
   'whenLimited',
   'charge',
   'kind',
@@ -92,12 +96,37 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
     counts: isFunction('count')
       ? settings.callback('count')
       : COUNTS[settings.choice('count', ['all', 'failures', 'successes'])],
-    afterGuards: settings.choice('afterGuards', [false, true]),
+    ...readOrder(settings),
     waitsForSlot: rule.holdsSlots && settings.has('maxWait') && rule.maxWaitMs > 0,
     maxHoldMs: settings.unboundedDuration('maxHold', '15m'),
     dropsEvents: settings.choice('whenLimited', ['wait', 'drop']) === 'drop',
-    perOperation: settings.choice('charge', ['field', 'operation']) === 'operation',
+    ...readScope(settings),
   };
+}
+
+function readOrder(settings: Settings): Pick<ParsedLimit, 'beforeGuards' | 'afterGuards'> {
+  const beforeGuards = settings.choice('beforeGuards', [false, true]);
+  const afterGuards = settings.choice('afterGuards', [false, true]);
+  if (beforeGuards && afterGuards) {
+    settings.reject('beforeGuards', 'So is "afterGuards", but a limit is checked once. For both, declare two limits.');
+  }
+  if (beforeGuards && settings.has('plan')) {
+    const why = 'A "plan" runs after the guards, because it usually needs the user.';
+    settings.reject('beforeGuards', `${why} Use "planByKey", or declare a second limit with no plan.`);
+  }
+  return { beforeGuards, afterGuards };
+}
+
+function readScope(settings: Settings): Pick<ParsedLimit, 'perHandler' | 'perOperation'> {
+  const perHandler = settings.choice('perHandler', [false, true]);
+  const perOperation = settings.choice('charge', ['field', 'operation']) === 'operation';
+  if (perHandler && perOperation) {
+    settings.reject(
+      'perHandler',
+      `With "charge: 'operation'", all the handlers of an operation share one charge. Use one of the two.`,
+    );
+  }
+  return { perHandler, perOperation };
 }
 
 function readBlocks(settings: Settings): Pick<RuleOptions, 'blockMs' | 'blockSteps'> {

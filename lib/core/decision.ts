@@ -86,6 +86,13 @@ export function combine(decisions: Decision[]): CombinedDecision {
   };
 }
 
+/** The one that refuses longest, or else has least left. */
+export function tightest(decisions: readonly Decision[]): Decision | undefined {
+  return decisions.toSorted(
+    (a, b) => b.retryAfterMs - a.retryAfterMs || a.remaining - b.remaining || b.used - a.used,
+  )[0];
+}
+
 export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
   return Math.max(0, Math.floor((usableUnits(operation.rule, operation) - used) / operation.rule.unitsPerToken));

@@ -1,4 +1,4 @@
-import { detached } from './key.js';
+import { detached, sha256 } from './key.js';
 
 /** One caller of one limit. */
 export interface Id {
@@ -14,13 +14,24 @@ const SUFFIXES = {
   claims: ':q',
   counted: ':c',
   departures: ':d',
-  rejections: ':g',
   refunds: ':r',
   restored: ':n',
 };
 
 export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {
   return { limit: limit + SUFFIXES[purpose], caller };
+}
+
+const HANDLER_PART = /\.[\w-]+/;
+
+/** Under `perHandler`: stands for one handler's count of a limit. */
+export function handlerTag(limit: string, handlerIdentity: string): string {
+  return `${limit}.${sha256(handlerIdentity, 9)}`;
+}
+
+/** The id that all the handlers' counts belong to. Overrides are kept under it. */
+export function withoutHandler(id: Id): Id {
+  return id.limit.includes('.') ? { limit: id.limit.replace(HANDLER_PART, ''), caller: id.caller } : id;
 }
 
 /** A copy for keeping: see `detached`. */

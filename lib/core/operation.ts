@@ -22,6 +22,8 @@ export interface Demand extends Target {
   readonly priority: number;
   /** For a cost of 0: only a block refuses it, however full the limit is. */
   readonly onlyIfUnblocked?: boolean;
+  /** Whether `rule` is final. */
+  readonly ignoresOverrides?: boolean;
   /** Whether a response with this status counts. Undefined if all do. */
   readonly counts?: (status: number) => boolean;
 }

@@ -6,12 +6,17 @@ import type { Duration, Numeric } from '../core/settings.js';
 // eslint-disable-next-line @typescript-eslint/no-explicit-any
 export type AnyRequest = any;
 
+/** A provider's class, or its token. */
+export type Provider<T> = Type<T> | Abstract<T> | string | symbol;
+
 /** The second argument of every callback. */
 export interface RateLimitContext {
   /** Nest's context for this request. */
   readonly execution: ExecutionContext;
-  /** Finds a provider in any module of the app. */
-  get<T = AnyRequest>(provider: Type<T> | Abstract<T> | string | symbol): T;
+  /** Finds a singleton provider in any module of the app. */
+  get<T = AnyRequest>(provider: Provider<T>): T;
+  /** Gives this request's instance of a request-scoped provider. */
+  resolve<T = AnyRequest>(provider: Provider<T>): Promise<T>;
 }
 
 /** `req` is the HTTP request (in GraphQL too), a gateway's client, or a microservice's payload. */
@@ -43,8 +48,12 @@ export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
   maxQueue?: Numeric;
   /** Check and report in `events`, but never refuse, hold or send headers. */
   dryRun?: boolean;
-  /** Always check after the app's guards. Needed only for callbacks that read async context. */
+  /** Always check before the app's guards, so that it protects them too. Callbacks run once, and see no user. */
+  beforeGuards?: boolean;
+  /** Always check after the app's guards. Callbacks run once, and a request that the guards reject costs nothing. */
   afterGuards?: boolean;
+  /** Give each handler a count of its own. */
+  perHandler?: boolean;
   /** What happens to a microservice event that is over the limit. Default `'wait'`. */
   whenLimited?: 'wait' | 'drop';
   /** In GraphQL: charge each root field (`'field'`, the default), or the whole operation once. */

@@ -66,6 +66,11 @@ export class Charge<D extends Demand = Demand> {
     return this.outcome.taken && this.take.rule.delays;
   }
 
+  /** Whether all of it is being given back, or has been. */
+  get isRefunded(): boolean {
+    return this.outcome.taken && this.tokens === 0;
+  }
+
   get decision(): Decision {
     return this.withWait(toDecision(this.outcome));
   }

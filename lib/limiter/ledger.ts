@@ -58,8 +58,9 @@ export class Ledger {
   }
 
   /** The take for a demand, under the overrides in force. */
-  takeFor({ rule, id, cost, priority }: Demand, withinMs?: number): Take {
-    const own = take(this.overrides.apply(rule, id), id, cost, priority, withinMs, this.backend.lease);
+  takeFor({ rule, id, cost, priority, ignoresOverrides }: Demand, withinMs?: number): Take {
+    const inForce = ignoresOverrides ? rule : this.overrides.apply(rule, id);
+    const own = take(inForce, id, cost, priority, withinMs, this.backend.lease);
     return own.rule.expiry ? { ...own, ...this.blocksUnder(own.rule) } : own;
   }
 

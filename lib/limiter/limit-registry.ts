@@ -1,8 +1,11 @@
 import type { ParsedLimit } from '../config/parse-limit.js';
 import type { LimitKind } from '../kinds/index.js';
+import { GuardOrder, type OrderOfLimit } from './guard-order.js';
 
-/** One entry of `RateLimitService.limits()`. */
-export interface DeclaredLimit {
+const MAX_USED = 1000;
+
+/** One entry of `RateLimitService.limits()`. It has an `order` if some handler or the middleware has the limit. */
+export interface DeclaredLimit extends Partial<OrderOfLimit> {
   name: string;
   kind: LimitKind;
   capacity: number;
@@ -21,9 +24,21 @@ interface Entry {
   readonly places: Set<string>;
 }
 
+/** How the guard and the middleware use one limit. */
+export interface Uses {
+  readonly order: GuardOrder;
+  /** Stands for each of its counts in ids. Under `perHandler`, there are several. */
+  readonly counters: Set<string>;
+  /** Whether it has a `key` anywhere. If not, it counts only addresses. */
+  hasKey: boolean;
+}
+
 /** The limits that the app declares. One name is one count, so it can have only one set of numbers. */
 export class LimitRegistry {
   private readonly byName = new Map<string, Entry[]>();
+  private readonly usesByTag = new Map<string, Uses>();
+  /** The limits that the service has been given, by name. The app need not have declared them. */
+  private readonly used = new Map<string, ParsedLimit>();
 
   /** Adds the limits of one module option, class or method. */
   register(place: string, limits: readonly ParsedLimit[]): void {
@@ -40,6 +55,31 @@ export class LimitRegistry {
       if (entry) entry.places.add(place);
       else this.byName.set(name, [...entries, { limit, places: new Set([place]) }]);
     });
+  }
+
+  /** Notes that a handler or the middleware has the limit. */
+  bind({ rule, key }: ParsedLimit, counter: string): GuardOrder {
+    const uses = this.usesByTag.get(rule.tag) ?? { order: new GuardOrder(), counters: new Set(), hasKey: false };
+    uses.counters.add(counter);
+    uses.hasKey ||= key !== undefined;
+    this.usesByTag.set(rule.tag, uses);
+    return uses.order;
+  }
+
+  /** Undefined if only the service uses the limit. */
+  usesOf({ rule }: ParsedLimit): Uses | undefined {
+    return this.usesByTag.get(rule.tag);
+  }
+
+  noteUsed(limit: ParsedLimit): void {
+    // An app may make up names as it runs.
+    if (this.used.size >= MAX_USED) this.used.delete(this.used.keys().next().value!);
+    this.used.set(limit.rule.name, limit);
+  }
+
+  /** The limit behind a decision with this name. */
+  lastUsed(name: string): ParsedLimit | undefined {
+    return this.used.get(name) ?? this.byName.get(name)?.[0].limit;
   }
 
   has(name: string): boolean {
@@ -64,6 +104,7 @@ export class LimitRegistry {
       capacity: rule.capacity,
       ...kind.describe(rule),
       dryRun: rule.dryRun,
+      ...this.usesByTag.get(rule.tag)?.order.describe(),
       places: [...places],
     }));
   }

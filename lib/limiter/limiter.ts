@@ -34,9 +34,9 @@ export class Limiter {
   }
 
   /** Undefined if `key` is not a valid key. */
-  idOf({ tag }: Rule, key: unknown): Id | undefined {
+  idOf({ tag }: Rule, key: unknown, counter: string = tag): Id | undefined {
     const caller = this.callers.of(key);
-    return caller === undefined ? undefined : { limit: tag, caller };
+    return caller === undefined ? undefined : { limit: counter, caller };
   }
 
   /**

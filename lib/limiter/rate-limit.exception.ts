@@ -1,6 +1,8 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import type { Decision } from '../core/decision.js';
 
+const unlistedRefusals = new WeakSet<RateLimitException>();
+
 /** A refusal: 429, or 503 when the reason is `'unavailable'`. Filters catch it on every transport. */
 export class RateLimitException extends HttpException {
   /** Whole seconds, rounded up. Undefined when the request can never fit. */
@@ -18,10 +20,21 @@ export class RateLimitException extends HttpException {
     const statusCode = isUnavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
     const message = isUnavailable ? 'Service Unavailable' : 'Too Many Requests';
     super({ statusCode, message, error: message, retryAfter }, statusCode);
+    if (why) unlisted(this);
     if (why) this.message = `Cannot wait for rate limit "${decision.name}": ${why}.`;
     this.retryAfter = retryAfter;
     this.headers = retryAfter === undefined ? {} : { 'Retry-After': String(retryAfter) };
   }
+}
+
+/** Marks a refusal whose limit is not to be added to the headers: the guard's own, or that of a call that the app made. */
+export function unlisted(refusal: RateLimitException): RateLimitException {
+  unlistedRefusals.add(refusal);
+  return refusal;
+}
+
+export function isUnlisted(refusal: RateLimitException): boolean {
+  return unlistedRefusals.has(refusal);
 }
 
 /** The largest integer that a structured header may hold. */

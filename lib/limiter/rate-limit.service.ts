@@ -3,10 +3,10 @@ import { Inject, Injectable } from '@nestjs/common';
 import { map, type Observable } from 'rxjs';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { clientOf } from '../core/address.js';
-import { combine, type CombinedDecision, type Decision, toDecision, unavailable } from '../core/decision.js';
+import { combine, type CombinedDecision, type Decision, tightest, toDecision, unavailable } from '../core/decision.js';
 import { idText, relatedId } from '../core/id.js';
 import { IpKey, KEY_KINDS, type RateLimitKey, sha256, textOf } from '../core/key.js';
-import { adjust, type Demand, type Operation, type Outcome, peek } from '../core/operation.js';
+import { adjust, type Operation, type Outcome, peek, type Target } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import { type Duration, type MaxWait, type Numeric, Settings } from '../core/settings.js';
 import type { LimitNumbers } from '../kinds/index.js';
@@ -122,18 +122,21 @@ export class RateLimitService {
 
   /** How many calls and requests wait for this limit and key in this process. */
   waiting(limit: LimitOrName, key: RateLimitKey): number {
-    return this.limiter.queue.waiting(this.targets.demand(limit, key, 0).id);
+    return this.targets.counts(limit, key).reduce((sum, id) => sum + this.limiter.queue.waiting(id), 0);
   }
 
-  /** Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`. */
+  /**
+   * Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`.
+   * Under `perHandler`, it answers for the handler that has least room.
+   */
   async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     const planned = this.targets.planned([this.targets.demand(limit, key, cost)]);
     const [demand] = Array.isArray(planned) ? planned : await planned;
-    const rule = this.ruleFor(demand);
     // A capacity under 1 still has room for something.
     const asked = cost === undefined && demand.cost === 1 ? undefined : demand.cost;
-    const [outcome] = await this.ledger.apply([peek(rule, demand.id, asked)]);
-    return toDecision(outcome);
+    const peeks = this.targets.counts(limit, key).map((id) => peek(this.ruleFor({ ...demand, id }), id, asked));
+    const answers = await Promise.all(peeks.map((each) => this.ledger.apply([each])));
+    return tightest(answers.flat().map(toDecision))!;
   }
 
   /** Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards. */
@@ -151,18 +154,14 @@ export class RateLimitService {
   /** Refuses this key for a duration or until a date, and stops the calls that wait for it. A longer block in force stays. */
   async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
     const blockMs = new Settings(`${PLACE}.block`, { duration }).durationOrDate('duration', this.ledger.backend.now());
-    const demand = this.targets.demand(limit, key, 0);
-    if (blockMs > 0) await this.correct([{ type: 'block', rule: this.ruleFor(demand), id: demand.id, blockMs }]);
+    const counts = this.countsOf(limit, key);
+    if (blockMs > 0) await Promise.all(counts.map((count) => this.correct([{ type: 'block', ...count, blockMs }])));
   }
 
   /** Forgets this key's use and its blocks. Resolves to whether there was anything to forget. */
   async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
-    const demand = this.targets.demand(limit, key, 0);
-    const [rule, { id }] = [this.ruleFor(demand), demand];
-    const ids = [id, relatedId(id, 'rejections'), relatedId(id, 'counted'), relatedId(id, 'departures')];
-    const resets = ids.map((each): Operation => ({ type: 'reset', rule, id: each, clearsHistory: each === id }));
-    const [own, rejections] = await this.correct(resets);
-    return own.changed || own.hadHistory === true || rejections.changed;
+    const forgotten = await Promise.all(this.countsOf(limit, key).map((count) => this.resetCount(count)));
+    return forgotten.includes(true);
   }
 
   /** The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet. */
@@ -183,18 +182,22 @@ export class RateLimitService {
   ): Promise<void> {
     const settings = new Settings(`${PLACE}.override`, options).allowOnly(['key', 'for']);
     const durationMs = settings.has('for') ? settings.positiveDuration('for') : Infinity;
-    const [parsed, field, keyDigest] = this.overrideTarget(limit, options);
-    const record = toRecord(parsed, numbers, keyDigest);
+    const parsed = this.targets.limit(limit);
+    const targets = this.overrideTargets(parsed, options);
+    const records = targets.map(({ field, keyDigest }) => ({ field, record: toRecord(parsed, numbers, keyDigest) }));
     await this.ledger.open();
-    await this.inRedis(parsed.rule, this.ledger.overrides.set(field, record, durationMs));
+    const changes = records.map(({ field, record }) => this.ledger.overrides.set(field, record, durationMs));
+    await this.inRedis(parsed.rule, Promise.all(changes));
   }
 
   /** Removes the permanent override, and one with `for`. Resolves to whether there was any. */
   async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<boolean> {
     new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
-    const [parsed, field] = this.overrideTarget(limit, options);
+    const parsed = this.targets.limit(limit);
+    const targets = this.overrideTargets(parsed, options);
     await this.ledger.open();
-    return this.inRedis(parsed.rule, this.ledger.overrides.clear(field));
+    const changes = targets.map(({ field }) => this.ledger.overrides.clear(field));
+    return (await this.inRedis(parsed.rule, Promise.all(changes))).includes(true);
   }
 
   /** The overrides in force in this process. */
@@ -224,7 +227,22 @@ export class RateLimitService {
     return demands.length > 0 ? this.reserve(demands, { maxWaitMs, group, signal }) : new Reservation([]);
   }
 
-  private ruleFor({ rule, id }: Demand): Rule {
+  private countsOf(limit: LimitOrName, key: RateLimitKey): Target[] {
+    const { rule } = this.targets.demand(limit, key, 0);
+    return this.targets.counts(limit, key).map((id) => ({ rule: this.ruleFor({ rule, id }), id }));
+  }
+
+  /** Resolves to whether there was anything to forget. */
+  private async resetCount({ rule, id }: Target): Promise<boolean> {
+    const related = [relatedId(id, 'counted'), relatedId(id, 'departures')];
+    const [own] = await this.correct([
+      { type: 'reset', rule, id, clearsHistory: true },
+      ...related.map((each): Operation => ({ type: 'reset', rule, id: each })),
+    ]);
+    return own.changed || own.hadHistory === true;
+  }
+
+  private ruleFor({ rule, id }: Target): Rule {
     return this.ledger.overrides.apply(rule, id);
   }
 
@@ -239,11 +257,10 @@ export class RateLimitService {
   }
 
   /** A `key` that is there but undefined is an error. It must not become an override for everyone. */
-  private overrideTarget(given: LimitOrName, options: { key?: unknown }): [ParsedLimit, string, string | undefined] {
-    const limit = this.targets.limit(given);
-    if (!('key' in options)) return [limit, limit.rule.tag, undefined];
-    const id = idText(this.targets.id(limit, options.key));
-    return [limit, id, sha256(id, 16)];
+  private overrideTargets(limit: ParsedLimit, options: { key?: unknown }): { field: string; keyDigest?: string }[] {
+    if (!('key' in options)) return [{ field: limit.rule.tag }];
+    const fields = this.targets.callers(limit, options.key).map(idText);
+    return fields.map((field) => ({ field, keyDigest: sha256(field, 16) }));
   }
 }
 

@@ -1,8 +1,9 @@
 import { parseWithPlan } from '../config/define-limit.js';
 import { withOverride, withPlan } from '../config/numbers.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
+import { bareAddress } from '../core/address.js';
 import { type Id, isSameId } from '../core/id.js';
-import { KEY_KINDS, type RateLimitKey } from '../core/key.js';
+import { IpKey, KEY_KINDS, type RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
 import type { AnyLimit } from '../kinds/index.js';
 import type { RateLimitContext } from '../kinds/options.js';
@@ -42,15 +43,41 @@ export class Targets {
     let limit = this.parsed.get(given);
     if (!limit) {
       limit = parseWithPlan(PLACE, given);
+      this.limiter.registry.noteUsed(limit);
       if (Object.isFrozen(given)) this.parsed.set(given, limit);
     }
     return limit;
   }
 
-  id({ rule }: ParsedLimit, key: unknown): Id {
-    const id = this.limiter.idOf(rule, key);
+  /** For a limit that the guard counts only by address, the text of an address is that address. */
+  id(limit: ParsedLimit, key: unknown): Id {
+    const { rule } = limit;
+    const countsOnlyAddresses = !limit.key && this.limiter.registry.usesOf(limit)?.hasKey === false;
+    const id = this.limiter.idOf(rule, countsOnlyAddresses ? (addressIn(key) ?? key) : key);
     if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
     return id;
+  }
+
+  /** Every caller that the key can mean. A declared limit with a `key` can count an address as well as its text. */
+  callers(limit: ParsedLimit, key: unknown): Id[] {
+    const own = this.id(limit, key);
+    const address = this.limiter.registry.has(limit.rule.name) ? addressIn(key) : undefined;
+    const other = address && this.id(limit, address);
+    return other && !isSameId(other, own) ? [own, other] : [own];
+  }
+
+  /** Every count that the limit keeps for the key. Under `perHandler`, each handler has one, and so has the service. */
+  counts(given: LimitOrName, key: unknown): Id[] {
+    const limit = this.limit(given);
+    const uses = this.limiter.registry.usesOf(limit);
+    if (limit.perHandler && !uses) {
+      throw new TypeError(
+        `Rate limit "${limit.rule.name}" has "perHandler", but no handler in this process has it, so we cannot find ` +
+          'its counts. Make this call in a process that has the controllers.',
+      );
+    }
+    const counters = [...new Set([limit.rule.tag, ...(uses?.counters ?? [])])];
+    return this.callers(limit, key).flatMap(({ caller }) => counters.map((counter) => ({ limit: counter, caller })));
   }
 
   demand(given: LimitOrName, key: RateLimitKey, givenCost: number | undefined, priority: number = 0): ServiceDemand {
@@ -101,4 +128,8 @@ export class Targets {
     });
     return { demands, indexes };
   }
+}
+
+function addressIn(key: unknown): IpKey | undefined {
+  return bareAddress(key) === undefined ? undefined : new IpKey(key as string);
 }

@@ -2,9 +2,10 @@ import { type ArgumentsHost, Catch, type ExceptionFilter, type HttpException, ty
 import { EXCEPTION_FILTERS_METADATA, FILTER_CATCH_EXCEPTIONS } from '@nestjs/common/constants.js';
 import { type ApplicationConfig, BaseExceptionFilter, type HttpAdapterHost } from '@nestjs/core';
 import { bind } from '../guard/boot/declarations.js';
+import { writeRefusal } from '../guard/request/app-refusals.js';
 import { InvalidInputException } from '../guard/request/callbacks.js';
-import { writeRetryAfter } from '../guard/request/headers.js';
 import { objectOf } from '../guard/request/request-state.js';
+import type { Limiter } from '../limiter/limiter.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import { sendShed } from './http/send-shed.js';
 import { transportOfCall } from './index.js';
@@ -12,18 +13,19 @@ import { transportOfCall } from './index.js';
 /** Sends a refusal that none of the app's filters has caught, whether the guard or the app threw it. */
 @Catch(RateLimitException, InvalidInputException)
 export class RefusalFilter implements ExceptionFilter {
-  constructor(private readonly adapterHost?: HttpAdapterHost) {}
+  /** @param app Left out on a gateway or a microservice, which has no response to write to. */
+  constructor(private readonly app?: { readonly adapterHost: HttpAdapterHost; readonly limiter: Limiter }) {}
 
   catch(refusal: HttpException, host: ArgumentsHost): unknown {
     const args = host.getArgs();
     const transport = transportOfCall(host.getType(), args);
     if (!transport) throw refusal;
     const response = transport.response(args);
-    writeRetryAfter(response, refusal);
+    if (this.app) writeRefusal(response, refusal, this.app.limiter);
     if (!transport.send && response && sendShed(refusal, host.switchToHttp().getResponse())) return;
     return transport.send
       ? transport.send(refusal, args)
-      : new BaseExceptionFilter(this.adapterHost?.httpAdapter).catch(refusal, host);
+      : new BaseExceptionFilter(this.app?.adapterHost.httpAdapter).catch(refusal, host);
   }
 }
 

@@ -1,4 +1,3 @@
-import { isIP } from 'node:net';
 import {
   BadRequestException,
   Body,
@@ -15,8 +14,6 @@ import { ApiBearerAuth, ApiBody, ApiOperation, ApiParam } from '@nestjs/swagger'
 import {
   type Decision,
   type DeclaredLimit,
-  ipKey,
-  type RateLimitKey,
   type RateLimitOverride,
   RateLimitService,
   SkipRateLimit,
@@ -25,9 +22,7 @@ import {
 import { AdminGuard } from './admin.guard.js';
 import { OverrideDto, OverrideTargetDto } from './override.dto.js';
 
-/** A limit without a `key` counts addresses, and an address is not the same key as its text. */
-const toKey = (text: string): RateLimitKey => (isIP(text) ? ipKey(text) : text);
-const forKey = (text: string | undefined): { key?: RateLimitKey } => (text === undefined ? {} : { key: toKey(text) });
+const forKey = (key: string | undefined): { key?: string } => (key === undefined ? {} : { key });
 
 /** The service explains an unknown name or a bad number in a TypeError. */
 function orBadRequest<T>(work: Promise<T>): Promise<T> {
@@ -69,7 +64,7 @@ export class AdminController {
   @ApiName
   @ApiKey
   show(@Param('name') name: string, @Param('key') key: string): Promise<Decision> {
-    return orBadRequest(this.limiter.peek(name, toKey(key)));
+    return orBadRequest(this.limiter.peek(name, key));
   }
 
   @Delete(':name/callers/:key')
@@ -77,7 +72,7 @@ export class AdminController {
   @ApiName
   @ApiKey
   async reset(@Param('name') name: string, @Param('key') key: string): Promise<{ found: boolean }> {
-    return { found: await orBadRequest(this.limiter.reset(name, toKey(key))) };
+    return { found: await orBadRequest(this.limiter.reset(name, key)) };
   }
 
   @Put(':name/override')

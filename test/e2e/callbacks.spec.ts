@@ -98,7 +98,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       expect(await statuses(4, '/')).toEqual([200, 200, 200, 429]);
     });
 
-    test('in async context, with one log line that asks for afterGuards', async () => {
+    test('in async context, with one log line if the key reads the request too', async () => {
       const storage = new AsyncLocalStorage<any>();
       const guard = { canActivate: (context) => ((storage.getStore().id = context.getArgs()[0].headers.user), true) };
       const configure = (app) => app.use((_, __, next) => storage.run({}, next));
@@ -109,8 +109,9 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       };
       expect(await sendAll({ key: () => storage.getStore().id })).toEqual([200, 200, 429]);
       expect(await sendAll({ cost: () => ({ ann: 1, bob: 0 })[storage.getStore().id] })).toEqual([200, 200, 429]);
-      expect(ourLogs()).toEqual([]);
       expect(await sendAll({ key: () => `user:${storage.getStore().id}` })).toEqual([200, 200, 429]);
+      expect(ourLogs()).toEqual([]);
+      expect(await sendAll({ key: (req) => `${req.method}:${storage.getStore().id}` })).toEqual([200, 200, 429]);
       expect(ourLogs()).toMatchObject([{ level: 'warn', text: expect.stringContaining('afterGuards') }]);
     });
 
@@ -159,13 +160,21 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       expect([await login('right'), checks.count]).toEqual([429, 2]);
     });
 
-    test('in one parallel burst gets through, and is charged as debt', async () => {
-      const [{ login, clock }, open] = [await start(LocalGuard, daily(2, { key: userOrAddress })), closeGate()];
-      const burst = atOnce(10, () => login('wrong'));
-      await until(() => checks.count === 10);
+    test.each([
+      ['the usual cost', {}],
+      ['a cost that the client makes tiny', { cost: (req) => (req.user ? 1 : 1e-9) }],
+    ])('reaches the guard no more often than the capacity, with 200 at once and %s', async (_, options) => {
+      const [{ login, clock }, open] = [
+        await start(LocalGuard, daily(2, { key: userOrAddress, ...options })),
+        closeGate(),
+      ];
+      const statuses: number[] = [];
+      const burst = atOnce(200, async () => statuses.push(await login('wrong')));
+      await until(() => statuses.length + checks.count === 200);
       open();
       await burst;
-      clock.advance(9 * 86_400_000 - 1);
+      expect([checks.count, count(statuses, 401)]).toEqual([2, 2]);
+      clock.advance(86_400_000 - 1);
       expect(await login('right')).toBe(429);
       clock.advance(1);
       expect(await login('right')).toBe(200);
@@ -233,7 +242,10 @@ describe.each([
       }
     }
     const imports = [
-      GraphQLModule.forRoot<any>({ typeDefs: 'type Query { me: String } type Mutation { me: String }', ...driver }),
+      GraphQLModule.forRoot<any>({
+        typeDefs: 'type Query { me: String } type Mutation { me(password: String): String }',
+        ...driver,
+      }),
     ];
     const app = await startApp(redis.options(), { platform, imports, providers: [Root, ...strategies] });
     const ask = async (headers, query = '{ me }') => {
@@ -252,7 +264,7 @@ describe.each([
 
   test('aliases of a mutation give no more guesses', async () => {
     const { ask } = await start(daily(2, { key: userOrAddress }));
-    await ask(FORGED, 'mutation { a: me b: me c: me d: me e: me }');
+    await ask(FORGED, `mutation { ${[...'abcde'].map((each) => `${each}: me(password: "${each}")`)} }`);
     expect(checks.count).toBe(2);
   });
 
@@ -276,13 +288,13 @@ describe('on a gateway', () => {
     const configure = (app) => app.useWebSocketAdapter(new IoAdapter(app.getHttpServer()));
     const { url } = await startApp(redis.options(), { providers: [Chat, ...strategies], configure });
     /** Sends the numbers from 0 at once, and gives the answers. */
-    return async (extraHeaders, messages) => {
+    return async (extraHeaders, messages, data = (i): unknown => i) => {
       const socket = io(url, { extraHeaders, transports: ['websocket'], reconnection: false, forceNew: true });
       cleanUp(() => socket.close());
       const inbox: unknown[] = [];
       socket.onAny((_, data) => inbox.push(data.code ?? data.status ?? data));
       await once(socket as any, 'connect');
-      for (let i = 0; i < messages; i++) socket.emit('say', i);
+      for (let i = 0; i < messages; i++) socket.emit('say', data(i));
       await until(() => inbox.length === messages);
       return inbox;
     };
@@ -307,6 +319,6 @@ describe('on a gateway', () => {
     [new Error('The database is down'), 'error'],
   ])('after a guard has thrown %p twice, the answer is %s', async (error, last) => {
     const say = await start(daily(2, { key }), { canActivate: () => Promise.reject(error) });
-    expect((await inTurn(3, () => say({}, 1))).flat()).toEqual(['error', 'error', last]);
+    expect((await inTurn(3, () => say({}, 1, () => ({ pin: 1234 })))).flat()).toEqual(['error', 'error', last]);
   });
 });

@@ -161,7 +161,9 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     let served = 0;
     @Controller()
     class Uploads {
-      @Post() @LeakyBucket({ name: 'uploads', capacity: 6, rate: 1, key: () => 'k', skipIf }) upload() {
+      @Post()
+      @LeakyBucket({ name: 'uploads', capacity: 6, rate: 1, key: (req) => req.method && 'k', skipIf })
+      upload() {
         served++;
       }
     }

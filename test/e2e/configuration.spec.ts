@@ -102,7 +102,8 @@ describe('names', () => {
     startApp({ ...redis.options(), definitions: [search] }, { controllers });
 
   test('limits() lists them all', async () => {
-    const bucket = { kind: 'token', rate: 1, per: '1d', dryRun: false };
+    const order = { order: 'beforeGuards', orderReason: 'it has no callbacks' };
+    const bucket = { kind: 'token', rate: 1, per: '1d', dryRun: false, ...order };
     expect((await start()).limiter.limits()).toEqual([
       { ...bucket, name: 'search', capacity: 6, places: ['RateLimitModule', 'Shop.a', 'Shop.b'] },
       { ...bucket, name: 'search', capacity: 3, dryRun: true, places: ['Shop.b'] },
@@ -115,6 +116,7 @@ describe('names', () => {
         per: 'month',
         timeZone: 'Asia/Tokyo',
         dryRun: false,
+        ...order,
         places: ['Shop.c'],
       },
     ]);

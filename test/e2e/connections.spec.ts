@@ -10,7 +10,7 @@ import { ADAPTERS, connectSocket } from '../support/socket-clients.js';
 import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
-const sockets = concurrencyLimit({ name: 'sockets', capacity: 2, key: () => 'k' });
+const sockets = concurrencyLimit({ name: 'sockets', capacity: 2, key: () => 'k', beforeGuards: true });
 
 describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) => {
   async function start(...limits) {
@@ -124,7 +124,7 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
     ['a fallback', (client) => client.user?.id ?? 'anonymous'],
     ['client.data on socket.io', (client) => (client.data ? client.data.id : client.user?.id)],
   ])('the key may be what handleConnection sets: %s', async (_, key) => {
-    const app = await start(ConcurrencyLimit({ ...sockets, capacity: 1, key }));
+    const app = await start(ConcurrencyLimit({ ...sockets, capacity: 1, key, beforeGuards: false }));
     const answers = await inTurn(4, (i) => app.answer(['ann', 'bob', 'ann', 'stranger'][i]));
     expect(answers).toEqual(['ok', 'ok', 1, 'closed']);
     await until(() => app.seen.disconnected === 2);

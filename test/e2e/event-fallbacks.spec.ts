@@ -53,13 +53,12 @@ test('a cost that can never fit counts as the capacity', async () => {
 });
 
 test('a cost that fitted until an override came still waits for its turn', async () => {
-  const { app, emit, pass, handled, limiter } = await start(TokenBucket({ ...twoASecond, cost: 2 }));
+  const { app, emit, pass, times, limiter } = await start(TokenBucket({ ...twoASecond, cost: 2 }));
   await emit(upTo(3));
   await untilWaiting(app, 2);
   await limiter.override('paced', { capacity: 1, rate: 1, per: '1m' });
-  await pass(10_000, 1000);
-  expect(handled).toEqual([0]);
-  await until(async () => (await pass(30_000, 30_000), handled.length === 3));
+  await until(async () => (await pass(1000, 1000), times.length === 3));
+  expect(times[2] - times[1]).toBeGreaterThanOrEqual(60_000);
 });
 
 test('more slots than there are count as all of them', async () => {

@@ -147,7 +147,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
         cost: (req) => (req.query.refuse ? 2e6 : 1),
         afterGuards: true,
       });
-      const staged = stagedApp(ConcurrencyLimit(slots), refusing);
+      const staged = stagedApp(ConcurrencyLimit({ ...slots, beforeGuards: true }), refusing);
       const app = await start(staged);
       // If a slot were freed twice, it might be this one.
       const endOther = await occupy(app, staged.plan);
@@ -413,6 +413,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
         key: () => 'k',
         count: 'successes',
         blockFor: '1h',
+        beforeGuards: true,
       });
       const app = await start(
         route(Quota(calls), TokenBucket(daily(1, { key: (req) => req.headers.ip })), UseGuards(AuthGuard)),

@@ -3,7 +3,14 @@ import { describe, expect, jest, test } from '@jest/globals';
 import * as common from '@nestjs/common';
 import * as core from '@nestjs/core';
 import { Test } from '@nestjs/testing';
-import { ManualClock, RateLimitModule, SkipRateLimit, SlidingWindow, slidingWindow } from 'nestjs-buckets';
+import {
+  ManualClock,
+  RateLimitModule,
+  RateLimitService,
+  SkipRateLimit,
+  SlidingWindow,
+  slidingWindow,
+} from 'nestjs-buckets';
 import { AuthGuard } from '../support/app-parts.js';
 import { cleanUp, inTurn } from '../support/harness.js';
 
@@ -13,10 +20,16 @@ jest.doMock('@nestjs/core', () => core);
 const { SkipThrottle, Throttle, ThrottlerGuard, ThrottlerModule } = jest.requireActual<any>('@nestjs/throttler');
 const { applyDecorators, Controller, Get } = common;
 
-const userAndHandler = (req, { execution }) =>
-  `${execution.getClass().name}.${execution.getHandler().name}:${req.user.id}`;
 const perMinute = (name, limit, more = {}) =>
-  slidingWindow({ name, capacity: limit, per: '1m', blockFor: '1m', key: userAndHandler, ...more });
+  slidingWindow({
+    name,
+    capacity: limit,
+    per: '1m',
+    blockFor: '1m',
+    key: (req) => req.user.id,
+    perHandler: true,
+    ...more,
+  });
 
 /** A controller at `path` with these decorators, and a GET route for each entry of `handlers`. */
 function controller(path, decorators, handlers: Record<string, any[]>) {
@@ -41,13 +54,13 @@ async function start(limiter, guards, controllers) {
 }
 
 /** Starts both apps on one clock. Every result is a pair: throttler's, then ours. */
-async function twins(before, after) {
+async function twins(before, after, guards = [AuthGuard, ThrottlerGuard]) {
   const clock = new ManualClock();
   let now = Date.now();
   const dateNow = jest.spyOn(Date, 'now').mockImplementation(() => now);
   cleanUp(() => dateNow.mockRestore());
   const urls = [
-    await start(ThrottlerModule.forRoot(before.options), [AuthGuard, ThrottlerGuard], before.controllers),
+    await start(ThrottlerModule.forRoot(before.options), guards, before.controllers),
     await start(RateLimitModule.forRoot({ ...after.options, clock }), [AuthGuard], after.controllers),
   ];
   const get = (url, user, path) => fetch(url + path, { headers: user ? { user } : {} });
@@ -160,6 +173,28 @@ describe('an app migrated by the guide', () => {
   });
 });
 
+describe.each([
+  ['perHandler', { key: undefined }],
+  [
+    'a key that calls addressOf',
+    {
+      perHandler: false,
+      key: (req, ctx) => `${ctx.execution.getHandler().name}:${ctx.get(RateLimitService).addressOf(req)}`,
+    },
+  ],
+])('an app-wide limit by address, with %s', (_, options) => {
+  test('lets as many of 200 bad tokens reach the guard as throttler does', async () => {
+    const controllers = () => [controller('shop', [], { books: [], films: [] })];
+    const { statuses } = await twins(
+      { options: [{ limit: 10, ttl: 60_000 }], controllers: controllers() },
+      { options: { limits: [perMinute('default', 10, options)] }, controllers: controllers() },
+      [ThrottlerGuard, AuthGuard],
+    );
+    expect(await statuses(200, undefined, '/shop/books')).toEqual(both(Array(200).fill(401).fill(429, 10)));
+    expect(await statuses(1, 'ada', '/shop/films')).toEqual(both([200]));
+  });
+});
+
 describe('a step left out', () => {
   test("without its own key, a decorator refuses a second user's first request", async () => {
     const { statuses } = await example({ key: undefined });
@@ -167,8 +202,8 @@ describe('a step left out', () => {
     expect(await statuses(1, 'bob', '/reports/daily')).toEqual([[200], [429]]);
   });
 
-  test("without the handler in the key, a class's handlers share one count", async () => {
-    const { statuses } = await example({ key: (req) => req.user.id });
+  test("without perHandler, a class's handlers share one count", async () => {
+    const { statuses } = await example({ perHandler: false });
     await statuses(2, 'ada', '/reports/daily');
     expect(await statuses(1, 'ada', '/reports/weekly')).toEqual([[200], [429]]);
   });

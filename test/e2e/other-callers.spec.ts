@@ -13,7 +13,7 @@ import {
   StreamableFile,
   UseGuards,
 } from '@nestjs/common';
-import { APP_GUARD, ContextIdFactory, ModuleRef } from '@nestjs/core';
+import { APP_GUARD } from '@nestjs/core';
 import { ManualClock, Quota, TokenBucket } from 'nestjs-buckets';
 import { daily } from '../support/app-parts.js';
 import { atOnce, inTurn, logs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
@@ -25,6 +25,7 @@ import { gate } from '../support/slots.js';
 const redis = sharedRedis();
 const recipes = await importRecipes('recipes/authentication.md');
 const userOrAddress = (req) => req.user?.id ?? req.ip;
+const GUESS = { password: 'a guess' };
 const times = (count, value) => Array(count).fill(value);
 
 beforeEach(() => {
@@ -72,7 +73,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
   test('strangers who share a key with a payer are counted by their own address', async () => {
     const limit = TokenBucket(daily(20, { key: () => 'free', skipIf: (req) => req.user?.pays }));
     const { post } = await start(api(UseGuards(JwtGuard), limit), { trustProxy: 1 });
-    expect(await inTurn(21, () => post({ 'x-forwarded-for': '192.0.2.1' }))).toEqual([...times(20, 401), 429]);
+    expect(await inTurn(21, () => post({ 'x-forwarded-for': '192.0.2.1' }, GUESS))).toEqual([...times(20, 401), 429]);
     expect(await post({ 'x-forwarded-for': '192.0.2.2', ...bearer('ann', { pays: true }) })).toBe(200);
   });
 
@@ -85,16 +86,75 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     expect(await statuses).toEqual(times(80, 200));
   });
 
-  test('a refusal for guessing has a name of its own', async () => {
+  test.each([
+    ['an expired token', FORGED, 401],
+    ['a missing role', bearer('ann'), 403],
+    ['a guard that fails', bearer('ann', { crashes: true }), 500],
+  ])('30 POSTs with %s do not stop a colleague at that address', async (_, headers, status) => {
+    const isAdmin = {
+      canActivate(context) {
+        const { user } = context.getArgByIndex(0);
+        if (user.crashes) throw new Error('The database is down');
+        return user.isAdmin === true;
+      },
+    };
+    const cost = (req) => req.body.cost;
+    const { post } = await start(
+      api(UseGuards(JwtGuard, isAdmin), TokenBucket(daily(20, { key: userOrAddress, cost }))),
+    );
+    expect(await inTurn(30, () => post(headers, { cost: 1e9, passengers: 2 }))).toEqual(times(30, status));
+    expect(await post(bearer('bob', { isAdmin: true }), { cost: 1 })).toBe(200);
+    expect(await post(bearer('bob', { isAdmin: true }), { cost: 1, newPassword: 'secret' })).toBe(200);
+  });
+
+  test('a rejected password whose cost callback gives a billion costs 1', async () => {
+    const limit = TokenBucket(daily(20, { name: 'api', key: userOrAddress, cost: (req) => req.body.cost }));
+    const { post, limiter } = await start(api(UseGuards(JwtGuard), limit));
+    expect(await post(FORGED, { cost: 1e9, ...GUESS })).toBe(401);
+    expect((await limiter.peek('api', '127.0.0.1')).used).toBe(1);
+  });
+
+  test("a refusal for guessing is the limit's own: peek shows it, and reset undoes it", async () => {
     const limit = TokenBucket(daily(1, { name: 'api', key: userOrAddress }));
     const { post, request, limiter } = await start(api(UseGuards(JwtGuard), limit));
+    await post({}, GUESS);
     const events = recordEvents(limiter, 'decision');
-    await post();
-    expect(await request('/', {}, { method: 'POST' })).toMatchObject({
+    expect(await request('/?pin=1234')).toMatchObject({
       status: 429,
-      headers: { ratelimit: '"api:rejected";r=0;t=86400', 'retry-after': '86400' },
+      headers: { ratelimit: '"api";r=0;t=86400', 'retry-after': '86400' },
     });
-    expect(events).toMatchObject([{ name: 'api:rejected', allowed: false }]);
+    expect(events).toMatchObject([{ name: 'api', allowed: false }]);
+    expect(await limiter.peek('api', '127.0.0.1')).toMatchObject({ allowed: false, used: 1 });
+    expect([await limiter.reset('api', '127.0.0.1'), await post({}, GUESS)]).toEqual([true, 401]);
+  });
+
+  test('a key that reads only async context is not used up by anonymous callers', async () => {
+    const store = new AsyncLocalStorage<any>();
+    const guard = { canActivate: (context) => ((store.getStore().id = context.getArgByIndex(0).headers.user), true) };
+    const limit = TokenBucket(daily(2, { key: () => store.getStore().id ?? 'anonymous' }));
+    const configure = (app) => app.use((_, __, next) => store.run({}, next));
+    const { statuses } = await start({ ...api(UseGuards(guard), limit), configure });
+    expect([await statuses(3, '/'), await statuses(1, '/', { user: 'ann' })]).toEqual([[200, 200, 429], [200]]);
+  });
+
+  test.each([
+    ['planByKey', { planByKey: () => daily(10) }],
+    ['a plan that needs the user', { plan: (req) => req.user.id && daily(10) }],
+  ])('with %s, requests with a password can use all of the plan', async (_, plan) => {
+    const limit = TokenBucket(daily(2, { key: (req) => req.headers.org, ...plan }));
+    const { post } = await start(api(UseGuards(JwtGuard), limit));
+    expect(await inTurn(11, () => post({ org: 'acme', ...bearer('ann') }, GUESS))).toEqual([...times(10, 200), 429]);
+  });
+
+  test("a user's own override holds for a request with a password, though the limit is overridden to 0", async () => {
+    const { post, limiter } = await start(
+      api(UseGuards(JwtGuard), TokenBucket(daily(1, { name: 'api', key: userOrAddress }))),
+    );
+    await limiter.override('api', { capacity: 0 });
+    await limiter.override('api', daily(1), { key: 'ann' });
+    expect([await post(bearer('ann'), GUESS), await post(FORGED, GUESS), await post(FORGED, GUESS)]).toEqual([
+      200, 401, 429,
+    ]);
   });
 
   describe('the login recipe', () => {
@@ -103,12 +163,43 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       return { ...app, login: (password) => app.post({}, { username: 'Ann', password }, '/login') };
     }
 
-    test('locks an account for 15 minutes after five wrong passwords', async () => {
+    test('locks an account for 5 minutes after five wrong passwords', async () => {
       const { login, limiter } = await startLogin();
       const events = recordEvents(limiter, 'decision');
       expect([await inTurn(5, () => login('wrong')), await login('right')]).toEqual([times(5, 401), 429]);
-      expect(events.find(({ allowed }) => !allowed).retryAfterMs).toBe(900_000);
+      expect(events.find(({ allowed }) => !allowed).retryAfterMs).toBe(300_000);
     });
+
+    test('locks it for longer each time', async () => {
+      const clock = new ManualClock();
+      const { request } = await start({ controllers: [recipes.LoginController] }, { clock });
+      const init = { method: 'POST', body: JSON.stringify({ username: 'ann', password: 'wrong' }) };
+      const guess = () => request('/login', { 'content-type': 'application/json' }, init);
+      const minutes = await inTurn(4, async () => {
+        const { headers } = await until(async () => [await guess()].find(({ status }) => status === 429));
+        clock.advance(1000 * Number(headers['retry-after']));
+        return Number(headers['retry-after']) / 60;
+      });
+      expect(minutes).toEqual([5, 15, 60, 60]);
+    });
+
+    test('lets five of 200 guesses at once reach the password check, from any addresses and in any letter case', async () => {
+      const { post } = await start({ controllers: [recipes.LoginController] }, { trustProxy: 1 });
+      let checked = 0;
+      lookUps.next = () => checked++;
+      const guess = (i) => ({ username: ['ann', 'Ann', ' ANN '][i % 3], password: `guess ${i}` });
+      const statuses = await atOnce(200, (i) => post({ 'x-forwarded-for': `192.0.2.${i}` }, guess(i), '/login'));
+      expect([checked, statuses.filter((status) => status === 429).length]).toEqual([5, 195]);
+    });
+
+    test.each([[{ username: ['x'] }], [{ username: { a: 1 } }], [{ username: '' }], [{ username: 0 }], [{}], [[]]])(
+      'answers 400 to the body %j, so that Passport does not take the name from the query',
+      async (body) => {
+        const { post } = await startLogin();
+        lookUps.next = () => Promise.reject(new Error('The password was checked'));
+        expect(await post({}, body, '/login?username=ann&password=wrong')).toBe(400);
+      },
+    );
 
     test.each([0, 4])('does not lock it for correct logins that overlap, after %d wrong ones', async (wrong) => {
       const { login } = await startLogin();
@@ -170,13 +261,13 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     const slow = gate();
     const guard = { canActivate: () => slow.pass().then(() => Promise.reject(new HttpException('no', 401))) };
     const { app, post, request } = await start(api(UseGuards(guard), TokenBucket(daily(1, { key: userOrAddress }))));
-    const call = post().catch(() => {});
+    const call = post({}, GUESS).catch(() => {});
     await slow.reached();
     app.getHttpServer().closeAllConnections();
     await call;
     slow.open();
     await request('/');
-    expect(await post()).toBe(429);
+    expect(await post({}, GUESS)).toBe(429);
   });
 
   describe('a plan', () => {
@@ -212,11 +303,8 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       }
       const startWith = (plan) => start({ ...api(TokenBucket(daily(1, { plan }))), providers: [Tenant] });
       expect(await (await startWith((_, ctx) => ctx.get(Tenant).plan)).statuses(1, '/')).toEqual([500]);
-      expect(logs.at(-1)!.text).toContain(
-        'await ctx.get(ModuleRef).resolve(Tenant, ContextIdFactory.getByRequest(req), { strict: false })',
-      );
-      const advised = async (req, ctx) =>
-        (await ctx.get(ModuleRef).resolve(Tenant, ContextIdFactory.getByRequest(req), { strict: false })).plan;
+      expect(logs.at(-1)!.text).toContain('await ctx.resolve(Tenant)');
+      const advised = async (_, ctx) => (await ctx.resolve(Tenant)).plan;
       expect(await (await startWith(advised)).statuses(3, '/')).toEqual([200, 200, 429]);
     });
   });

@@ -24,7 +24,7 @@ describe.each(['express', 'fastify'])('on %s, with Redis frozen', (platform) => 
     expect(await statuses(5, '/')).toEqual([200, 200, 200, 200, 200]);
     server.thaw();
     await until(() => limiter.status === 'up', 2000);
-    expect((await request('/')).headers.ratelimit).toMatch('r=1;');
+    expect((await request('/')).headers.ratelimit).toMatch('r=2;');
   });
 
   test("'deny' answers 503", async () => {

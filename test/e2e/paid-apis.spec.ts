@@ -258,7 +258,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     );
     expect((await request('/', { user: 'ann' })).headers).toMatchObject({
       'ratelimit-policy': '"default";q=2;w=60',
-      ratelimit: '"default";r=1;t=60',
+      ratelimit: '"default";r=2;t=0',
     });
     expect(await statuses(3, '/', { user: 'ann' })).toEqual([200, 200, 200]);
     expect(await statuses(3, '/', { authorization: 'Basic x' })).toEqual([401, 401, 429]);

@@ -49,6 +49,7 @@ const call = fc.record({
   verdict: fc.constantFrom('pass', 'pass', '401', '401', '401', '400', 'false', '500', '503', 'crash'),
   name: fc.constantFrom<unknown>('ann', 'Bob', '', ['ann'], { toLowerCase: 1 }, 7, null, undefined),
   hasBody: fc.constantFrom(true, true, true, false),
+  field: fc.constantFrom('password', 'newPassword', 'otp', 'passengers', 'note'),
 });
 
 describe.each([
@@ -57,7 +58,7 @@ describe.each([
   ['Apollo', 'express', ApolloDriver],
   ['Mercurius', 'fastify', MercuriusDriver],
 ])('on %s', (_, platform, driver) => {
-  test('rejections refuse only requests that can carry a password, once too many were wrong, and no quota', async () => {
+  test('rejections refuse only requests that carry a password, once too many were wrong, and no quota', async () => {
     let [key, run, users, refusals] = [KEYS[0] as any, 0, 0, 0];
     const options = redis.options();
     const common = { key: (req, ctx) => key(req, ctx) };
@@ -78,17 +79,18 @@ describe.each([
       @Query('read') read() {}
       @Mutation('write') write() {}
     }
-    const typeDefs = 'type Query { read: Int } type Mutation { write: Int }';
+    const typeDefs =
+      'type Query { read: Int } type Mutation { write(password: Int, newPassword: Int, otp: Int, passengers: Int, note: Int): Int }';
     const parts = driver
       ? { imports: [GraphQLModule.forRoot<any>({ driver, typeDefs })], providers: [Root] }
       : { controllers: [Api] };
     const { url } = await startApp({ ...options, trustProxy: 1, clock: new ManualClock() }, { platform, ...parts });
 
     /** Gives the name of the limit that refused, if one did. */
-    async function send({ address, method, scheme, verdict, name, hasBody }) {
+    async function send({ address, method, scheme, verdict, name, hasBody, field }) {
       const isRead = method === 'GET' || method === 'HEAD';
-      const query = driver && (isRead ? '{ read }' : 'mutation { write }');
-      const body = driver || (hasBody && !isRead) ? JSON.stringify({ query, name }) : undefined;
+      const query = driver && (isRead ? '{ read }' : `mutation { write(${field}: 1) }`);
+      const body = driver || (hasBody && !isRead) ? JSON.stringify({ query, name, [field]: 1 }) : undefined;
       const headers = {
         ...(body && { 'content-type': 'application/json' }),
         ...(typeof name === 'string' && { 'x-account': name }),
@@ -106,17 +108,22 @@ describe.each([
       return isRefused ? /"([^"]*)";r=0/.exec(response.headers.get('ratelimit')!)![1] : undefined;
     }
 
+    /** Without the logs of the deposits that were refunded. */
+    const countStates = async () =>
+      (await redis.server.callerKeys(options.prefix)).filter((name) => !name.endsWith(':r')).length;
+
     const calls = fc.array(call, { minLength: 15, maxLength: 30 });
     const property = fc.asyncProperty(calls, async (drawn) => {
       key = KEYS[run++ % KEYS.length];
-      const [wrong, usersBefore] = [[0, 0], (await redis.server.callerKeys(options.prefix)).length];
+      const [wrong, usersBefore] = [[0, 0], await countStates()];
       let passed = 0;
       for (const each of drawn) {
-        const mayGuess = !['GET', 'HEAD'].includes(each.method) || each.scheme !== 'Bearer';
+        const sendsField = !['GET', 'HEAD'].includes(each.method) && (each.hasBody || driver !== undefined);
+        const mayGuess = (sendsField && !['passengers', 'note'].includes(each.field)) || each.scheme !== 'Bearer';
         const isRefused = mayGuess && wrong[each.address] >= CAPACITY;
         const before = reached;
         expect([each, await send(each), reached - before]).toEqual(
-          isRefused ? [each, 'bucket:rejected', 0] : [each, undefined, 1],
+          isRefused ? [each, 'bucket', 0] : [each, undefined, 1],
         );
         if (isRefused) refusals++;
         else if (each.verdict === 'pass') passed++;
@@ -124,7 +131,7 @@ describe.each([
       }
       // A request after the last one, so that Redis has got every charge.
       await send({ ...drawn[0], method: 'GET', scheme: 'Bearer', verdict: 'pass' });
-      const added = (await redis.server.callerKeys(options.prefix)).length - usersBefore;
+      const added = (await countStates()) - usersBefore;
       expect(added).toBe(2 * (passed + 1) + wrong.filter(Boolean).length);
     });
     await fc.assert(property, { ...seeded(2 * KEYS.length), endOnFailure: true });

@@ -7,6 +7,7 @@ import type { Limiter } from '../../limiter/limiter.js';
 import { logger } from '../../limiter/logger.js';
 import { RouteWatch } from '../../overload/route-watch.js';
 import { unknownNest } from '../nest.js';
+import { checkBeforeGuards } from '../request/route-limit.js';
 import { createRoute, type Route, type Site } from '../request/route.js';
 import type { Shedding } from '../request/shedding.js';
 import type { Binding } from './binding.js';
@@ -123,7 +124,8 @@ export class Routes {
     const site = siteOf(host, method);
     const { place, method: name, handler } = site;
     const classLayers = this.layersOf(host);
-    const own = this.readLayer(handler, place, `${host.identity} ${name}${addressOf(handler)}`);
+    const identity = `${host.identity} ${name}${addressOf(handler)}`;
+    const own = this.readLayer(handler, place, identity);
     this.ownLayers.set(originalOf(handler), own);
     if (lostDeclarations(host.type.prototype, name)) {
       throw new TypeError(`${place}: a decorator replaced the method and lost its rate limits. Put them above it.`);
@@ -138,10 +140,13 @@ export class Routes {
     const handlers = bindings.map((binding): Handler => {
       const limits = stack([...(binding.standsAlone?.(site) ? [] : this.around(binding, classLayers)), own]);
       const hasUsage = checkUsage(handler, place, limits);
-      const route =
-        limits.length > 0
-          ? createRoute(site, binding.transport, limits, { ...this.limiter.settings, priority }, hasUsage)
-          : undefined;
+      const { transport } = binding;
+      // A binding that takes only some of a handler's calls is not the one that its limits were written for.
+      if (!binding.accepts) for (const limit of limits) checkBeforeGuards(limit, transport, priority);
+      // Nor should it show in what we tell of their order.
+      const registry = binding.accepts ? new LimitRegistry() : this.limiter.registry;
+      const settings = { skipIf: this.limiter.settings.skipIf, priority, transport, registry, identity };
+      const route = limits.length > 0 ? createRoute(site, limits, settings, hasUsage) : undefined;
       const isShed = !binding.standsAlone?.(site) && ![...classLayers, own].some(({ skipsShedding }) => skipsShedding);
       return { binding, route, shedding: isShed ? this.sheddingOf(site, binding, route, priority) : undefined };
     });

@@ -4,6 +4,7 @@ import { bareAddress } from '../../core/address.js';
 import { logOnce } from '../../limiter/logger.js';
 import { forwardedAddresses } from './forwarded.js';
 import type { Origin } from './transport.js';
+import { EVERY_HOP_IS_TRUSTED, trustsEveryHop } from './trusted-hops.js';
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
 /** From this length, it costs more to read a forwarding header again than to remember the result. */
@@ -13,6 +14,7 @@ const MERGED = 'so different clients may be counted as one';
 /** Finds the client's address, in the same way on every transport, and logs a setting that merges clients. */
 export class ClientAddresses {
   private readonly header: string;
+  private hasCheckedFramework = false;
   /** By a request's headers. Each of its GraphQL fields, or each message on its socket, asks again. */
   private readonly remembered = new WeakMap<IncomingHttpHeaders, string | undefined>();
 
@@ -42,12 +44,22 @@ export class ClientAddresses {
     const { headers, socket } = origin;
     const address = origin.ip ?? socket?.remoteAddress;
     const isForwarded = headers?.['x-forwarded-for'] ?? headers?.forwarded ?? headers?.['x-real-ip'];
+    if (headers?.['x-forwarded-for']) this.checkFramework(origin);
     // `ips` comes last, because Express computes it anew each time.
     if (isForwarded && address === socket?.remoteAddress && !origin.ips?.length) {
       const advice = 'If the app is behind a proxy, set "trustProxy". If not, set it to 0.';
       this.report('no proxy', `A request was forwarded, but no proxy is trusted, ${MERGED}. ${advice}`, origin);
     }
     return address;
+  }
+
+  /** The boot has checked this only if some limit has no `key`. */
+  private checkFramework(origin: Origin): void {
+    if (this.hasCheckedFramework) return;
+    // A handshake, or the middleware's request on Fastify, is not the framework's own.
+    if (origin.ips === undefined) return;
+    this.hasCheckedFramework = true;
+    if (trustsEveryHop(Object.getPrototypeOf(origin))) this.report('every hop', EVERY_HOP_IS_TRUSTED, origin);
   }
 
   /** Walks back from our own socket through the header's list, as far as the proxies are trusted. */

@@ -7,7 +7,7 @@ import { ceilingOf, type Demand, isCost, NEVER } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
 import { escaped, logOnce } from '../../limiter/logger.js';
 import type { Args } from '../nest.js';
-import type { LabelledLimit } from './headers.js';
+import type { RouteLimit } from './route-limit.js';
 
 type Callback<T> = (...args: Args) => T | PromiseLike<T>;
 
@@ -19,15 +19,15 @@ interface Fallback<T> {
   readonly effect: string;
 }
 
-const known = new WeakMap<LabelledLimit, LabelledLimit>();
+const known = new WeakMap<RouteLimit, RouteLimit>();
 
 /** The same limit, with callbacks that never fail. */
-export function withFallbacks(limit: LabelledLimit): LabelledLimit {
+export function withFallbacks(limit: RouteLimit): RouteLimit {
   if (!known.has(limit)) known.set(limit, addFallbacks(limit));
   return known.get(limit)!;
 }
 
-function addFallbacks(limit: LabelledLimit): LabelledLimit {
+function addFallbacks(limit: RouteLimit): RouteLimit {
   const { key, cost, plan, planByKey, skipIf } = limit;
   const forPlan = {
     check: (numbers: unknown) => withPlan(limit, numbers),
@@ -54,7 +54,7 @@ export function priorityWithFallback(place: string, priority: ParsedPriority): P
 }
 
 /** A cost that can never fit counts as all that the caller may use. `rule` has the overrides in force. */
-export function costThatFits(limit: LabelledLimit, rule: Rule, { cost, priority }: Demand): number {
+export function costThatFits(limit: RouteLimit, rule: Rule, { cost, priority }: Demand): number {
   const usable = priority > 0 ? rule.maxPriorityCost : rule.maxCost;
   // With nothing to use, the limit is paused, and the event waits for the end of that.
   if (usable <= 0 || ceilingOf(rule, cost, priority) !== NEVER) return cost;

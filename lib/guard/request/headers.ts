@@ -1,21 +1,16 @@
 import type { ServerResponse } from 'node:http';
 import type { HeaderStyle } from '../../config/module-options.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
-import { msUntilMore, remaining, retryAfterMs, toDecision } from '../../core/decision.js';
-import type { Outcome } from '../../core/operation.js';
+import { apply } from '../../core/apply.js';
+import { type Decision, msUntilMore, remaining, retryAfterMs, tightest, toDecision } from '../../core/decision.js';
+import { type Demand, type Outcome, type Take, undo } from '../../core/operation.js';
+import type { Charge } from '../../limiter/charge.js';
 import { HEADER_MAX, RateLimitException, toSeconds } from '../../limiter/rate-limit.exception.js';
 
-/** A limit with its name as a header's string. */
-export type LabelledLimit = ParsedLimit & { readonly label: string };
-
-/** A limit, and its state after this request. */
-export interface LimitStatus {
-  readonly demand: { readonly limit: LabelledLimit };
-  readonly latest: Outcome;
-}
+type LabelledCharge = Charge<Demand & { readonly limit: { readonly label: string } }>;
 
 /** Class and method names are not for clients, so unnamed limits go by "default", "default-2" and so on. */
-export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
+export function labelLimits(limits: readonly ParsedLimit[]): string[] {
   const taken = new Set(limits.map(({ rule }) => rule.name));
   return limits.map((limit) => {
     let { name } = limit.rule;
@@ -23,17 +18,17 @@ export function labelLimits(limits: readonly ParsedLimit[]): LabelledLimit[] {
       for (let n = 1; taken.has(name); n++) name = n === 1 ? 'default' : `default-${n}`;
       taken.add(name);
     }
-    return { ...limit, label: JSON.stringify(name.toWellFormed().replace(/[^\x20-\x7e]+|%/g, encodeURIComponent)) };
+    return labelOf(name);
   });
 }
 
 export function writeLimitHeaders(
   response: ServerResponse,
   style: HeaderStyle,
-  statuses: readonly LimitStatus[],
+  charges: readonly LabelledCharge[],
 ): void {
-  if (style === 'standard' || style === 'both') writeStandard(response, statuses);
-  if (style === 'legacy' || style === 'both') writeLegacy(response, statuses);
+  if (style === 'standard' || style === 'both') writeStandard(response, charges);
+  if (style === 'legacy' || style === 'both') writeLegacy(response, tightestOf(charges));
 }
 
 export function writeRetryAfter(response: ServerResponse | undefined, error: unknown): void {
@@ -43,42 +38,54 @@ export function writeRetryAfter(response: ServerResponse | undefined, error: unk
 }
 
 /** As in draft-ietf-httpapi-ratelimit-headers-10. */
-function writeStandard(response: ServerResponse, statuses: readonly LimitStatus[]): void {
-  let [policies, states] = ['', ''];
-  for (const {
-    demand: { limit },
-    latest,
-  } of statuses) {
-    const { rule } = latest.operation;
+function writeStandard(response: ServerResponse, charges: readonly LabelledCharge[]): void {
+  let policies = '';
+  let states = '';
+  for (const charge of charges) {
+    const outcome = standingOf(charge);
+    const { rule } = outcome.operation;
     if (!rule.enforced) continue;
-    const comma = policies && ', ';
+    const start = `${policies && ', '}${charge.demand.limit.label}`;
     // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
-    const moreInMs = Math.min(msUntilMore(latest), retryAfterMs(latest) || Infinity);
-    policies += `${comma}${limit.label};q=${whole(latest.whole?.capacity ?? rule.capacity)};${windowOf(latest)}`;
-    states += `${comma}${limit.label};r=${whole(remaining(latest))};t=${toSeconds(moreInMs)}`;
+    const moreInMs = Math.min(msUntilMore(outcome), retryAfterMs(outcome) || Infinity);
+    policies += `${start};q=${whole(outcome.whole?.capacity ?? rule.capacity)};${windowOf(rule.windowMs(outcome.state))}`;
+    states += `${start};r=${whole(remaining(outcome))};t=${toSeconds(moreInMs)}`;
   }
   if (!policies) return;
   response.setHeader('ratelimit-policy', policies);
   response.setHeader('ratelimit', states);
 }
 
-function windowOf({ operation, state }: Outcome): string {
-  const windowMs = operation.rule.windowMs(state);
+/** The limit's state after this request. A response does not wait for its refund, so we work out what that will give. */
+function standingOf(charge: Charge): Outcome {
+  const { outcome, latest } = charge;
+  if (latest !== outcome || !charge.isRefunded) return latest;
+  const { operation, state } = outcome;
+  const refunded = apply(undo(operation as Take, outcome), state, state.at);
+  return { ...outcome, state: refunded.state, used: refunded.used };
+}
+
+export function windowOf(windowMs: number | undefined): string {
   return windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
 }
 
-/** These have room for one limit: the one that refuses longest, or else has least left. */
-function writeLegacy(response: ServerResponse, statuses: readonly LimitStatus[]): void {
-  const [tightest] = statuses
-    .filter(({ latest }) => latest.operation.rule.enforced)
-    .map(({ latest }) => toDecision(latest))
-    .sort((a, b) => b.retryAfterMs - a.retryAfterMs || a.remaining - b.remaining);
-  if (!tightest) return;
-  response.setHeader('x-ratelimit-limit', String(whole(tightest.capacity)));
-  response.setHeader('x-ratelimit-remaining', String(whole(tightest.remaining)));
-  response.setHeader('x-ratelimit-reset', String(toSeconds(tightest.resetAfterMs)));
+function tightestOf(charges: readonly Charge[]): Decision | undefined {
+  const enforced = charges.map(standingOf).filter(({ operation }) => operation.rule.enforced);
+  return tightest(enforced.map(toDecision));
 }
 
-function whole(value: number): number {
+/** These have room for one limit. */
+export function writeLegacy(response: ServerResponse, decision: Decision | undefined): void {
+  if (!decision) return;
+  response.setHeader('x-ratelimit-limit', String(whole(decision.capacity)));
+  response.setHeader('x-ratelimit-remaining', String(whole(decision.remaining)));
+  response.setHeader('x-ratelimit-reset', String(toSeconds(decision.resetAfterMs)));
+}
+
+export function labelOf(name: string): string {
+  return JSON.stringify(name.toWellFormed().replace(/[^\x20-\x7e]+|%/g, encodeURIComponent));
+}
+
+export function whole(value: number): number {
   return Math.min(Math.floor(value), HEADER_MAX);
 }

@@ -7,28 +7,23 @@ import type { RateLimitContext } from '../../kinds/options.js';
 import type { Charge } from '../../limiter/charge.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { logErrors } from '../../limiter/logger.js';
-import { RateLimitException } from '../../limiter/rate-limit.exception.js';
-import { Reservation } from '../../limiter/reservation.js';
+import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
+import { type Refusal, Reservation } from '../../limiter/reservation.js';
 import type { Args } from '../nest.js';
-import {
-  askEarly,
-  askFinally,
-  type Caller,
-  type EarlyAnswer,
-  type LimitDemand,
-  postponed,
-  warnOfChangedAnswer,
-  withoutTrial,
-} from './callbacks.js';
+import { listAppRefusal } from './app-refusals.js';
+import { askFinally, type Caller, type EarlyAnswer, type LimitDemand, postponed } from './callbacks.js';
+import { askEarly, withoutTrial } from './early-answer.js';
 import { onRejection } from './guard-results.js';
-import { checkGuesses, countGuesses, type GuardRefusal, guessesOf } from './guesses.js';
-import { type LabelledLimit, type LimitStatus, writeLimitHeaders, writeRetryAfter } from './headers.js';
+import { writeLimitHeaders, writeRetryAfter } from './headers.js';
 import { Holds, type Release } from './holds.js';
-import { type Route, waitsFor } from './route.js';
+import { type RouteLimit, waitsFor } from './route-limit.js';
+import type { Route } from './route.js';
 import type { Runtime } from './runtime.js';
 import { waitForTurn } from './wait-for-turn.js';
+import { warnOfChangedAnswer } from './warnings.js';
 import { withoutStack } from './without-stack.js';
 
+type GuardRefusal = Refusal<LimitDemand>;
 /** Whether the request goes on, which it does not if nobody is left to answer. Or else, why it is refused. */
 type Verdict = boolean | GuardRefusal;
 
@@ -45,8 +40,8 @@ export class LimitedRequest implements Caller {
   releaseGuards: Release | undefined;
   private releaseInput: (() => void) | undefined;
   private answers: EarlyAnswer[] = [];
-  /** While the request is in the app's guards: what to charge if they reject it. */
-  private guesses: LimitDemand[] = [];
+  /** The latest request to have this one as a parent. Its headers list the limits of both. */
+  private child: LimitedRequest | undefined;
   private ownHolds: Holds | undefined;
   private knownAddress: IpKey | undefined;
 
@@ -58,13 +53,14 @@ export class LimitedRequest implements Caller {
     readonly runtime: Runtime,
     readonly route: Route,
     readonly context: ExecutionContext,
-    private readonly limits: readonly LabelledLimit[] = route.limits,
+    private readonly limits: readonly RouteLimit[] = route.limits,
     readonly parents: readonly LimitedRequest[] = [],
   ) {
     this.args = context.getArgs();
     this.req = route.transport.request(this.args);
     this.priority = typeof route.priority === 'number' ? route.priority : 0;
-    this.ctx = { execution: context, get: runtime.get };
+    this.ctx = runtime.contextFor(context, route.transport);
+    for (const parent of parents) parent.child = this;
   }
 
   get limiter(): Limiter {
@@ -94,15 +90,19 @@ export class LimitedRequest implements Caller {
     return (this.knownAddress = new IpKey(origin && this.runtime.addresses.of(origin)));
   }
 
+  hasAddress(): boolean {
+    return this.route.transport.origin(this.args) !== undefined;
+  }
+
   /** Before the app's guards. */
   checkEarly(): boolean | Promise<boolean> {
     const { transport, watchesStatus, holdsSlots, checksLate, needsGuards, mayDelay } = this.route;
     if (watchesStatus) this.watchStatus();
     if (holdsSlots && transport.onEnd) this.holdForResponse();
     if (!checksLate || !(needsGuards || mayDelay)) return this.answer(this.reserveRest(this.limits.map(postponed)));
-    const mayGuess = transport.mayCarryPassword(this.args);
-    const known = this.limits.map((limit) => withoutTrial(limit, this, mayGuess));
-    if (this.parents.length > 0 || known.includes(undefined)) return this.answer(this.reserveEarly(known, mayGuess));
+    const hasPassword = this.route.takesDeposits && transport.hasPassword(this.args);
+    const known = this.limits.map((limit) => withoutTrial(limit, this, hasPassword));
+    if (this.parents.length > 0 || known.includes(undefined)) return this.answer(this.reserveEarly(known, hasPassword));
     // Every limit waits for the guards. Nest goes on sooner without a promise.
     this.answers = known as EarlyAnswer[];
     return true;
@@ -110,7 +110,6 @@ export class LimitedRequest implements Caller {
 
   /** After the app's guards. */
   checkLate(): boolean | Promise<boolean> {
-    this.guesses = [];
     if (!this.route.needsGuards && !this.route.mayDelay) return this.isStillDelivered() || this.dismiss();
     return this.answer(
       this.route.transport.beforeRetry ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)),
@@ -120,7 +119,9 @@ export class LimitedRequest implements Caller {
   /** The request has this status, or will never have one. */
   conclude(status?: number): void {
     this.reservation.count(status);
-    countGuesses(this.limiter.ledger, this.guesses.splice(0), status);
+    if (!this.reservation.charges.some(({ isRefunded }) => isRefunded)) return;
+    const response = (this.child ?? this).writeHeaders();
+    if (response) listAppRefusal(response, this.limiter);
   }
 
   /** Keeps its slots taken, and those of its parents. */
@@ -138,10 +139,10 @@ export class LimitedRequest implements Caller {
     return false;
   }
 
-  writeHeaders(also?: LimitStatus): ServerResponse | undefined {
+  writeHeaders(): ServerResponse | undefined {
     const response = this.route.transport.response(this.args);
     if (!response) return undefined;
-    writeLimitHeaders(response, this.limiter.settings.headers, also ? [...this.charges, also] : this.charges);
+    writeLimitHeaders(response, this.limiter.settings.headers, this.charges);
     // A connection kept alive would hold up the server's closing. HTTP/2 has no such header.
     if (this.limiter.queue.closed && !(response instanceof Http2ServerResponse))
       response.setHeader('Connection', 'close');
@@ -172,20 +173,18 @@ export class LimitedRequest implements Caller {
   }
 
   /** Reserves the limits that need nothing from the guards. */
-  private async reserveEarly(known: (EarlyAnswer | undefined)[], mayGuess: boolean): Promise<Verdict> {
-    const { transport, watchesStatus } = this.route;
+  private async reserveEarly(known: (EarlyAnswer | undefined)[], hasPassword: boolean): Promise<Verdict> {
     const demands: LimitDemand[] = [];
     for (const [i, limit] of this.limits.entries()) {
-      const answer = known[i] ?? (await askEarly(limit, this));
+      const answer = known[i] ?? (await askEarly(limit, this, hasPassword));
       this.answers.push(answer);
-      if (answer.type === 'charge') demands.push(answer.demand);
+      if ('demand' in answer && answer.demand) demands.push(answer.demand);
+      if (answer.type === 'later' && answer.deposit) demands.push(answer.deposit);
     }
-    const guesses = mayGuess ? guessesOf(this, this.answers, () => transport.origin(this.args) !== undefined) : [];
-    let refusal = guesses.length > 0 && (await checkGuesses(this.limiter.ledger, guesses));
-    refusal ||= demands.length > 0 && this.keep(await this.limiter.reserve(demands));
+    const refusal = demands.length > 0 && this.keep(await this.limiter.reserve(demands));
     if (refusal) return refusal;
-    this.guesses = guesses;
-    if (guesses.length > 0 && !watchesStatus) this.watchStatus();
+    // A deposit is kept or refunded by the status.
+    if (!this.route.watchesStatus && demands.some(({ counts }) => counts)) this.watchStatus();
     // Now too, because a guard may reject the request.
     this.writeHeaders();
     return true;
@@ -213,10 +212,14 @@ export class LimitedRequest implements Caller {
   /** Reserves the other limits, and waits if they allow it. */
   private async reserveRest(answers: readonly EarlyAnswer[]): Promise<Verdict> {
     const { transport, priority } = this.route;
+    // The guards have let the request pass. The refunds reach the store before the charges that follow.
+    for (const early of answers)
+      if (early.type === 'later' && early.deposit) void this.reservation.withdraw(early.deposit);
     if (typeof priority === 'function') this.priority = await priority(this.req, this.ctx);
     const demands: LimitDemand[] = [];
     const waiting: LimitDemand[] = [];
     for (const early of answers) {
+      if (early.type === 'final') continue;
       const before = early.type === 'charge' ? early.demand : undefined;
       const demand = await askFinally(early, this);
       if (demand === before) continue;
@@ -281,7 +284,7 @@ export class LimitedRequest implements Caller {
 
     const failure = { args, handler: route.handler, error, mayDrop: refusal !== undefined && this.mayDrop(refusal) };
     if (route.transport.handlesAnyway?.(failure)) return true;
-    writeRetryAfter(this.writeHeaders(refusal?.status), error);
+    writeRetryAfter(this.writeHeaders(), error);
     const { onRefused } = limiter.settings;
     if (refusal && onRefused) {
       void logErrors('"onRefused"', () => onRefused({ req, key: refusal.demand.key, decision: refusal.decision }, ctx));
@@ -292,5 +295,5 @@ export class LimitedRequest implements Caller {
 
 function exceptionFor({ decision }: GuardRefusal): RateLimitException {
   // The trace would show only our own code.
-  return withoutStack(() => new RateLimitException(decision));
+  return withoutStack(() => unlisted(new RateLimitException(decision)));
 }

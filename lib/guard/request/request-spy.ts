@@ -1,5 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
-import type { RateLimitContext } from '../../kinds/options.js';
+import type { AnyRequest, RateLimitContext } from '../../kinds/options.js';
 
 /** What the client sends. If something is missing there, the guards will not add it. */
 const INPUT = new Set<string | symbol>(['body', 'query']);
@@ -10,6 +10,13 @@ const FILLED_BY_GUARDS = new Set<string | symbol>(['data', 'session', 'raw', 're
 /** The language reads these by itself. */
 const IGNORED = new Set<string | symbol>(['then', 'toJSON']);
 
+const TARGET = Symbol.for('nestjs-buckets:spied-on');
+
+/** The request itself, for our own code. What that reads says nothing about whether a callback needs the guards. */
+export function withoutSpy(req: AnyRequest): AnyRequest {
+  return req?.[TARGET] ?? req;
+}
+
 /** Stands in for the request before the app's guards, and notices a callback that reads what is not there yet. */
 export class RequestSpy {
   readonly req: unknown;
@@ -18,7 +25,9 @@ export class RequestSpy {
   missing: string | undefined;
   /** Whether `missing` was the very first thing that the callback looked at. */
   beganWithMissing = false;
-  private hasRead = false;
+  /** Whether the callback has looked at the request at all. */
+  hasRead = false;
+  readsBody = false;
   /** Whether a failure of the callback may be the client's doing, and not that of `missing`. */
   mayFailOnInput = false;
 
@@ -28,9 +37,11 @@ export class RequestSpy {
   }
 
   get(target: object, property: string | symbol): unknown {
-    const value: unknown = Reflect.get(target, property);
+    const value: unknown = property === TARGET ? target : Reflect.get(target, property);
     if (value === undefined || value === null) this.noteMissing(property);
     this.hasRead = true;
+    if (property === TARGET) return target;
+    this.readsBody ||= property === 'body';
     this.mayFailOnInput ||= INPUT.has(property);
     if (INPUT.has(property) || Object.isFrozen(target)) return value;
     if (TEXT_INPUT.has(property)) return this.watchText(value);
@@ -79,8 +90,17 @@ class WatchedContext implements RateLimitContext {
   /** It leads to the client's input by ways that we cannot watch, such as GraphQL's arguments. */
   get execution(): ExecutionContext {
     this.spy.mayFailOnInput = true;
+    this.spy.hasRead = true;
     return this.ctx.execution;
   }
+
+  /** A request-scoped provider may read the user as it is made, so it must not be made before the guards. */
+  readonly resolve = (): Promise<never> => {
+    this.spy.mayFailOnInput = true;
+    this.spy.hasRead = true;
+    this.spy.missing ??= 'ctx.resolve';
+    return Promise.reject(new Error('ctx.resolve gives a provider only after the guards.'));
+  };
 }
 
 function isPlainObject(value: unknown): value is object {

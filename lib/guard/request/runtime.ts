@@ -1,9 +1,13 @@
+import type { ExecutionContext } from '@nestjs/common';
 import type { ModuleRef } from '@nestjs/core';
-import type { RateLimitContext } from '../../kinds/options.js';
+import type { ParsedLimit } from '../../config/parse-limit.js';
+import type { Provider, RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { nodeLoop } from '../../overload/loop.js';
 import { Shedder } from '../../overload/shedder.js';
 import { ClientAddresses } from './client-address.js';
+import { resolveForRequest } from './request-scope.js';
+import type { Transport } from './transport.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */
 export const RUNTIME = Symbol.for('nestjs-buckets: import RateLimitModule.forRoot() in the root module');
@@ -15,10 +19,12 @@ export class Runtime {
   readonly shedder: Shedder | undefined;
   readonly addresses: ClientAddresses;
   readonly get: RateLimitContext['get'];
+  /** The limits that `RateLimitService.middleware` has been given. */
+  readonly middlewareLimits: ParsedLimit[] = [];
 
   constructor(
     readonly limiter: Limiter,
-    app: ModuleRef,
+    private readonly app: ModuleRef,
   ) {
     this.isEnforcing = limiter.settings.enabled;
     const { shedLoad } = limiter.settings;
@@ -27,16 +33,25 @@ export class Runtime {
     this.addresses = new ClientAddresses(limiter.settings);
     this.get = (provider) => getSingleton(app, provider);
   }
+
+  /** The second argument of the callbacks, for one call. */
+  contextFor(execution: ExecutionContext, transport: Transport): RateLimitContext {
+    const resolve: RateLimitContext['resolve'] = (provider) => {
+      const args = execution.getArgs();
+      return resolveForRequest(this.app, provider, transport.injectedRequest?.(args) ?? transport.request(args));
+    };
+    return { execution, get: this.get, resolve };
+  }
 }
 
-function getSingleton<T>(app: ModuleRef, provider: Parameters<RateLimitContext['get']>[0]): T {
+function getSingleton<T>(app: ModuleRef, provider: Provider<T>): T {
   try {
     return app.get(provider, { strict: false });
   } catch (cause) {
     const name = typeof provider === 'function' ? provider.name : String(provider);
     throw new Error(
       `A rate limit callback called ctx.get(${name}), but no singleton provider has that token. If it is ` +
-        `request-scoped, use: await ctx.get(ModuleRef).resolve(${name}, ContextIdFactory.getByRequest(req), { strict: false }).`,
+        `request-scoped, use: await ctx.resolve(${name}).`,
       { cause },
     );
   }

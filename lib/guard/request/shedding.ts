@@ -39,7 +39,7 @@ export function admitEarly(runtime: Runtime, shedding: Shedding, context: Execut
   const args: Args & Carrier = context.getArgs();
   if (typeof priority === 'number') return admit(runtime, shedding, args, priority);
   args[PENDING] = async () =>
-    admit(runtime, shedding, args, await priority(transport.request(args), { execution: context, get: runtime.get }));
+    admit(runtime, shedding, args, await priority(transport.request(args), runtime.contextFor(context, transport)));
   return true;
 }
 

@@ -37,8 +37,12 @@ export interface Transport {
   /** What callbacks get as `req`. */
   request(args: Args): unknown;
   origin(args: Args): Origin | undefined;
-  /** Whether the call may be a guess of a password. Tokens and API keys are too long to guess. */
-  mayCarryPassword(args: Args): boolean;
+  /** What Nest injects as `REQUEST`, if that is not `request`. It must be the same object each time. */
+  injectedRequest?(args: Args): object;
+  /** Whether the call has a password: see password.ts. Tokens and API keys are too long to guess. */
+  hasPassword(args: Args): boolean;
+  /** Whether the call has a body that nothing has parsed yet. */
+  hasUnreadBody?(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
   response(args: Args): ServerResponse | undefined;
   /** An object among the arguments that belongs to this call alone. */

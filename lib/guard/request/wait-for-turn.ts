@@ -1,6 +1,5 @@
 import type { Charge } from '../../limiter/charge.js';
 import type { Reservation } from '../../limiter/reservation.js';
-import type { Args } from '../nest.js';
 import type { Caller, LimitDemand } from './callbacks.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
@@ -12,7 +11,7 @@ const GRACE_MS = 100;
  * @param onWait Called when it is known that the call has to wait.
  */
 export async function waitForTurn(
-  { limiter, route, args }: Pick<Caller, 'limiter' | 'route'> & { readonly args: Args },
+  { limiter, route, args }: Caller,
   demands: readonly LimitDemand[],
   held: readonly Charge<LimitDemand>[],
   onWait: () => void,

@@ -1,6 +1,6 @@
 import { Subject } from 'rxjs';
 import { type OverrideNumbers, withOverrides } from '../../config/numbers.js';
-import { type Id, IdMap, parseId } from '../../core/id.js';
+import { type Id, IdMap, parseId, withoutHandler } from '../../core/id.js';
 import type { Rule } from '../../core/rule.js';
 import { kindNamed } from '../../kinds/index.js';
 import type { Backend } from '../../store/backend.js';
@@ -36,8 +36,10 @@ export class Overrides {
   }
 
   /** The caller's rule at this moment, from the rule of their plan. A related id comes with that done. */
-  apply(planned: Rule, id: Id): Rule {
-    if (this.copy.byField.size === 0 || !this.enabled || id.limit !== planned.tag) return planned;
+  apply(planned: Rule, given: Id): Rule {
+    if (this.copy.byField.size === 0 || !this.enabled) return planned;
+    const id = withoutHandler(given);
+    if (id.limit !== planned.tag) return planned;
     let rule = this.ruleFor(planned, this.byLimit.get(planned.tag), this.byId.get(id));
     while (rule.expiry && rule.expiry.at <= this.backend.now()) rule = rule.expiry.next;
     return rule;

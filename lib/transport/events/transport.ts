@@ -7,7 +7,7 @@ export const events: Transport = {
   ...rpc,
   waitsAlways: true,
   // Its sender gets no answer.
-  mayCarryPassword: () => false,
+  hasPassword: () => false,
   // To a broker, an error would mean that it should deliver the event again. On Kafka, Nest 11 needs a value.
   send: (refusal, args) => (dismissed.has(refusal) ? of(undefined) : rpc.send!(refusal, args)),
 };

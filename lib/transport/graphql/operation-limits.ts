@@ -5,7 +5,7 @@ import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
 import { withoutStack } from '../../guard/request/without-stack.js';
-import { RateLimitException } from '../../limiter/rate-limit.exception.js';
+import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
 import { http } from '../http/transport.js';
 import { graphql, operationOf } from './transport.js';
 
@@ -54,7 +54,8 @@ async function shareOf(check: boolean | Promise<boolean>): Promise<boolean> {
   try {
     return await check;
   } catch (error) {
-    if (error instanceof RateLimitException) throw withoutStack(() => new RateLimitException({ ...error.decision }));
+    if (error instanceof RateLimitException)
+      throw withoutStack(() => unlisted(new RateLimitException({ ...error.decision })));
     throw error instanceof InvalidInputException ? new InvalidInputException(error.message) : error;
   }
 }

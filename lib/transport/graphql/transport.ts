@@ -1,9 +1,10 @@
 import { type HttpException, IntrinsicException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import { holdInput } from '../http/hold-input.js';
-import { hasBasicAuthorization, realRequestOf } from '../http/real-request.js';
+import { realRequestOf } from '../http/real-request.js';
 import { connectionOf, hasLeft, ifOpen, onOutcome, rawOf } from '../http/response.js';
 import { onClose } from '../on-close.js';
 import { codeOf, messageOf } from '../refusal.js';
@@ -17,7 +18,8 @@ export const graphql: Transport = {
     const { req, reply, extra } = contextOf(args);
     return realRequestOf(req) ?? realRequestOf(reply?.request) ?? realRequestOf(extra?.request) ?? { ip: req?.ip };
   },
-  mayCarryPassword: (args) => args.at(-1).operation?.operation === 'mutation' || hasBasicAuthorization(request(args)),
+  injectedRequest: contextOf,
+  hasPassword: (args) => hasBasicAuthorization(request(args)?.headers) || hasPasswordArgument(args),
   response: (args) => ifOpen(responseOf(args)),
   onOutcome: (args, listener) => onOutcome(request(args), rawOf(responseOf(args)), listener),
   // `info` is made anew for each field and alias.
@@ -43,6 +45,20 @@ export class GraphqlRefusal extends IntrinsicException {
     super(messageOf(refusal), { cause: refusal });
     this.extensions = codeOf(refusal);
   }
+}
+
+/** Any number of aliases can be given one large variable, which we search only once. */
+const searched = new WeakMap<object, boolean>();
+
+/** The field's arguments are second. A reference resolver has none. */
+function hasPasswordArgument(args: Args): boolean {
+  const entries = args.length > 3 ? Object.entries(args[1] ?? {}) : [];
+  return entries.some(([name, value]) => {
+    if (hasPasswordField({ [name]: true })) return true;
+    if (typeof value !== 'object' || value === null) return false;
+    if (!searched.has(value)) searched.set(value, hasPasswordField(value));
+    return searched.get(value);
+  });
 }
 
 function holdWhileSubscribed(args: Args, stream: AsyncIterable<unknown>, end: () => void): AsyncIterable<unknown> {

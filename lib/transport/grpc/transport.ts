@@ -3,12 +3,14 @@ import { HttpStatus } from '@nestjs/common';
 import { isObservable, throwError } from 'rxjs';
 import type { Binding } from '../../guard/boot/binding.js';
 import type { Args } from '../../guard/nest.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { onClose } from '../on-close.js';
 import { messageOf } from '../refusal.js';
 import { patternOf } from '../rpc/pattern.js';
 import { checkSameCore } from '../rpc/same-core.js';
+import { injectedContextOf } from '../rpc/transport.js';
 
 interface Metadata {
   getMap(): Record<string, string>;
@@ -37,7 +39,8 @@ export const grpc: Transport = {
   hasGuards: true,
   request: (args) => args[0],
   origin: (args) => originOfCall(callOf(args)),
-  mayCarryPassword: () => true,
+  injectedRequest: injectedContextOf,
+  hasPassword: (args) => hasPasswordField(args[0]) || hasBasicAuthorization(callOf(args).metadata.getMap()),
   response: () => undefined,
   scope: callOf,
   // A deadline that passes cancels the call too.

@@ -17,7 +17,7 @@ export function holdInput(request: AnyRequest): (() => void) | undefined {
   return hasUnreadBody(message) ? sharePause(socket, () => pause(socket)) : undefined;
 }
 
-function hasUnreadBody({ headers, readableEnded }: IncomingMessage): boolean {
+export function hasUnreadBody({ headers, readableEnded }: IncomingMessage): boolean {
   return (headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0) && !readableEnded;
 }
 

@@ -46,10 +46,11 @@ function awaitLateAnswer(response: ServerResponse, clock: Clock, listener: () =>
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
   runtime.limiter.registry.register('middleware', limits);
   const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
-  const route = {
-    ...createRoute(site, middlewareTransport(runtime.limiter.ledger.clock), limits, runtime.limiter.settings, false),
-    checksLate: false,
-  };
+  const { settings, registry, ledger } = runtime.limiter;
+  const transport = middlewareTransport(ledger.clock);
+  const routeSettings = { ...settings, registry, transport, identity: undefined };
+  const route = { ...createRoute(site, limits, routeSettings, false), checksLate: false };
+  runtime.middlewareLimits.push(...limits);
   return (req, res, next) => {
     if (!runtime.isEnforcing) return next();
     const args: Args = [req, res, next];

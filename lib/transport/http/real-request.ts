@@ -20,8 +20,3 @@ export function realRequestOf(req: AnyRequest): Origin | undefined {
 export function linkToRealRequest(built: object, real: Origin): void {
   Reflect.set(built, REAL_REQUEST, real);
 }
-
-export function hasBasicAuthorization(req: Origin | undefined): boolean {
-  const { authorization } = req?.headers ?? {};
-  return authorization !== undefined && /^\s*basic\b/i.test(authorization);
-}

@@ -1,8 +1,9 @@
 import { StreamableFile } from '@nestjs/common';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
 import type { Transport } from '../../guard/request/transport.js';
+import type { AnyRequest } from '../../kinds/options.js';
 import { onClose } from '../on-close.js';
-import { holdInput } from './hold-input.js';
-import { hasBasicAuthorization } from './real-request.js';
+import { hasUnreadBody, holdInput } from './hold-input.js';
 import { beforeHeaders, connectionOf, hasLeft, ifOpen, onOutcome, onResponseEnd, rawOf } from './response.js';
 
 export const http: Transport = {
@@ -10,7 +11,8 @@ export const http: Transport = {
   copiesArgs: true,
   request: ([req]) => req,
   origin: ([req]) => req,
-  mayCarryPassword: ([req]) => (req.method !== 'GET' && req.method !== 'HEAD') || hasBasicAuthorization(req),
+  hasPassword: ([req]) => hasPassword(req),
+  hasUnreadBody: ([req]) => hasUnreadBody(req.raw ?? req),
   response: ([, res]) => ifOpen(res),
   scope: ([req]) => req,
   holdInput: ([req]) => holdInput(req),
@@ -37,6 +39,12 @@ export const httpWithResult: Transport = {
     return result;
   },
 };
+
+function hasPassword(req: AnyRequest): boolean {
+  if (hasBasicAuthorization(req.headers) || hasPasswordField(req.body) || hasPasswordField(req.params)) return true;
+  // Express parses the query each time that it is read.
+  return req.url.includes('?') && hasPasswordField(req.query);
+}
 
 function isStream(result: unknown): boolean {
   if (typeof result !== 'object' || result === null) return false;

@@ -1,15 +1,16 @@
 import type { IncomingMessage } from 'node:http';
+import { parse as parseQuery } from 'node:querystring';
 import type { HttpException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
-import { hasBasicAuthorization } from '../http/real-request.js';
 import { onClose } from '../on-close.js';
 import { sharePause } from '../pause.js';
 import { payloadOf } from '../refusal.js';
 
 const WS_OPEN = 1;
 const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
-const handshakes = new WeakMap<object, Origin>();
+const handshakes = new WeakMap<object, Origin & { readonly query: object }>();
 
 class MessageScope {}
 
@@ -23,7 +24,8 @@ export const ws: Transport = {
     if (origin) return origin;
     throw new Error("This WebSocket adapter does not tell a client's address. Give the rate limit a key.");
   },
-  mayCarryPassword: () => true,
+  // A guard may check the handshake's password for each message.
+  hasPassword: ([client, data]) => hasPasswordField(data) || handshakeHasPassword(client),
   response: () => undefined,
   // A client has many messages under way, and the data may be a string. The pattern must stay last.
   scope(args) {
@@ -42,8 +44,7 @@ export const ws: Transport = {
 export const connection: Transport = {
   ...ws,
   hasGuards: false,
-  // A handshake is a GET.
-  mayCarryPassword: ([client]) => hasBasicAuthorization(originOfClient(client)),
+  hasPassword: ([client]) => handshakeHasPassword(client),
   scope: (args) => args[0],
   holdInput: ([client]) => holdMessages(client),
   onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
@@ -76,8 +77,21 @@ export function disconnect([client]: Args, refusal: HttpException | undefined): 
 
 /** ws forgets the request that opened a socket, and the forwarded address with it. `handleConnection` gets it. */
 export function recordHandshake([client, request]: Args): void {
-  const { headers, socket } = (request ?? {}) as Partial<IncomingMessage>;
-  if (headers && socket) handshakes.set(client, { headers, socket: { remoteAddress: socket.remoteAddress } });
+  const { headers, socket, url = '' } = (request ?? {}) as Partial<IncomingMessage>;
+  if (!headers || !socket) return;
+  const query = parseQuery(url.split('?')[1] ?? '');
+  handshakes.set(client, { headers, query, socket: { remoteAddress: socket.remoteAddress } });
+}
+
+const handshakePasswords = new WeakMap<object, boolean>();
+
+/** It is searched once, however many messages follow it. */
+function handshakeHasPassword(client: Args[number]): boolean {
+  if (!handshakePasswords.has(client)) {
+    const { headers, query, auth } = client.handshake ?? handshakes.get(client) ?? {};
+    handshakePasswords.set(client, hasBasicAuthorization(headers) || hasPasswordField(query) || hasPasswordField(auth));
+  }
+  return handshakePasswords.get(client)!;
 }
 
 export function originOfClient(client: Args[number]): Origin | undefined {

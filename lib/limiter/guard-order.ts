@@ -1,0 +1,29 @@
+/** When a limit is checked. It is `'unknown'` until a request has shown what the callbacks read. */
+export interface OrderOfLimit {
+  order: 'beforeGuards' | 'afterGuards' | 'varies' | 'unknown';
+  /** Why, in words. */
+  orderReason: string;
+}
+
+/** What we have concluded about one limit and the app's guards, on all its handlers. It keeps the first reasons. */
+export class GuardOrder {
+  private before: string | undefined;
+  private after: string | undefined;
+
+  noteBefore(reason: string): void {
+    this.before ??= reason;
+  }
+
+  noteAfter(reason: string): void {
+    this.after ??= reason;
+  }
+
+  describe(): OrderOfLimit {
+    const { before, after } = this;
+    if (before && after)
+      return { order: 'varies', orderReason: `before the guards if ${before}; after them if ${after}` };
+    if (before) return { order: 'beforeGuards', orderReason: before };
+    if (after) return { order: 'afterGuards', orderReason: after };
+    return { order: 'unknown', orderReason: 'no request has run its callbacks yet' };
+  }
+}
