@@ -177,6 +177,18 @@ describe('with processes that boot and reconnect, a quota', () => {
   });
 });
 
+test('a reset just after a return finds the use, and holds through the next return', async () => {
+  const { a, b, kill, launch, state } = await start();
+  await b.consume(bucket, 'k', 100);
+  await kill();
+  await launch();
+  await b.peek(bucket, 'k');
+  expect(await a.reset(bucket, 'k')).toBe(true);
+  await kill();
+  await launch();
+  expect(await state(bucket, 'k')).toBe(0);
+});
+
 test('a connection that is only cut restores nothing', async () => {
   const { server, proxy, a, b, state } = await start();
   await b.consume(bucket, 'k', 100);

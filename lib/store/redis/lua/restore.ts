@@ -28,6 +28,9 @@ export const RESTORE_LUA = `function(input, offset, read, write, now, value, mar
     return encode('<Bdd', ${BASE}, returnedAt, at) .. bytes
   end
 
+  -- A reset follows, and no restore may undo it. It must still find the state, or its process would not remember it.
+  if seenAt == math.huge then return markOf(seenAt, '') end
+
   local stored = stateOf(value)
   local hasBase = mark and #mark >= 17 and mark:sub(1, 9) == encode('<Bd', ${BASE}, returnedAt)
   if not hasBase then
