@@ -100,7 +100,8 @@ export function remaining({ operation, used, state, reason }: Outcome): number {
 
 /** The capacity, less what is reserved for others. */
 function usableUnits(rule: Rule, operation: Operation): number {
-  return rule.capacityUnits - (priorityOf(operation) > 0 ? 0 : rule.round(rule.reserved));
+  const mayUseAll = rule.reserved === 0 || rule.isSoft || priorityOf(operation) > 0;
+  return mayUseAll ? rule.capacityUnits : rule.capacityUnits - rule.round(rule.reserved);
 }
 
 function priorityOf(operation: Operation): number {

@@ -1,7 +1,7 @@
 // Under `count`, a request is charged first and may be refunded later. So a limit can be full of requests that will not
 // count, and that must not start a `blockFor`. We keep a second count, of only the requests that did count.
 import { relatedId } from '../core/id.js';
-import { adjust, type Demand, type Outcome, peek, type Take } from '../core/operation.js';
+import { adjust, type Demand, type Outcome, type Take } from '../core/operation.js';
 import type { Ledger } from './ledger.js';
 
 export function holdsBackBlock({ counts, rule }: Demand): boolean {
@@ -23,9 +23,10 @@ export function startBlocks(ledger: Ledger, takes: readonly Take[], outcomes: Ou
 }
 
 async function startBlock(ledger: Ledger, take: Take, outcome: Outcome): Promise<Outcome> {
-  const { rule, id, cost } = take;
+  const { rule, id } = take;
   if (outcome.reason !== 'exhausted' || take.blockMs > 0 || rule.blockMs === 0) return outcome;
-  const [counted] = await ledger.apply([peek(rule, relatedId(id, 'counted'), cost)]);
+  // The same take with nothing to add, so that its priority counts here too.
+  const [counted] = await ledger.apply([{ ...take, id: relatedId(id, 'counted'), units: 0 }]);
   if (counted.reason !== 'exhausted') return outcome;
   const [blocked] = await ledger.apply([{ ...take, units: 0, ...ledger.blocksUnder(rule) }]);
   return blocked.reason ? blocked : outcome;

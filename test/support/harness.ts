@@ -16,9 +16,12 @@ export function cleanUp(action) {
   cleanups.unshift(action);
 }
 
-afterEach(async () => {
+/** For a property, whose runs each start apps of their own. */
+export async function cleanUpNow() {
   for (const action of cleanups.splice(0)) await action();
-});
+}
+
+afterEach(cleanUpNow);
 
 /** What the library and Nest logged in this test. */
 export const logs: { level: string; context: string; text: string }[] = [];

@@ -1,7 +1,7 @@
 import { type Duration, type MaxWait, type Numeric, type Settings, writeDuration } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
-import { checkPeriodName } from '../plan.js';
+import { checkPeriodName, mayVary } from '../plan.js';
 import { BUCKET_FORMAT } from './format.js';
 import { BucketRule } from './rule.js';
 
@@ -65,7 +65,7 @@ export const leaky: Kind<BucketRule, 'leaky'> = {
   factory: 'leakyBucket',
   options: [...token.options, 'immediate', 'maxWait'],
   create(settings, common) {
-    const most = common.capacity === 0 ? Infinity : Math.max(1, common.capacity);
+    const most = common.capacity === 0 || mayVary(settings) ? Infinity : Math.max(1, common.capacity);
     const immediate = settings.number('immediate', 'a number from 1 to capacity', (n) => n >= 1 && n <= most, 1);
     return new BucketRule({ ...common, ...readRate(settings, common.capacity), immediate });
   },
@@ -74,11 +74,11 @@ export const leaky: Kind<BucketRule, 'leaky'> = {
 };
 
 function readRate(settings: Settings, capacity: number, base?: BucketRule): { rate: number; periodMs: number } {
-  // A bucket that refuses or admits everything never drains, so its rate does not matter.
-  if (capacity === 0 || capacity === Infinity) {
-    if (settings.get('rate') !== null) settings.unbounded('rate', 0);
+  // A bucket that refuses or admits everything needs no rate. If it has one, an override of its capacity keeps that.
+  const needsRate = capacity > 0 && capacity < Infinity;
+  const given = needsRate || settings.get('rate') === null ? 0 : settings.unbounded('rate', 0);
+  if (!needsRate && (given === 0 || given === Infinity))
     return { rate: base?.rate ?? 1, periodMs: base?.periodMs ?? 1000 };
-  }
   return {
     rate: base && !settings.has('rate') ? base.rate : settings.positive('rate'),
     periodMs: base && settings.get('per') == null ? base.periodMs : settings.positiveDuration('per', '1s'),

@@ -1,6 +1,8 @@
+import type { RuleOptions } from '../../core/rule.js';
 import type { Numeric, Settings } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
+import { mayVary } from '../plan.js';
 import { QUOTA_FORMAT } from './format.js';
 import { readCalendar, readPeriod } from './read-calendar.js';
 import { QuotaRule } from './rule.js';
@@ -35,13 +37,11 @@ export const quota: Kind<QuotaRule, 'quota'> = {
   numbers: ['timeZone', 'anchor', 'soft'],
   format: QUOTA_FORMAT,
   limitsGuessing: false,
-  create: (settings, common) =>
-    new QuotaRule({
-      ...common,
-      calendar: readCalendar(settings, readPeriod(settings)),
-      soft: readSoft(settings, false),
-      isClosed: false,
-    }),
+  create(settings, common) {
+    const soft = readSoft(settings, false);
+    if (soft && !mayVary(settings)) checkSoft(settings, common);
+    return new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)), soft, isClosed: false });
+  },
   vary(rule, settings, share) {
     const { period } = rule.calendar;
     if (settings.get('per') != null && readPeriod(settings) !== period) {
@@ -68,6 +68,12 @@ export const quota: Kind<QuotaRule, 'quota'> = {
     return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})${rule.soft ? ', and more is not refused' : ''}`;
   },
 };
+
+function checkSoft(settings: Settings, { blockMs, reserved }: RuleOptions): void {
+  const advice = 'Remove one of the two.';
+  if (blockMs > 0) settings.reject('blockFor', `A "soft" quota never refuses, so no block would ever start. ${advice}`);
+  if (reserved > 0) settings.reject('reserved', `A "soft" quota never refuses, so it can keep nothing back. ${advice}`);
+}
 
 /** A capacity of 0 shuts a caller out, unless it comes with `soft`. */
 function isClosed(rule: QuotaRule, settings: Settings, capacity: number): boolean {
