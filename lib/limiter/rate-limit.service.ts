@@ -19,6 +19,7 @@ import type { Ledger } from './ledger.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides/record.js';
+import { reserveWithPlans } from './planned-wait.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { Reservation } from './reservation.js';
 import { type Consumption, type LimitOrName, PLACE, type ServiceDemand, Targets } from './targets.js';
@@ -29,9 +30,9 @@ export interface RunOptions {
   maxWait?: MaxWait;
   /** Ends the wait, and frees the turn. */
   signal?: AbortSignal;
-  /** Among the calls in this process that share a limit and key, the higher goes first. Default 0. */
+  /** Among the calls that wait for a limit and key, in any process, the higher goes first. Default 0. */
   priority?: Numeric;
-  /** At equal priority, groups take turns. Give each tenant its own. */
+  /** At equal priority, groups get equal shares of the limit. Give each tenant its own. */
   group?: RateLimitKey;
 }
 
@@ -214,7 +215,9 @@ export class RateLimitService {
   private reserve(demands: ServiceDemand[], wait?: Wait): Promise<Reservation> {
     const planned = this.targets.planned(demands);
     if (Array.isArray(planned)) return this.limiter.reserve(planned, wait);
-    return planned.then((each) => this.limiter.reserve(each, wait));
+    if (!wait) return planned.then((each) => this.limiter.reserve(each));
+    const declared = demands.find((demand) => demand.planned)!;
+    return reserveWithPlans(this.limiter, planned, declared, wait);
   }
 
   private wait(demands: ServiceDemand[], settings: Settings | undefined): Promise<Reservation> | Reservation {

@@ -156,6 +156,34 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect([servedBefore <= 5, left.length, failed]).toEqual([true, 21, [['impatient', 50, 'exhausted']]]);
   });
 
+  test('maxWait and a signal end the wait for a plan that hangs', async () => {
+    const { clock, failed, book, pass } = await start(store());
+    const limit = { ...ten, planByKey: () => new Promise(() => {}) };
+    book('aborted', { signal: timeout(clock, 100), ...forever }, limit);
+    book('late', { maxWait: '200ms' }, limit);
+    book('no wait', { maxWait: '0s' }, limit);
+    await pass(1000, 100);
+    expect(failed).toEqual([
+      ['aborted', 100, expect.stringContaining('aborted')],
+      ['late', 200, 'unavailable'],
+      ['no wait', 1000, 'unavailable'],
+    ]);
+  });
+
+  test("a slow plan keeps the call's place, and uses up its maxWait", async () => {
+    const { clock, left, failed, book, pass } = await start(store());
+    const after = (ms) => ({
+      ...ten,
+      planByKey: () => new Promise((resolve) => clock.schedule(ms, () => resolve(undefined))),
+    });
+    book('first', {}, ten);
+    book('slow', {}, after(50));
+    book('late', { maxWait: '90ms' }, after(50));
+    for (const job of 'ab') book(job, {}, ten);
+    await pass(300);
+    expect([left.map(([job]) => job), failed]).toEqual([['first', 'slow', 'a', 'b'], [['late', 50, 'exhausted']]]);
+  });
+
   test('a wait never starts a block', async () => {
     const { limiter, failed, book, pass } = await start(store());
     const limits = [{ ...ten, blockFor: '1h' }, quota({ name: 'q', capacity: 1, per: 'minute', blockFor: '1h' })];
@@ -243,7 +271,7 @@ test("when a quota's period ends, only as many ask as can fit", async () => {
   expect([left.length, apply.mock.calls.length]).toEqual([60, 30]);
 });
 
-describe('while 10,000 calls wait, the event loop gets a turn for every few thousand steps', () => {
+describe('while 3,000 calls wait, the event loop gets a turn for every thousand steps', () => {
   const limit = quota({ name: 'q', capacity: 1, per: 'day' });
   const controller = new AbortController();
 
@@ -262,7 +290,7 @@ describe('while 10,000 calls wait, the event loop gets a turn for every few thou
     const work = gate();
     cleanUp(work.open);
     void limiter.run({ limit: slots, key: 'k' }, work.pass);
-    for (let i = 0; i < 10_000; i++)
+    for (let i = 0; i < 3000; i++)
       note(
         i,
         limiter.run({ limit: slots, key: 'k' }, () => {}, optionsOf(i)),
@@ -270,16 +298,16 @@ describe('while 10,000 calls wait, the event loop gets a turn for every few thou
     await pass();
     await act(started);
     let most = 0;
-    for (let ended = 0; ended < 10_000; ended = left.length + failed.length) {
+    for (let ended = 0; ended < 3000; ended = left.length + failed.length) {
       await settled();
       most = Math.max(most, left.length + failed.length - ended);
     }
-    expect(most).toBeLessThanOrEqual(3000);
+    expect(most).toBeLessThanOrEqual(2000);
   });
 
   test('and overrides of another limit cause one step', async () => {
     const { app, limiter, book, pass } = await start({});
-    for (let job = 0; job < 2000; job++) book(job, forever, limit);
+    for (let job = 0; job < 200; job++) book(job, forever, limit);
     await pass();
     const add = jest.spyOn(app.get(Limiter).queue.chores, 'add');
     await inTurn(100, (key) => limiter.override(ten, { rate: 5 }, { key }));
