@@ -63,6 +63,14 @@ export interface AdjustAction {
   readonly strict: boolean;
 }
 
+/** Follows a provider's own count. It raises the level to `tokens` if it is lower, and may start a block. */
+export interface ObserveAction {
+  readonly type: 'observe';
+  readonly tokens: number;
+  readonly units: number;
+  readonly blockMs: number;
+}
+
 export interface BlockAction {
   readonly type: 'block';
   readonly blockMs: number;
@@ -112,6 +120,7 @@ export type Action =
   | PeekAction
   | SettleAction
   | AdjustAction
+  | ObserveAction
   | BlockAction
   | ResetAction
   | RenewAction

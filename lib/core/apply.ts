@@ -77,6 +77,9 @@ function applyCorrection(operation: Exclude<Operation, { ceiling: number }>, out
     case 'adjust':
       added = operation.units;
       break;
+    case 'observe':
+      added = Math.max(0, operation.units - used);
+      break;
     case 'settle':
       ({ units: added, log: outcome.log } = operation.rule.correct(state, operation, related));
       break;

@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import type { Action, AdjustAction, PeekAction, SettleAction, TakeAction } from './action.js';
+import type { Action, AdjustAction, ObserveAction, PeekAction, SettleAction, TakeAction } from './action.js';
 import type { BlockHistory } from './block-history.js';
 import type { Rivals } from './claim.js';
 import type { Id } from './id.js';
@@ -128,6 +128,10 @@ export function peek(rule: Rule, id: Id, cost: number = Math.min(1, rule.capacit
 
 export function adjust(rule: Rule, id: Id, tokens: number, strict: boolean = false): Operation<AdjustAction> {
   return { type: 'adjust', rule, id, tokens, units: rule.toUnits(tokens), strict };
+}
+
+export function observe(rule: Rule, id: Id, tokens: number, blockMs: number): Operation<ObserveAction> {
+  return { type: 'observe', rule, id, tokens, units: rule.round(tokens), blockMs };
 }
 
 /** Moves the charge that a take made, which now stands at `from` tokens, to `to`. */

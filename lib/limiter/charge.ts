@@ -1,10 +1,11 @@
 import { inspect } from 'node:util';
 import { type Decision, delayMs, toDecision, toReportedDecision, uncounted } from '../core/decision.js';
-import { type Demand, isCost, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
+import { type Demand, isCost, observe, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import { noteCounted } from './counted-blocks.js';
 import type { Ledger } from './ledger.js';
 import { logErrors, logger } from './logger.js';
+import { blockMsIn, type Observation, remainingIn } from './observation.js';
 
 /** What one limit charged for one request or call. */
 export interface Usage {
@@ -15,12 +16,17 @@ export interface Usage {
    * says. It never rejects. A cost that is not a number of 0 or more is logged, and changes nothing.
    */
   settle(actualCost: number): Promise<Decision>;
+  /**
+   * Follows a provider's own count, when others use the same account. It lowers our `remaining` to theirs, and never
+   * raises it. `retryAfter` blocks the key. It never rejects, and ignores a value that is missing or unreadable.
+   */
+  observe(observation: Observation): Promise<Decision>;
 }
 
 /** The usage of a limit that did not count the request. */
 export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
   const decision = uncounted(rule);
-  return { decision, settle: async () => decision };
+  return { decision, settle: async () => decision, observe: async () => decision };
 }
 
 /** Whether a response with this status counts. If the app's `count` throws, it does. */
@@ -88,15 +94,17 @@ export class Charge<D extends Demand = Demand> {
     noteCounted(this.ledger, this.take, this.tokens);
   }
 
-  /** @param afterSettle Called when `latest` has changed. */
-  toUsage(afterSettle?: () => void): Usage {
+  /** @param onChange Called when `latest` has changed. */
+  toUsage(onChange?: () => void): Usage {
+    const after = async (correction: Promise<unknown>): Promise<Decision> => {
+      await correction;
+      onChange?.();
+      return toDecision(this.latest);
+    };
     return {
       decision: this.decision,
-      settle: async (cost) => {
-        await this.settle(cost);
-        afterSettle?.();
-        return toDecision(this.latest);
-      },
+      settle: (cost) => after(this.settle(cost)),
+      observe: (observation) => after(this.observe(observation)),
     };
   }
 
@@ -125,6 +133,22 @@ export class Charge<D extends Demand = Demand> {
       this.isSettled = true;
       await this.moveTo(cost);
     }
+  }
+
+  private observe(observation: Observation): Promise<unknown> {
+    const send = (): Promise<unknown> => {
+      const { id } = this.demand;
+      const rule = this.ledger.overrides.apply(this.demand.rule, id);
+      // Slots are held by leases, so nobody else's use can be added to them.
+      const hasCount = rule.capacity < Infinity && !rule.holdsSlots;
+      const used = hasCount ? Math.max(0, rule.capacity - remainingIn(observation)) : 0;
+      const blockMs = blockMsIn(observation, this.ledger.backend.now());
+      if (used === 0 && blockMs === 0) return Promise.resolve();
+      return this.ledger.correct([observe(rule, id, used, blockMs)], (outcome) => (this.latest = outcome));
+    };
+    // After any settle, or its refund would raise what this has lowered.
+    this.correcting = this.correcting?.then(send) ?? send();
+    return this.correcting;
   }
 
   /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */

@@ -8,7 +8,7 @@ import { applyAll, lifetimeMs } from '../../lib/core/apply.js';
 import { historyAt } from '../../lib/core/block-history.js';
 import { ByteReader } from '../../lib/core/bytes.js';
 import { IdMap, idText, relatedId } from '../../lib/core/id.js';
-import { adjust, peek, settle, take } from '../../lib/core/operation.js';
+import { adjust, observe, peek, settle, take } from '../../lib/core/operation.js';
 import { decodeRefunds } from '../../lib/kinds/bucket/refunds.lua.js';
 import { kindNamed } from '../../lib/kinds/index.js';
 import { Batch } from '../../lib/store/redis/batch.js';
@@ -47,7 +47,7 @@ const RULES = (
 
 const idOf = (key) => ({ caller: `k${key}`, limit: '' });
 
-const TYPES = ['take', 'waiting', 'peek', 'settle', 'adjust', 'block', 'reset', 'renew', 'repay'];
+const TYPES = ['take', 'waiting', 'peek', 'settle', 'adjust', 'observe', 'block', 'reset', 'renew', 'repay'];
 const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
 const step = fc.record({
   key: fc.nat(RULES.length - 1),
@@ -89,6 +89,7 @@ class Model {
     }
     // Slots are never adjusted or owed, but their blocks are.
     if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
+    if (type === 'observe') return observe(rule, id, hasSlots ? 0 : a, ms);
     if (type === 'repay') {
       const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(pick % 2 ? b : -b)];
       const history = rule.blockSteps && pick > 0 ? { count: pick, endsAt: now + ms } : undefined;
@@ -202,7 +203,7 @@ test('the script and core/ give the same verdicts and store the same states, for
   expect(seen).toContain('take after 3 blocks');
   for (const [algorithm, format] of FORMATS.entries()) {
     const own = RULES.find(([rule]) => rule.format === format)![0].holdsSlots ? 'renew' : 'adjust';
-    for (const type of ['take', 'settle', 'block', 'reset', 'repay', own]) {
+    for (const type of ['take', 'settle', 'observe', 'block', 'reset', 'repay', own]) {
       expect(seen).toContain(`${algorithm} ${type}`);
     }
   }

@@ -42,15 +42,30 @@ export async function startDistant(options, roundTripsMs: number[]) {
     }
   }
 
-  return { clock, limiters: apps.map(({ limiter }) => limiter), network, sleep, pass };
+  /** Ends the waits and the work at once, so that the apps can close. */
+  async function close() {
+    network.roundTripsMs = roundTripsMs.map(() => 0);
+    for (const { app } of apps) app.get(Limiter).queue.close();
+    for (const timer of [...(clock as any).timers]) timer.due = clock.now();
+    clock.advance(0);
+    await quiet();
+    await Promise.all(apps.map(({ app }) => app.close()));
+  }
+
+  return { clock, close, limiters: apps.map(({ limiter }) => limiter), network, sleep, pass };
 }
 
 /** Runs `count` callers, each of which makes its next call as soon as the last has ended. Returns what stops them. */
 export function keepCalling(count, call: (signal: AbortSignal) => Promise<unknown>) {
   const controller = new AbortController();
   const { signal } = controller;
+  const onError = (error) => {
+    const isClosing = error.decision?.reason === 'unavailable';
+    if (isClosing) controller.abort();
+    else if (!signal.aborted) throw error;
+  };
   const callers = atOnce(count, async () => {
-    while (!signal.aborted) await call(signal).catch((error) => (signal.aborted ? undefined : Promise.reject(error)));
+    while (!signal.aborted) await call(signal).catch(onError);
   });
   return () => {
     controller.abort();

@@ -113,7 +113,8 @@ export class LocalLimiter {
     if (owed < 0 && refunded > 0) this.refundedElsewhere.set(id, { tokens: refunded, at });
     const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), at).state.level : 0;
     const expected = Math.max(0, level + seen - seen / shares - refunded);
-    const blockedMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
+    const refusalBlockMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
+    const blockedMs = operation.type === 'observe' ? operation.blockMs : refusalBlockMs;
     const history = blockedMs > 0 ? outcome.history : undefined;
     return { rule, share, at, owed, doubtful: 0, expected, order: this.decided++, blockedMs, history };
   }

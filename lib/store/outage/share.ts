@@ -1,4 +1,4 @@
-import { adjust, type Operation, peek, take } from '../../core/operation.js';
+import { adjust, observe, type Operation, peek, take } from '../../core/operation.js';
 import { roomTimes } from '../../core/room.js';
 import type { Rule } from '../../core/rule.js';
 
@@ -16,6 +16,8 @@ export function operationShare(operation: Operation, processes: number): Operati
       return peek(share, id, operation.cost);
     case 'adjust':
       return adjust(share, id, operation.tokens);
+    case 'observe':
+      return observe(share, id, operation.tokens / processes, operation.blockMs);
     case 'settle':
       return { ...operation, rule: share, units: share.toUnits(operation.tokens) };
     case 'renew':

@@ -14,6 +14,10 @@ export const CORRECTION_LUA = `function(input, offset, read, write, now)
     return function(used) return -used, 0 end
   end
 
+  if type == 'observe' then
+    return function(used, blockedMs) return math.max(0, units - used), math.max(blockedMs, blockMs) end
+  end
+
   if type == 'repay' then
     local doubtfulUnits, expectedUnits = decode('<dd', input, rest)
     return function(used, blockedMs)
