@@ -96,6 +96,11 @@ export class IdMap<V> {
     return this.limits.get(limit)?.values() ?? [];
   }
 
+  /** Of the limits that have a value: the one with this tag, and under `perHandler`, those of its handlers. */
+  tagsUnder(tag: string): string[] {
+    return [...this.limits.keys()].filter((limit) => limit.replace(HANDLER_PART, '') === tag);
+  }
+
   ids(): Id[] {
     return [...this.limits].flatMap(([limit, callers]) => [...callers.keys()].map((caller) => ({ limit, caller })));
   }

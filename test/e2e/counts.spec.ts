@@ -6,6 +6,7 @@ import { BaseExceptionFilter } from '@nestjs/core';
 import { GraphQLModule, Query as GraphqlQuery, Resolver } from '@nestjs/graphql';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import {
+  ConcurrencyLimit,
   ipKey,
   ManualClock,
   RateLimitException,
@@ -26,6 +27,7 @@ import {
   startApp,
   startService,
 } from '../support/harness.js';
+import { untilWaiting } from '../support/waiting-room.js';
 
 const redis = sharedRedis();
 
@@ -57,6 +59,16 @@ describe.each(bothStores(redis))('perHandler, in %s', (_, store) => {
     const { statuses, limiter } = await start();
     await limiter.override('default', { capacity: 3 }, target);
     expect([await statuses(4, '/a'), await statuses(4, '/b')]).toEqual(Array(2).fill([200, 200, 200, 429]));
+  });
+
+  test.each([{}, { key: '127.0.0.1' }])('an override with %j wakes a request that waits', async (target) => {
+    const slots = ConcurrencyLimit({ name: 'slots', capacity: 1, maxWait: '1h', perHandler: true });
+    const { app, statuses, limiter } = await startApp({ ...store(), clock: new ManualClock() }, route(slots));
+    await limiter.override('slots', { capacity: 0 }, { ...target, for: '1m' });
+    const answers = statuses(1, '/');
+    await untilWaiting(app, 1);
+    await limiter.clearOverride('slots', target);
+    expect(await answers).toEqual([200]);
   });
 
   test('a process without the handlers says that it cannot find their counts', async () => {

@@ -305,7 +305,7 @@ describe('while 3,000 calls wait, the event loop gets a turn for every thousand 
     expect(most).toBeLessThanOrEqual(2000);
   });
 
-  test('and overrides of another limit cause one step', async () => {
+  test('and overrides of another limit cause no step', async () => {
     const { app, limiter, book, pass } = await start({});
     for (let job = 0; job < 200; job++) book(job, forever, limit);
     await pass();
@@ -314,7 +314,7 @@ describe('while 3,000 calls wait, the event loop gets a turn for every thousand 
     await limiter.override(ten, { rate: 5 });
     await limiter.override(limit, { capacity: 5 }, { key: 'another' });
     await pass();
-    expect(add).toHaveBeenCalledTimes(1);
+    expect(add).not.toHaveBeenCalled();
   });
 });
 

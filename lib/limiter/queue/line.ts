@@ -17,7 +17,7 @@ export interface Waiter {
   readonly demands: readonly Demand[];
   readonly order: number;
   readonly arrivedAt: number;
-  readonly deadline: number;
+  deadline: number;
   readonly signal: AbortSignal | undefined;
   /** It is 'sleeping' before it may join its lane, and 'taking' from when its takes are sent until it leaves. */
   stage: 'sleeping' | 'queued' | 'taking' | 'done';

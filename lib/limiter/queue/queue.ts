@@ -82,11 +82,13 @@ export class Queue {
         cancelSleep?.();
         this.remove(waiter);
       };
+      const isByLimit = ({ decision }: WaitRefusal): boolean =>
+        (hasRoom && !this.closed) || decision.reason === 'too-costly';
       const finish = (result: Charge[] | WaitRefusal): void => {
         if (waiter.stage === 'done') return;
         leave();
         if (Array.isArray(result)) resolve(given.map((demand) => result[demands.indexOf(demand)]));
-        else resolve(hasRoom || result.decision.reason === 'too-costly' ? result : this.noRoom(result.demand));
+        else resolve(isByLimit(result) ? result : this.noRoom(result.demand));
       };
       const abort = (): void => {
         if (waiter.stage === 'done') return;
@@ -118,10 +120,15 @@ export class Queue {
     });
   }
 
-  /** Rejects every waiter. */
+  /** Rejects the calls that have to wait. A call that is still being checked is served if it finds room. */
   close(): void {
     this.closed = true;
-    for (const waiter of [...this.waiters]) waiter.finish(this.noRoom(waiter.demands[0]));
+    const now = this.ledger.clock.now();
+    for (const waiter of [...this.waiters]) {
+      waiter.deadline = now;
+      if (waiter.seats) waiter.finish(this.noRoom(waiter.demands[0]));
+      else this.expireIn(0, waiter);
+    }
   }
 
   reopen(): void {
@@ -189,8 +196,11 @@ export class Queue {
 
   /** @param target An id, or for all its keys, the tag of a limit. */
   private onOverride(target: Id | string): void {
-    const subject = typeof target === 'string' ? target : this.lines.get(target);
-    if (subject) this.reviews.add(subject);
+    const isForAllKeys = typeof target === 'string';
+    for (const limit of this.lines.tagsUnder(isForAllKeys ? target : target.limit)) {
+      const subject = isForAllKeys ? limit : this.lines.get({ limit, caller: target.caller });
+      if (subject) this.reviews.add(subject);
+    }
   }
 
   private laneFor(demands: readonly Demand[], group: string): Lane {
