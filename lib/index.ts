@@ -1,4 +1,5 @@
 export type { RateLimitModuleOptions, RedisCredentials, RefusedRequest } from './config/module-options.js';
+export type { ShedLoadOptions } from './config/shed-load.js';
 export type { Duration } from './core/settings.js';
 export { ManualClock } from './core/clock.js';
 export type { CombinedDecision, Decision } from './core/decision.js';

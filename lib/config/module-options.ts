@@ -9,6 +9,7 @@ import { parseDefinition, type ParsedLimit } from './parse-limit.js';
 import { type ParsedPriority, readPriority } from './priority.js';
 import { type ProxySettings, readProxies } from './proxies.js';
 import { readRedisTarget, type RedisClient } from './redis.js';
+import { readShedLoad, type ShedLoadOptions, type ShedLoadSettings } from './shed-load.js';
 
 export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
 export type OutagePolicy = 'local' | 'allow' | 'deny';
@@ -49,7 +50,7 @@ export interface RateLimitModuleOptions {
   /** The priority of a request whose handler has no `@Priority`. Default 0. */
   priority?: PriorityOption;
   /** Under overload, answer the least important requests with 503. `'dry-run'` only reports. Default false. */
-  shedLoad?: boolean | string;
+  shedLoad?: boolean | string | ShedLoadOptions;
   /** What our Redis keys start with. Default `'rl'`. */
   prefix?: string;
   /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
@@ -81,7 +82,7 @@ export interface ModuleSettings extends ProxySettings {
   readonly onRefused: RateLimitModuleOptions['onRefused'];
   readonly skipIf: RateLimitModuleOptions['skipIf'];
   readonly priority: ParsedPriority;
-  readonly shedLoad: boolean | 'dry-run';
+  readonly shedLoad: ShedLoadSettings | undefined;
   readonly prefix: string;
   readonly onOutage: OutagePolicy;
   readonly timeoutMs: number;
@@ -135,7 +136,7 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     onRefused: settings.callback('onRefused', '({ req, key, decision }, ctx) => ...'),
     skipIf: settings.callback('skipIf'),
     priority: readPriority('RateLimitModule', options.priority),
-    shedLoad: settings.choice('shedLoad', [false, true, 'dry-run']),
+    shedLoad: readShedLoad(settings),
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
     timeoutMs: settings.positiveDuration('timeout', '300ms'),

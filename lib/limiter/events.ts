@@ -1,7 +1,7 @@
 import { Observable, type Observer, type OperatorFunction, Subscriber, type Subscription } from 'rxjs';
 import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
-import type { OverloadEndEvent, OverloadEvent } from '../overload/episodes.js';
+import type { SheddingEvent } from '../overload/episodes.js';
 import { logErrors } from './logger.js';
 
 /** One limit's answer to one request. In a dry run it says what would have happened. */
@@ -27,12 +27,7 @@ export interface CorrectionEvent extends Pick<DecisionEvent, 'name' | 'dryRun' |
 }
 
 export type RateLimitEvent =
-  | DecisionEvent
-  | CorrectionEvent
-  | { type: 'outage'; cause: string }
-  | { type: 'recovery' }
-  | OverloadEvent
-  | OverloadEndEvent;
+  DecisionEvent | CorrectionEvent | { type: 'outage'; cause: string } | { type: 'recovery' } | SheddingEvent;
 
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';

@@ -4,7 +4,7 @@ import type { Clock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
-import { describeOverload, type OverloadEndEvent, type OverloadEvent } from '../overload/episodes.js';
+import { describeOverload, type SheddingEvent } from '../overload/episodes.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
 import type { RateLimitEvent } from './events.js';
@@ -79,8 +79,9 @@ export class Ledger {
     this.events.next({ type: 'correction', name: rule.name, dryRun: rule.dryRun, cost, at, key });
   }
 
-  reportOverload(event: OverloadEvent | OverloadEndEvent): void {
-    logger[event.type === 'overload' ? 'warn' : 'log'](describeOverload(event));
+  reportOverload(event: SheddingEvent): void {
+    if (event.type === 'overload') logger.warn(describeOverload(event));
+    if (event.type === 'overload-end') logger.log(describeOverload(event));
     this.events.next(event);
   }
 

@@ -3,23 +3,37 @@ import type { Loop } from './loop.js';
 /** An overload has ended once nothing has been shed for this long. Sooner, and the log would flap. */
 const QUIET_MS = 3000;
 
+/** What is full: the CPU, or something that routes wait for, such as a database pool. */
+export type OverloadCause = 'cpu' | 'dependency';
+
 /** The process has begun to shed load, or would have. */
 export interface OverloadEvent {
   type: 'overload';
-  /** What is full: the CPU, or something that `routes` wait for, such as a database pool. */
-  cause: 'cpu' | 'dependency';
+  cause: OverloadCause;
+  /** The routes that fill the dependency, heaviest first. It is empty for the CPU. */
   routes: string[];
+  dryRun: boolean;
+}
+
+/** One request was shed. In a dry run, it came while there was no room for it. */
+export interface ShedEvent {
+  type: 'shed';
+  cause: OverloadCause;
+  route: string;
+  priority: number;
   dryRun: boolean;
 }
 
 export interface OverloadEndEvent {
   type: 'overload-end';
-  /** How many requests were shed. In a dry run, how many came while it lasted. */
+  /** How many `shed` events there were. */
   shed: number;
   dryRun: boolean;
 }
 
-/** Turns the single requests that are shed into one event at the start of an overload, and one at its end. */
+export type SheddingEvent = OverloadEvent | ShedEvent | OverloadEndEvent;
+
+/** Reports each request that is shed, and the start and the end of the overload around them. */
 export class Episodes {
   private shed = 0;
   private lastShedAt = 0;
@@ -27,16 +41,19 @@ export class Episodes {
   constructor(
     private readonly loop: Loop,
     private readonly dryRun: boolean,
-    private readonly report: (event: OverloadEvent | OverloadEndEvent) => void,
+    private readonly report: (event: SheddingEvent) => void,
   ) {}
 
-  /** @param fullRoutes Empty if it was shed for the CPU. */
-  noteShed(now: number, fullRoutes: Iterable<{ name: string }>): void {
-    this.lastShedAt = now;
-    if (this.shed++ > 0) return;
-    const routes = [...fullRoutes].map(({ name }) => name);
-    this.report({ type: 'overload', cause: routes.length > 0 ? 'dependency' : 'cpu', routes, dryRun: this.dryRun });
-    this.endWhenQuiet();
+  /** @param culprits Gives the routes for the event that starts an overload. */
+  noteShed(route: string, priority: number, cause: OverloadCause, culprits: () => string[]): void {
+    const { dryRun } = this;
+    this.lastShedAt = this.loop.now();
+    this.shed++;
+    if (this.shed === 1) {
+      this.report({ type: 'overload', cause, routes: cause === 'cpu' ? [] : culprits(), dryRun });
+      this.endWhenQuiet();
+    }
+    this.report({ type: 'shed', cause, route, priority, dryRun });
   }
 
   private endWhenQuiet(): void {

@@ -1,3 +1,7 @@
+// These are imported because a test's fake timers replace the globals. We measure the real event loop.
+import { performance } from 'node:perf_hooks';
+import { setImmediate, setTimeout } from 'node:timers';
+
 /** The event loop, as load shedding sees it. A simulation has one of its own. */
 export interface Loop {
   now(): number;

@@ -1,24 +1,34 @@
-import { Backlog, type Ticket } from './backlog.js';
+import { Backlog } from './backlog.js';
 import { CpuBudget } from './cpu-budget.js';
-import { Episodes, type OverloadEndEvent, type OverloadEvent } from './episodes.js';
+import { Dependencies } from './dependencies.js';
+import { DryRun } from './dry-run.js';
+import { Episodes, type OverloadCause, type SheddingEvent } from './episodes.js';
 import type { Loop } from './loop.js';
-import { LEAST_LATENCY_MS, type RouteWatch } from './route-watch.js';
-import { SharedLimit } from './shared-limit.js';
+import type { RouteWatch, Ticket } from './route-watch.js';
 
+/** It lets a burst of two seconds drain, and is shorter than most clients' timeouts. */
+export const DEFAULT_MAX_WAIT_MS = 2500;
+/** Each request that waits holds a socket and some memory. */
 export const MAX_WAITING = 10_000;
 /** Node accepts one connection in each turn. So between two turns of work, we read for this long if more keeps coming. */
 const READ_MS = 5;
 /** With nothing else to wake us, we look at the backlog this often. */
 const TICK_MS = 2;
-/** A dry run holds nothing back, so no backlog shows it a full CPU. It goes by the share of time that is in use. */
-const DRY_RUN_CPU = 0.98;
 
-/** Admits requests while the CPU, and whatever their route waits for, have room. The rest wait briefly, or are shed. */
+export interface ShedderSettings {
+  readonly maxWaitMs: number;
+  /** The app's own signal. It must not throw. */
+  readonly isFull: (() => boolean) | undefined;
+  readonly dryRun: boolean;
+}
+
+/** Admits requests while the CPU, and whatever their route waits for, have room. The rest wait, or are shed. */
 export class Shedder {
-  private readonly backlog = new Backlog();
-  private readonly limit = new SharedLimit();
+  private readonly backlog: Backlog;
   private readonly cpu: CpuBudget;
+  private readonly dependencies: Dependencies;
   private readonly episodes: Episodes;
+  private readonly dryRun: DryRun | undefined;
   private isTurnDue = false;
   private isTickDue = false;
   private hasArrivals = false;
@@ -27,11 +37,14 @@ export class Shedder {
 
   constructor(
     readonly loop: Loop,
-    private readonly dryRun: boolean,
-    report: (event: OverloadEvent | OverloadEndEvent) => void,
+    private readonly settings: ShedderSettings,
+    report: (event: SheddingEvent) => void,
   ) {
+    this.backlog = new Backlog(settings.maxWaitMs);
     this.cpu = new CpuBudget(loop);
-    this.episodes = new Episodes(loop, dryRun, report);
+    this.dependencies = new Dependencies(settings.isFull);
+    this.episodes = new Episodes(loop, settings.dryRun, report);
+    this.dryRun = settings.dryRun ? new DryRun(settings.maxWaitMs) : undefined;
   }
 
   get waiting(): number {
@@ -40,23 +53,27 @@ export class Shedder {
 
   /** If the ticket is 'waiting', its `onVerdict` is called later. In any case, `end` it. */
   enter(route: RouteWatch, priority: number): Ticket {
-    const { backlog, limit, cpu } = this;
     const now = this.loop.now();
     this.noteActivity(now);
-    const ticket: Ticket = { route, state: 'waiting', since: now, lane: undefined, onVerdict: undefined };
-    const isLimited = limit.covers(route, now);
-    const isRouteFull = isLimited && !limit.hasRoom(now);
-    if (this.dryRun) {
-      if (isRouteFull || cpu.use > DRY_RUN_CPU) this.episodes.noteShed(now, isRouteFull ? limit.routes : []);
-      this.start(ticket, now);
-    } else if (!isRouteFull && (isLimited ? backlog.size : backlog.unlimited) === 0 && cpu.hasRoom(now)) {
+    const ticket: Ticket = {
+      route,
+      priority,
+      state: 'waiting',
+      since: now,
+      running: 0,
+      usualRate: 0,
+      isWithinLimit: true,
+      onVerdict: undefined,
+    };
+    const cause = this.whatIsFull(ticket, now);
+    if (!cause) {
+      this.dryRun?.noteRoom(route);
+      this.admit(ticket, now);
+    } else if (this.dryRun) {
+      if (this.dryRun.noteNoRoom(cause === 'cpu' ? undefined : route, now)) this.report(ticket, cause, now);
       this.start(ticket, now);
     } else {
-      this.hasArrivals = true;
-      // A pause of the whole process does not count as waiting.
-      ticket.since -= cpu.pausedMs;
-      backlog.add(ticket, priority, isLimited);
-      if (backlog.size > MAX_WAITING) this.shed(backlog.leastImportant(), now);
+      this.hold(ticket, cause, now);
     }
     return ticket;
   }
@@ -66,36 +83,57 @@ export class Shedder {
    * @param wasServed Whether its handler did the usual work, so that its latency means something.
    */
   end(ticket: Ticket, wasServed: boolean): void {
-    const { route, state, since } = ticket;
+    const { state } = ticket;
     ticket.state = 'ended';
-    if (state === 'waiting') this.backlog.remove(ticket);
+    if (state === 'waiting') this.backlog.remove(ticket, false);
     if (state !== 'running') return;
-    route.running--;
     const now = this.loop.now();
     this.noteActivity(now);
-    if (!wasServed || !route.isWatched || now - since < LEAST_LATENCY_MS) return;
-    if (!this.limit.covers(route, now)) {
-      if (route.observe(now - since, now, this.cpu.stalledAt)) this.limit.add(route, now);
-    } else if (!this.dryRun) {
-      this.limit.observe(route, now - since, now, this.cpu.stalledAt);
-    }
+    this.dependencies.end(ticket, wasServed, now, this.cpu.lagMs(now));
+  }
+
+  /** What a new request must wait for. It does not pass those that wait already. */
+  private whatIsFull({ route, priority }: Ticket, now: number): OverloadCause | undefined {
+    if (this.backlog.has(route) || !this.dependencies.hasRoom(route, priority, now)) return 'dependency';
+    if (this.backlog.has(undefined) || !this.cpu.hasRoom(now)) return 'cpu';
+    return undefined;
+  }
+
+  private hold(ticket: Ticket, cause: OverloadCause, now: number): void {
+    this.hasArrivals = true;
+    // A pause of the whole process does not count as waiting.
+    ticket.since -= this.cpu.pausedMs;
+    this.backlog.add(ticket, cause === 'cpu' ? undefined : ticket.route);
+    if (this.backlog.size > MAX_WAITING) this.shed(this.backlog.leastImportant(), now);
+  }
+
+  private admit(ticket: Ticket, now: number): void {
+    this.cpu.spend(now);
+    this.start(ticket, now);
   }
 
   private start(ticket: Ticket, now: number): void {
-    [ticket.state, ticket.since] = ['running', now];
-    ticket.route.running++;
-    this.cpu.spend(now);
+    ticket.state = 'running';
+    ticket.since = now;
+    this.dependencies.start(ticket, now);
   }
 
   private shed(ticket: Ticket, now: number): void {
-    this.episodes.noteShed(now, ticket.lane!.isLimited ? this.limit.routes : []);
+    const cause = this.backlog.waitsForCpu(ticket) ? 'cpu' : 'dependency';
     this.end(ticket, false);
+    this.report(ticket, cause, now);
     ticket.onVerdict?.(false);
+  }
+
+  private report({ route, priority }: Ticket, cause: OverloadCause, now: number): void {
+    const culprits = (): string[] => this.dependencies.culprits(route, now).map(({ name }) => name);
+    this.episodes.noteShed(route.name, priority, cause, culprits);
   }
 
   /** While requests come and go, we look at every turn. */
   private noteActivity(now: number): void {
-    if (!this.isTurnDue) this.cpu.renew(now, this.backlog.unlimited > 0);
+    if (this.isTurnDue) return this.cpu.noteActivity(now);
+    this.cpu.renew(now, this.backlog.has(undefined));
     this.requestTurn();
   }
 
@@ -107,26 +145,40 @@ export class Shedder {
   private readonly onTurn = (): void => {
     const now = this.loop.now();
     this.isTurnDue = false;
-    this.cpu.renew(now, this.backlog.unlimited > 0);
+    this.cpu.renew(now, this.backlog.has(undefined));
+    this.dependencies.review(now, this.cpu.lagMs(now));
     if (this.backlog.size === 0) return;
-    const isReading = this.hasArrivals && now - (this.readingSince ??= now) < READ_MS;
-    this.hasArrivals = false;
-    const hasAdmitted = !isReading && this.admit(now);
+
+    const isReading = this.keepsReading(now);
+    const hasAdmitted = !isReading && this.serveBacklog(now);
     for (const ticket of this.backlog.overdue(now - this.cpu.pausedMs)) this.shed(ticket, now);
     if (isReading || hasAdmitted) this.requestTurn();
     else this.requestTick();
   };
 
-  private admit(now: number): boolean {
-    const { backlog, limit, cpu } = this;
-    const before = backlog.size;
-    for (let ticket; cpu.hasRoom(now) && (ticket = backlog.next(() => limit.hasRoom(now)));) {
-      backlog.remove(ticket);
-      this.start(ticket, now);
+  private keepsReading(now: number): boolean {
+    this.readingSince ??= now;
+    const isReading = this.hasArrivals && now - this.readingSince < READ_MS;
+    this.hasArrivals = false;
+    if (!isReading) this.readingSince = undefined;
+    return isReading;
+  }
+
+  /** Says whether it has admitted any. */
+  private serveBacklog(now: number): boolean {
+    const { backlog, cpu, dependencies } = this;
+    const sizeBefore = backlog.size;
+    let mayUseDependency = true;
+    while (cpu.hasRoom(now)) {
+      const ticket = backlog.next((route, priority) => mayUseDependency && dependencies.hasRoom(route, priority, now));
+      if (!ticket) break;
+      // The app's signal cannot change before this request's handler has run, so the next one waits for another turn.
+      if (this.settings.isFull && !backlog.waitsForCpu(ticket)) mayUseDependency = false;
+      backlog.remove(ticket, true);
+      this.admit(ticket, now);
       ticket.onVerdict?.(true);
     }
-    this.readingSince = undefined;
-    return backlog.size < before;
+    return backlog.size < sizeBefore;
   }
 
   private requestTick(): void {

@@ -6,9 +6,10 @@ import { Catch, Controller, ForbiddenException, Get, Query, Res, Sse, UseGuards 
 import { BaseExceptionFilter } from '@nestjs/core';
 import { GraphQLModule, Query as GraphqlQuery, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
-import { Priority, Quota, quota, RateLimitService, SkipLoadShedding } from 'nestjs-buckets';
+import { Priority, Quota, quota, RateLimitException, RateLimitService, SkipLoadShedding } from 'nestjs-buckets';
 import { NEVER, startWith } from 'rxjs';
 import { RUNTIME } from '../../lib/guard/request/runtime.js';
+import { DEFAULT_MAX_WAIT_MS } from '../../lib/overload/shedder.js';
 import { AuthGuard } from '../support/app-parts.js';
 import { cleanUp, ourLogs, recordEvents, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -98,7 +99,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     );
     await app.waiting(2);
     expect((await app.request('/health')).status).toBe(200);
-    app.pass(601);
+    app.pass(DEFAULT_MAX_WAIT_MS);
     for (const { status, headers, body } of await answers) {
       expect([status, headers['retry-after'], body.message]).toEqual([503, '1', 'Service Unavailable']);
       expect(headers['access-control-expose-headers']).toContain('Retry-After');
@@ -132,11 +133,65 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     app.cpu.isFull = true;
     const answers = Promise.all(['de', 'fr'].map((language) => app.request('/plain', { language })));
     await app.waiting(2);
-    app.pass(601);
+    app.pass(DEFAULT_MAX_WAIT_MS);
     expect((await answers).map(({ headers, body }) => [headers['retry-after'], body.message])).toEqual([
       ['1', 'Service Unavailable (de)'],
       ['1', 'Service Unavailable (fr)'],
     ]);
+  });
+
+  test('each shed request has an event, and a tracker can leave its 503 out', async () => {
+    const tracked: unknown[] = [];
+    @Catch()
+    class TrackErrors extends BaseExceptionFilter {
+      override catch(exception, host) {
+        if (!(exception instanceof RateLimitException)) tracked.push(exception);
+        super.catch(exception, host);
+      }
+    }
+    const configure = (app) => app.useGlobalFilters(new TrackErrors(app.getHttpAdapter()));
+    const app = await start({ shedLoad: { maxWait: '0.5 s' } }, { ...shop().parts, configure });
+    const events = recordEvents(app.limiter, 'shed');
+    await app.request('/throws');
+    app.cpu.isFull = true;
+    const answers = Promise.all(['/plain', '/member'].map((path) => app.request(path, { user: '7' })));
+    await app.waiting(2);
+    app.pass(500);
+    expect((await answers).map(({ status }) => status)).toEqual([503, 503]);
+    expect(events).toEqual([
+      { type: 'shed', cause: 'cpu', route: 'Shop.member', priority: 7, dryRun: false },
+      { type: 'shed', cause: 'cpu', route: 'Shop.plain', priority: 0, dryRun: false },
+    ]);
+    expect(tracked).toEqual([expect.any(ForbiddenException)]);
+  });
+
+  test('while isFull says so, requests wait, and are shed after maxWait', async () => {
+    const pool = { waitingCount: 21 };
+    const app = await start({ shedLoad: { maxWait: '500ms', isFull: () => pool.waitingCount > 20 } }, shop().parts);
+    const events = recordEvents(app.limiter, 'overload');
+    const served = app.request('/plain');
+    await app.waiting(1);
+    app.pass(499);
+    pool.waitingCount = 20;
+    expect((await served).status).toBe(200);
+
+    pool.waitingCount = 21;
+    const shed = app.request('/plain');
+    await app.waiting(1);
+    app.pass(500);
+    expect((await shed).status).toBe(503);
+    expect(events).toEqual([{ type: 'overload', cause: 'dependency', routes: ['Shop.plain'], dryRun: false }]);
+  });
+
+  test.each([
+    ['threw', () => JSON.parse('{')],
+    ['returned a promise', () => Promise.reject(new Error('late'))],
+  ])('an isFull that %s sheds nothing, and is logged once', async (problem, isFull) => {
+    const app = await start({ shedLoad: { isFull } }, shop().parts);
+    for (let i = 0; i < 2; i++) expect((await app.request('/plain')).status).toBe(200);
+    expect(
+      ourLogs().filter(({ text }) => text.includes(`"isFull" counts as false, because it ${problem}`)),
+    ).toHaveLength(1);
   });
 
   test('the highest priority goes first, and a client that leaves is dropped', async () => {
@@ -181,11 +236,14 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     await until(() => (app.pass(5000), app.tickets().every((state) => state === 'ended')));
   });
 
-  test.each([{ shedLoad: 'dry-run' }, { enabled: false }])('with %j, nothing waits', async (options) => {
-    const app = await start(options, shop().parts);
-    app.cpu.isFull = true;
-    expect((await app.request('/plain')).status).toBe(200);
-  });
+  test.each([{ shedLoad: 'dry-run' }, { shedLoad: { dryRun: 'true' } }, { enabled: false }])(
+    'with %j, nothing waits',
+    async (options) => {
+      const app = await start(options, shop().parts);
+      app.cpu.isFull = true;
+      expect((await app.request('/plain')).status).toBe(200);
+    },
+  );
 
   test('a GraphQL operation is admitted or shed as a whole', async () => {
     @Resolver()
@@ -207,11 +265,41 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     app.cpu.isFull = true;
     const answer = post();
     await app.waiting(1);
-    app.pass(601);
+    app.pass(DEFAULT_MAX_WAIT_MS);
     const { body, headers } = await answer;
     expect(body.errors.map(({ extensions }) => extensions.code)).toEqual(Array(2).fill('SERVICE_UNAVAILABLE'));
     expect([headers['retry-after'], app.tickets()]).toEqual(['1', ['ended', 'ended']]);
   });
+});
+
+test.each([
+  [{ maxWait: 500 }, 'A bare number has no unit'],
+  [{ maxWait: '0s' }, 'Give a duration above 0'],
+  [{ isFull: true }, 'Give a function'],
+  [{ dryRun: 'maybe' }, '"dryRun" is'],
+  [{ maxwait: '1s' }, '"maxwait" is not an option'],
+  [[], 'expected an object'],
+])('shedLoad: %j stops the boot', async (shedLoad, message) => {
+  await expect(async () => startApp({ shedLoad })).rejects.toThrow(message);
+});
+
+test("under Jest's fake timers, nothing is shed", async () => {
+  @Controller()
+  class Home {
+    @Get() home() {}
+  }
+  const app = await startApp({ shedLoad: true }, { controllers: [Home] });
+  const { cpu } = app.app.get(RUNTIME).shedder;
+  jest.useFakeTimers();
+  try {
+    for (let i = 0; i < 20; i++) {
+      expect((await app.request('/')).status).toBe(200);
+      jest.advanceTimersByTime(1000);
+    }
+  } finally {
+    jest.useRealTimers();
+  }
+  expect(Object.values(cpu).filter(Number.isNaN)).toEqual([]);
 });
 
 test('an app that leaves it off has no shedder', async () => {

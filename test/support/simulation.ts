@@ -1,90 +1,129 @@
 import { RouteWatch } from '../../lib/overload/route-watch.js';
-import { Shedder } from '../../lib/overload/shedder.js';
+import { DEFAULT_MAX_WAIT_MS, Shedder } from '../../lib/overload/shedder.js';
 
-const TIMEOUT_MS = 1000;
-/** The CPU time that it takes to read a request, and to send a 503. */
-const [READ_MS, REFUSE_MS] = [0.05, 0.07];
+/** An answer is good if it comes within this time. */
+const IN_TIME_MS = 1000;
+/** The CPU time that it takes to read a request, to send a 503, and to turn the loop once. */
+const READ_MS = 0.05;
+const REFUSE_MS = 0.07;
+const TURN_MS = 0.005;
 
-/** One process with an event loop, on a manual clock. Handlers are `(done, app) => ...`, and call the methods here. */
+/** Requests a second over time, as `[until, perSecond]` for each phase. */
+export type Load = [until: number, perSecond: number][];
+
+/** One process with an event loop, on a manual clock. Handlers are `(done) => ...`, and call the methods here. */
 export class SimulatedApp {
   time = 0;
+  /** The starts and ends of overloads. */
   readonly events: any[] = [];
+  readonly shedEvents: any[] = [];
   readonly requests: any[] = [];
   readonly routes: RouteWatch[] = [];
-  readonly shedder: Shedder;
   mostWaiting = 0;
+  /** How long a client waits in the backlog before it leaves. */
+  patienceMs = Infinity;
+  /** What runs before the shedder, like the guards before a callback for the priority. */
+  guard = (next: () => void) => next();
+  shedder: Shedder;
   private idle = 0;
   /** Latest first. */
-  private readonly due: { at: number; callback: () => void }[] = [];
-  private immediates: (() => void)[] = [];
+  private readonly timers: { at: number; callback: () => void }[] = [];
+  private readonly immediates: (() => void)[] = [];
   private readonly microtasks: (() => void)[] = [];
 
-  constructor(
-    private seed: number,
-    dryRun = false,
-  ) {
+  constructor(private seed: number) {
+    this.configure({});
+  }
+
+  configure(settings): void {
     const loop = {
       now: () => this.time,
       idleMs: () => this.idle,
       nextTurn: (callback) => void this.immediates.push(callback),
       after: (ms, callback) => this.wait(ms, callback),
     };
-    this.shedder = new Shedder(loop, dryRun, (event) => this.events.push({ ...event, at: this.time }));
+    const report = (event) => (event.type === 'shed' ? this.shedEvents : this.events).push({ ...event, at: this.time });
+    this.shedder = new Shedder(loop, { maxWaitMs: DEFAULT_MAX_WAIT_MS, dryRun: false, ...settings }, report);
   }
 
+  /** A counter through a hash, so that seeds which are close give unrelated runs. */
   random(): number {
-    this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
-    return ((this.seed >>> 0) + 0.5) / 2 ** 32;
+    this.seed = (this.seed + 0x9e3779b9) | 0;
+    let bits = Math.imul(this.seed ^ (this.seed >>> 16), 0x21f0aaad);
+    bits = Math.imul(bits ^ (bits >>> 15), 0x735a2d97);
+    return (((bits ^ (bits >>> 15)) >>> 0) + 0.5) / 2 ** 32;
   }
 
   between = (least, most) => least + (most - least) * this.random();
+  around = (mean, spread = 0.25) => mean * this.between(1 - spread, 1 + spread);
   exponential = (mean) => -mean * Math.log(this.random());
-  compute = (ms) => void (this.time += ms);
   wait = (ms, callback) => this.at(this.time + ms, callback);
 
+  compute(ms, then?): void {
+    this.time += ms;
+    then?.();
+  }
+
   at(at, callback): void {
-    let [low, high] = [0, this.due.length];
+    let low = 0;
+    let high = this.timers.length;
     while (low < high) {
       const middle = (low + high) >> 1;
-      if (this.due[middle].at > at) low = middle + 1;
+      if (this.timers[middle].at > at) low = middle + 1;
       else high = middle;
     }
-    this.due.splice(low, 0, { at, callback });
+    this.timers.splice(low, 0, { at, callback });
   }
 
-  /** A handler that waits for one of `size` connections, and uses it for `ms()`. */
-  pool(size, ms) {
+  /** Takes the CPU in slices. Between them it yields with `setImmediate`, or sleeps for `restMs`. */
+  job(from, until, sliceMs, restMs = 0): void {
+    const slice = () => {
+      if (this.time >= until) return;
+      this.compute(sliceMs);
+      if (restMs > 0) this.wait(restMs, slice);
+      else this.immediates.push(slice);
+    };
+    this.at(from, slice);
+  }
+
+  /** `query` waits for one of `size` connections, first come first served, and uses it for `ms`. */
+  pool(size) {
     const waiting: (() => void)[] = [];
-    const use = (done) =>
-      this.wait(ms(), () => {
-        if (waiting.length > 0) use(waiting.shift());
-        else size++;
-        done();
-      });
-    return (done) => void (size > 0 ? (size--, use(done)) : waiting.push(done));
+    let free = size;
+    const release = () => {
+      if (waiting.length > 0) waiting.shift()!();
+      else free++;
+    };
+    const query = (ms, done) => {
+      const use = () =>
+        this.wait(ms, () => {
+          release();
+          done();
+        });
+      if (free === 0) return void waiting.push(use);
+      free--;
+      use();
+    };
+    return { query, waiting };
   }
 
-  /** Sends requests at random, `perSecond(time)` on average. Unless `priority` is given, a fifth have priority 1. */
-  serve(name, perSecond, handler, priority?: number): void {
+  /** Sends requests at random. Unless `priority` is given, a fifth have priority 1. */
+  serve(name, load: Load, handler, priority?: number): void {
     const route = new RouteWatch(name);
     this.routes.push(route);
-    const arrive = (sentAt) =>
-      this.at(sentAt, () => {
-        this.receive({ name, sentAt, priority: priority ?? Number(this.random() < 0.2) }, route, handler);
-      });
-    for (let at = 0; at < 60_000 && perSecond(at) !== undefined;) {
-      const rate = perSecond(at);
-      at += rate > 0 ? this.exponential(1000 / rate) : 10;
-      if (rate > 0) arrive(at);
+    for (let at = this.nextArrival(load, 0); at !== undefined; at = this.nextArrival(load, at)) {
+      const request = { name, sentAt: at, priority: priority ?? Number(this.random() < 0.2) };
+      this.timers.push({ at, callback: () => this.read(request, route, handler) });
     }
+    this.timers.sort((a, b) => b.at - a.at);
   }
 
   run(): this {
-    while (this.due.length + this.immediates.length > 0) {
-      const idleMs = this.immediates.length > 0 ? 0 : Math.max(0, this.due.at(-1)!.at - this.time);
+    while (this.timers.length + this.immediates.length > 0) {
+      const idleMs = this.immediates.length > 0 ? 0 : Math.max(0, this.timers.at(-1)!.at - this.time);
       this.idle += idleMs;
-      this.time += idleMs + 0.005;
-      const ready = this.due.splice(this.due.findLastIndex(({ at }) => at > this.time) + 1).reverse();
+      this.time += idleMs + TURN_MS;
+      const ready = this.timers.splice(this.timers.findLastIndex(({ at }) => at > this.time) + 1).reverse();
       for (const { callback } of ready) this.call(callback);
       for (const callback of this.immediates.splice(0)) this.call(callback);
     }
@@ -92,18 +131,33 @@ export class SimulatedApp {
   }
 
   /** Of the requests that were sent in this time. */
-  results(from = 0, until = Infinity, name?: string) {
+  results({ from = 0, until = Infinity, name = undefined as string | undefined, inTimeMs = IN_TIME_MS } = {}) {
     const sent = this.requests.filter(
       (each) => each.sentAt >= from && each.sentAt < until && (name ?? each.name) === each.name,
     );
-    const isGood = ({ sentAt, servedAt }) => servedAt - sentAt < TIMEOUT_MS;
+    const isGood = ({ sentAt, servedAt }) => servedAt - sentAt < inTimeMs;
+    const isShed = ({ shedAt }) => shedAt !== undefined;
+    const share = (requests, test) => requests.filter(test).length / Math.max(1, requests.length);
     const high = sent.filter(({ priority }) => priority > 0);
     return {
-      shed: sent.filter(({ shedAt }) => shedAt).length,
+      shed: share(sent, isShed),
+      good: share(sent, isGood),
       goodPerSecond: (1000 * sent.filter(isGood).length) / (until - from),
-      highServed: high.filter(isGood).length / high.length,
-      slowestMs: sent.reduce((most, { sentAt, servedAt, shedAt }) => Math.max(most, (servedAt ?? shedAt) - sentAt), 0),
+      highShed: share(high, isShed),
+      highGood: share(high, isGood),
+      lastShedAt: sent.reduce((last, { shedAt }) => Math.max(last, shedAt ?? 0), 0),
     };
+  }
+
+  private nextArrival(load: Load, previous: number): number | undefined {
+    let from = previous;
+    for (const [until, perSecond] of load) {
+      if (from >= until) continue;
+      const at = from + this.exponential(1000 / perSecond);
+      if (at < until) return at;
+      from = until;
+    }
+    return undefined;
   }
 
   private call(callback): void {
@@ -111,15 +165,30 @@ export class SimulatedApp {
     while (this.microtasks.length > 0) this.microtasks.shift()!();
   }
 
-  private receive(request, route, handler): void {
+  private read(request, route, handler): void {
     this.requests.push(request);
     this.compute(READ_MS);
+    this.guard(() => this.enter(request, route, handler));
+  }
+
+  private enter(request, route, handler): void {
     const ticket = this.shedder.enter(route, request.priority);
     this.mostWaiting = Math.max(this.mostWaiting, this.shedder.waiting);
-    const handle = () => handler(() => ((request.servedAt = this.time), this.shedder.end(ticket, true)));
-    const refuse = () => (this.compute(REFUSE_MS), (request.shedAt = this.time));
-    if (ticket.state === 'waiting')
-      ticket.onVerdict = (isAdmitted) => void this.microtasks.push(isAdmitted ? handle : refuse);
-    else this.microtasks.push(ticket.state === 'running' ? handle : refuse);
+    const handle = () =>
+      handler(() => {
+        request.servedAt = this.time;
+        this.shedder.end(ticket, true);
+      });
+    const refuse = () => {
+      this.compute(REFUSE_MS);
+      request.shedAt = this.time;
+    };
+    const onVerdict = (isAdmitted) => void this.microtasks.push(isAdmitted ? handle : refuse);
+    if (ticket.state !== 'waiting') return onVerdict(ticket.state === 'running');
+    ticket.onVerdict = onVerdict;
+    if (this.patienceMs === Infinity) return;
+    this.at(request.sentAt + this.patienceMs, () => {
+      if (ticket.state === 'waiting') this.shedder.end(ticket, false);
+    });
   }
 }

@@ -3,9 +3,9 @@ import type { ModuleRef } from '@nestjs/core';
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { Provider, RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
-import { nodeLoop } from '../../overload/loop.js';
-import { Shedder } from '../../overload/shedder.js';
+import type { Shedder } from '../../overload/shedder.js';
 import { ClientAddresses } from './client-address.js';
+import { createShedder } from './create-shedder.js';
 import { resolveForRequest } from './request-scope.js';
 import type { Transport } from './transport.js';
 
@@ -27,9 +27,7 @@ export class Runtime {
     private readonly app: ModuleRef,
   ) {
     this.isEnforcing = limiter.settings.enabled;
-    const { shedLoad } = limiter.settings;
-    if (shedLoad)
-      this.shedder = new Shedder(nodeLoop, shedLoad === 'dry-run', (event) => limiter.ledger.reportOverload(event));
+    this.shedder = createShedder(limiter);
     this.addresses = new ClientAddresses(limiter.settings);
     this.get = (provider) => getSingleton(app, provider);
   }

@@ -3,8 +3,8 @@ import type { ExecutionContext } from '@nestjs/common';
 import type { ParsedPriority } from '../../config/priority.js';
 import { unavailable } from '../../core/decision.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
-import type { Ticket } from '../../overload/backlog.js';
-import type { RouteWatch } from '../../overload/route-watch.js';
+import type { RouteWatch, Ticket } from '../../overload/route-watch.js';
+import type { Shedder } from '../../overload/shedder.js';
 import type { Args } from '../nest.js';
 import { writeRetryAfter } from './headers.js';
 import type { LimitedRequest } from './limited-request.js';
@@ -77,23 +77,36 @@ function enterOnce(runtime: Runtime, shedding: Shedding, args: Args, priority: n
 }
 
 function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: number): Admission {
-  const [shedder, { transport, watch }] = [runtime.shedder!, shedding];
+  const shedder = runtime.shedder!;
+  const { transport, watch } = shedding;
   const ticket = shedder.enter(watch, priority);
-  if (ticket.state === 'running') return follow(runtime, transport, args, ticket);
-  return new Promise<boolean | undefined>((resolve) => {
-    if (ticket.state === 'ended') return resolve(false);
-    const leave = (): void => (shedder.end(ticket, false), resolve(undefined));
-    const stopListening = transport.onLeave(args, leave);
-    ticket.onVerdict = (isAdmitted) => (stopListening(), resolve(isAdmitted));
-    if (transport.hasLeft(args)) leave();
-  }).then((isAdmitted) => isAdmitted === true && follow(runtime, transport, args, ticket));
+  if (ticket.state === 'running') return follow(shedder, transport, args, ticket);
+  if (ticket.state === 'ended') return false;
+  const verdict = verdictOn(shedder, transport, args, ticket);
+  return verdict.then((isAdmitted) => isAdmitted && follow(shedder, transport, args, ticket));
 }
 
-function follow({ shedder }: Runtime, transport: Transport, args: Args, ticket: Ticket): true {
+/** Whether a request that waits is admitted. One whose client leaves is not. */
+function verdictOn(shedder: Shedder, transport: Transport, args: Args, ticket: Ticket): Promise<boolean> {
+  return new Promise((resolve) => {
+    const leave = (): void => {
+      shedder.end(ticket, false);
+      resolve(false);
+    };
+    const stopListening = transport.onLeave(args, leave);
+    ticket.onVerdict = (isAdmitted) => {
+      stopListening();
+      resolve(isAdmitted);
+    };
+    if (transport.hasLeft(args)) leave();
+  });
+}
+
+function follow(shedder: Shedder, transport: Transport, args: Args, ticket: Ticket): true {
   transport.onOutcome!(args, (status) => {
-    if (status === undefined) shedder!.loop.after(LATE_ANSWER_MS, () => shedder!.end(ticket, false));
+    if (status === undefined) shedder.loop.after(LATE_ANSWER_MS, () => shedder.end(ticket, false));
     // A rejected request did not do the work, and is quick however full the pool is.
-    else shedder!.end(ticket, status < 400 || status > 499);
+    else shedder.end(ticket, status < 400 || status > 499);
   });
   return true;
 }

@@ -1,0 +1,34 @@
+import { type Duration, Settings } from '../core/settings.js';
+import { DEFAULT_MAX_WAIT_MS } from '../overload/shedder.js';
+
+export interface ShedLoadOptions {
+  /** How long a request may wait for room before it is shed. Default `'2500ms'`. */
+  maxWait?: Duration;
+  /** One more signal: while it returns true, new requests wait. It is called often, and must answer at once. */
+  isFull?: () => boolean;
+  /** Hold nothing back, and only report. Default false. */
+  dryRun?: boolean | string;
+}
+
+export interface ShedLoadSettings {
+  readonly maxWaitMs: number;
+  readonly isFull: (() => unknown) | undefined;
+  readonly dryRun: boolean;
+}
+
+/** Reads the module's `shedLoad`. It gives undefined if that is off. */
+export function readShedLoad(module: Settings): ShedLoadSettings | undefined {
+  const given = module.get('shedLoad');
+  if (typeof given === 'object' && given !== null) return readOptions(given);
+  const mode = module.choice('shedLoad', [false, true, 'dry-run']);
+  return mode ? readOptions({ dryRun: mode === 'dry-run' }) : undefined;
+}
+
+function readOptions(options: ShedLoadOptions): ShedLoadSettings {
+  const settings = new Settings('RateLimitModule shedLoad', options).allowOnly(['maxWait', 'isFull', 'dryRun']);
+  return {
+    maxWaitMs: settings.positiveDuration('maxWait', `${DEFAULT_MAX_WAIT_MS}ms`),
+    isFull: settings.callback('isFull', '() => pool.waitingCount > 20'),
+    dryRun: settings.choice('dryRun', [false, true]),
+  };
+}

@@ -1,0 +1,124 @@
+import { FadingMean } from './fading-mean.js';
+
+/** A faster answer has waited for nothing, like a cache hit. It would hide the queue that the others are in. */
+export const INSTANT_MS = 5;
+/** An answer is slow from this many times the usual latency. A pool then has enough waiting to stay busy after a cut. */
+const SLOW_FACTOR = 1.5;
+/** It must also take this much longer, because nobody minds a shorter delay. */
+const SLOW_EXTRA_MS = 40;
+/** A delay of less than this share of a slow answer's is noise. */
+const NO_DELAY_SHARE = 0.2;
+/** A queue delays every answer. Chance seldom delays this many in a row. */
+const STREAK_LENGTH = 8;
+/** The usual latency follows this much of the past. With less, a queue that grows slowly would pass for normal. */
+const MEMORY_MS = 30_000;
+/** An answer counts as at most this many usual ones, so that one long poll does not move the mean. */
+const OUTLIER_FACTOR = 4;
+/** Answers that stay slow for this long, and are in no queue that we can find, are the new normal. */
+const SETTLE_MS = 5000;
+
+/** One answer, or the mean of several. */
+export interface Sample {
+  readonly latencyMs: number;
+  /** How many requests of its route were running when it began. */
+  readonly running: number;
+}
+
+/** Knows how long one route usually takes, and notices when all of its answers are slow. */
+export class Latency {
+  /** The first streak since the last quick answer. */
+  firstStreak: Sample | undefined;
+  /** How much longer than usual the last few answers took. */
+  delayMs = 0;
+  private firstStreakAt = 0;
+  /** A latency that has turned out not to come from a queue. It holds until the route is as quick as before. */
+  private excusedMs = 0;
+  private readonly usual = new FadingMean(MEMORY_MS);
+  private learned = 0;
+  private slowAnswers: Sample[] = [];
+
+  get usualMs(): number {
+    return Math.max(INSTANT_MS, this.usual.value);
+  }
+
+  /** From this latency, an answer is slow. */
+  get slowMs(): number {
+    return slowFrom(Math.max(this.usualMs, this.excusedMs));
+  }
+
+  /** Whether there have been enough answers to say what is usual. */
+  get isKnown(): boolean {
+    return this.learned >= STREAK_LENGTH;
+  }
+
+  get isSlowOnAverage(): boolean {
+    return this.usualMs + this.delayMs >= this.slowMs;
+  }
+
+  /** Whether the last few answers took as long as usual. */
+  get hasNoDelay(): boolean {
+    return this.delayMs < NO_DELAY_SHARE * (slowFrom(this.usualMs) - this.usualMs);
+  }
+
+  /**
+   * Notes an answer, and says whether it is slow.
+   * @param lagMs How much of it the event loop itself may have caused.
+   * @param mayLearn False if it may have been in a queue, even if it is quick.
+   */
+  note(latencyMs: number, now: number, lagMs: number, mayLearn: boolean): boolean {
+    if (!this.isKnown) {
+      this.learn(latencyMs, now);
+      return false;
+    }
+    this.delayMs += (latencyMs - this.usualMs - this.delayMs) / STREAK_LENGTH;
+    if (latencyMs >= this.slowMs + lagMs) return true;
+    if (latencyMs < slowFrom(this.usualMs)) this.excusedMs = 0;
+    if (mayLearn && !this.firstStreak && this.excusedMs === 0) {
+      // The slow answers before this one were chance, and so belong to what is usual.
+      for (const answer of this.slowAnswers) this.learn(answer.latencyMs, now);
+      this.learn(latencyMs, now);
+    }
+    this.forgetStreaks();
+    return false;
+  }
+
+  /** Adds a slow answer to the streak. Gives the mean of the streak if that is now complete. */
+  extendStreak(answer: Sample, now: number): Sample | undefined {
+    this.slowAnswers.push(answer);
+    if (this.slowAnswers.length < STREAK_LENGTH) return undefined;
+    const streak = meanOf(this.slowAnswers);
+    this.slowAnswers = [];
+    if (!this.firstStreak) this.firstStreakAt = now;
+    this.firstStreak ??= streak;
+    return streak;
+  }
+
+  hasSettled(streak: Sample, now: number): boolean {
+    return now - this.firstStreakAt > SETTLE_MS + streak.latencyMs;
+  }
+
+  excuse(latencyMs: number): void {
+    this.excusedMs = latencyMs;
+    this.forgetStreaks();
+  }
+
+  private learn(latencyMs: number, now: number): void {
+    const mostMs = this.isKnown ? OUTLIER_FACTOR * this.usualMs : Infinity;
+    this.usual.add(Math.min(latencyMs, mostMs), now);
+    this.learned++;
+  }
+
+  private forgetStreaks(): void {
+    if (this.slowAnswers.length > 0) this.slowAnswers = [];
+    this.firstStreak = undefined;
+  }
+}
+
+function slowFrom(usualMs: number): number {
+  return SLOW_FACTOR * usualMs + SLOW_EXTRA_MS;
+}
+
+function meanOf(samples: readonly Sample[]): Sample {
+  const mean = (field: keyof Sample): number => samples.reduce((sum, each) => sum + each[field], 0) / samples.length;
+  return { latencyMs: mean('latencyMs'), running: mean('running') };
+}
