@@ -1,48 +1,81 @@
-// One app under one protection. Its handler is bound by a pool, by the CPU, or by the CPU after some I/O.
+// One app under one protection. Its routes share a pool of PostgreSQL connections, or use the CPU.
 import 'reflect-metadata';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import underPressure from '@fastify/under-pressure';
 import { Controller, Get, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
-import { RateLimitModule } from 'nestjs-buckets';
+import { RateLimitModule, RateLimitService } from 'nestjs-buckets';
+import pg from 'pg';
 
-const { platform, protection, bound } = JSON.parse(process.argv[2]);
+const { platform, protection, connection, jobRestMs } = JSON.parse(process.argv[2]);
+const pool = new pg.Pool({ ...connection, max: 10 });
+const anyProduct = () => 1 + Math.floor(1000 * Math.random());
 
 function compute(ms) {
   const until = performance.now() + ms;
   while (performance.now() < until);
 }
 
-const pool = { free: 10, waiting: [] };
-const HANDLERS = {
-  async pool() {
-    if (pool.free-- <= 0) await new Promise((resolve) => pool.waiting.push(resolve));
-    await sleep(20);
-    pool.free++;
-    pool.waiting.shift()?.();
-  },
-  cpu: () => compute(2),
-  mixed: () => sleep(20).then(() => compute(2)),
-};
+// The slow queries sleep, so that the pool is the bound, and not the cores that the database shares with the app.
+class Shop {
+  async read() {
+    return (await pool.query('SELECT * FROM products WHERE id = $1', [anyProduct()])).rows;
+  }
 
-class Work {
-  work() {
-    return HANDLERS[bound]();
+  async write() {
+    await pool.query('INSERT INTO orders SELECT $1 FROM pg_sleep(0.02)', [anyProduct()]);
+  }
+
+  async report() {
+    return (await pool.query('SELECT (SELECT sum(price) FROM products) FROM pg_sleep(1.5 + random())')).rows;
+  }
+
+  async poll() {
+    await sleep(5000 * Math.random());
+  }
+
+  cpu() {
+    compute(2);
+  }
+
+  async mixed() {
+    await sleep(20);
+    compute(2);
   }
 }
-Get()(Work.prototype, 'work', Object.getOwnPropertyDescriptor(Work.prototype, 'work'));
-Controller()(Work);
+for (const [name, descriptor] of Object.entries(Object.getOwnPropertyDescriptors(Shop.prototype))) {
+  if (name !== 'constructor') Get(name)(Shop.prototype, name, descriptor);
+}
+Controller()(Shop);
+
+async function runJob() {
+  for (;;) {
+    compute(40);
+    await (jobRestMs > 0 ? sleep(jobRestMs) : nextTurn());
+  }
+}
 
 class App {}
 const priority = (req) => Number(req.headers.priority);
 const imports = protection === 'buckets' ? [RateLimitModule.forRoot({ shedLoad: true, priority })] : [];
-Module({ imports, controllers: [Work] })(App);
+Module({ imports, controllers: [Shop] })(App);
 const adapter = platform === 'fastify' ? [new FastifyAdapter()] : [];
 const app = await NestFactory.create(App, ...adapter, { logger: false });
 if (protection === 'underPressure') {
-  const pressureHandler = (req, reply) => (priority(req) > 0 ? undefined : (reply.code(503), 'Overloaded'));
+  const pressureHandler = (req, reply) => {
+    if (priority(req) > 0) return undefined;
+    reply.code(503);
+    return 'Overloaded';
+  };
   await app.register(underPressure, { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98, pressureHandler });
 }
+if (protection === 'buckets') {
+  app.get(RateLimitService).events.subscribe((event) => {
+    if (event.type === 'overload') process.send({ routes: event.routes });
+  });
+}
 await app.listen(0, '127.0.0.1');
-process.on('disconnect', () => process.exit()).send(app.getHttpServer().address().port);
+process.on('disconnect', () => process.exit());
+process.send({ port: app.getHttpServer().address().port });
+if (jobRestMs !== undefined) void runJob();

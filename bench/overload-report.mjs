@@ -1,4 +1,5 @@
 import { writeFileSync } from 'node:fs';
+import { CURVE_STEP_MS, LOADS } from './overload-loads.mjs';
 import { replaceFigures, table } from './report.mjs';
 
 const PROTECTIONS = {
@@ -7,26 +8,55 @@ const PROTECTIONS = {
   underPressure: { title: '@fastify/under-pressure', colour: '#5b6577', dashes: '5 3' },
 };
 
-const percent = (share) => `${Math.round(100 * share)}%`;
-const seconds = (ms) => (ms === Infinity ? 'over 2.4 s' : `${(ms / 1000).toFixed(1)} s`);
-const cell = (result) =>
-  result ? `${percent(result.good)} / ${percent(result.high)} / ${seconds(result.recoveryMs)}` : '';
+const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
+const seconds = (ms) => (ms === null ? 'not in the run' : `${(ms / 1000).toFixed(1)} s`);
+
+/** For each kind of load: what its table shows, and the parts of a cell. */
+const KINDS = {
+  reports: {
+    caption:
+      'Reports overload the pool. Each cell has the reads served in time / the writes served in time / the reports ' +
+      'served in a second / the recovery / the routes that the event names.',
+    parts: ({ reads, writes, reportsPerSecond, recoveryMs, named }) => [
+      percent(reads),
+      percent(writes),
+      reportsPerSecond.toFixed(1),
+      seconds(recoveryMs),
+      ...(named.length > 0 ? [`\`${named.join(', ')}\``] : []),
+    ],
+  },
+  full: {
+    caption:
+      'One route is overloaded. Each cell has the good answers as a share of capacity / the share of high priority ' +
+      'that was served / the recovery.',
+    parts: ({ good, high, recoveryMs }) => [percent(good), percent(high), seconds(recoveryMs)],
+  },
+  healthy: {
+    caption: 'The app is healthy. Each cell has the share that was shed / the share that was served in time.',
+    parts: ({ shed, good }) => [percent(shed, 1), percent(good, 1)],
+  },
+};
+
+const cell = (result) => (result ? KINDS[LOADS[result.load].kind].parts(result).join(' / ') : '');
 
 export function summarizeOverload(result) {
-  return `${result.platform}, ${result.title}, ${result.protection}: ${cell(result)} (${Math.round(result.capacity)}/s)`;
+  const capacity = result.capacity ? ` (${Math.round(result.capacity)}/s)` : '';
+  return `${result.platform}, ${LOADS[result.load].title}, ${result.protection}: ${cell(result)}${capacity}`;
 }
 
 /** Good answers over time on Fastify, for the pool and the CPU. */
 function plot(results) {
-  const titles = [...new Set(results.map(({ title }) => title))].slice(0, 4);
-  const panels = titles.map((title, i) => {
-    const [x, y] = [(second) => 50 + 350 * (i % 2) + 24 * second, (share) => 190 + 190 * (i >> 1) - 110 * share];
+  const panels = ['pool2', 'pool5', 'cpu2', 'cpu5'].map((load, i) => {
+    const { title } = LOADS[load];
+    const x = (second) => 50 + 350 * (i % 2) + 24 * second;
+    const y = (share) => 190 + 190 * Math.floor(i / 2) - 110 * share;
+    const middleOf = (step) => ((step + 0.5) * CURVE_STEP_MS) / 1000;
     const lines = results
-      .filter((result) => result.title === title && result.platform === 'fastify')
+      .filter((result) => result.load === load && result.platform === 'fastify')
       .reverse()
       .map(({ protection, curve }) => {
         const { colour, dashes } = PROTECTIONS[protection];
-        const points = curve.map((share, half) => `${x(half / 2 + 0.25)},${y(Math.min(share, 1.2)).toFixed(1)}`);
+        const points = curve.map((share, step) => `${x(middleOf(step))},${y(Math.min(share, 1.2)).toFixed(1)}`);
         return `<polyline points="${points.join(' ')}" fill="none" stroke="${colour}" stroke-width="2" stroke-dasharray="${dashes}"/>`;
       });
     return [
@@ -51,17 +81,19 @@ function plot(results) {
   return `<svg ${frame}>\n<rect width="100%" height="100%" fill="#fff"/>\n${[...legend, ...panels, caption].join('\n')}\n</svg>\n`;
 }
 
+function tableOf(kind, results) {
+  const ours = results.filter(({ load, protection }) => LOADS[load].kind === kind && protection === 'buckets');
+  const rows = ours.map(({ platform, load }) => {
+    const row = results.filter((each) => each.platform === platform && each.load === load);
+    const cells = Object.keys(PROTECTIONS).map((name) => cell(row.find(({ protection }) => protection === name)));
+    return [platform === 'fastify' ? 'Fastify' : 'Express', LOADS[load].title, ...cells];
+  });
+  const head = ['', 'Load', ...Object.values(PROTECTIONS).map(({ title }) => title)];
+  return `${KINDS[kind].caption}\n\n${table(head, rows)}`;
+}
+
 export async function publishOverload(results) {
-  const rows = results
-    .filter(({ protection }) => protection === 'buckets')
-    .map(({ platform, title }) => [
-      platform === 'fastify' ? 'Fastify' : 'Express',
-      title,
-      ...Object.keys(PROTECTIONS).map((name) =>
-        cell(results.find((each) => each.platform === platform && each.title === title && each.protection === name)),
-      ),
-    ]);
-  const head = ['', 'Work', ...Object.values(PROTECTIONS).map(({ title }) => title)];
-  await replaceFigures('docs/overload.md', table(head, rows));
+  const tables = Object.keys(KINDS).map((kind) => tableOf(kind, results));
+  await replaceFigures('docs/overload.md', tables.join('\n\n'));
   writeFileSync('docs/overload.svg', plot(results));
 }
