@@ -77,6 +77,6 @@ export class Dependencies {
   private isCheap(route: RouteWatch, now: number): boolean {
     let mostDemand = 0;
     for (const each of this.routes) if (each.running > 0) mostDemand = Math.max(mostDemand, each.demand(now));
-    return route.demand(now) < CHEAP_SHARE * mostDemand;
+    return route.isWatched && route.demand(now) < CHEAP_SHARE * mostDemand;
   }
 }

@@ -20,7 +20,7 @@ export class Traffic {
   private historyMs = 0;
 
   get recentRate(): number {
-    return 1 / this.meanGapMs;
+    return this.meanGapMs > 0 ? 1 / this.meanGapMs : 0;
   }
 
   noteStart(now: number): void {
