@@ -122,7 +122,8 @@ export function take(
   };
 }
 
-export function peek(rule: Rule, id: Id, cost: number = Math.min(1, rule.capacity)): Peek {
+/** By default it asks for one token, or for all of a capacity that is between 0 and 1. */
+export function peek(rule: Rule, id: Id, cost: number = Math.min(1, rule.capacity || 1)): Peek {
   return { type: 'peek', rule, id, cost, units: rule.unitsToCharge(cost), ceiling: ceilingOf(rule, cost, 0) };
 }
 

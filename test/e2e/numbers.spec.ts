@@ -3,6 +3,7 @@ import { describe, expect, test } from '@jest/globals';
 import { leakyBucket, ManualClock, Priority, quota, RateLimit, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { route } from '../support/app-parts.js';
 import { admitted, atOnce, bothStores, sharedRedis, startApp } from '../support/harness.js';
+import { timeKeeper } from '../support/waiting.js';
 
 const redis = sharedRedis();
 const MINUTE = 60_000;
@@ -26,6 +27,20 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect((await request('/')).status).toBe(200);
     expect(await limiter.peek('n', 'other', 40)).toMatchObject({ allowed: true, capacity: 4 });
     expect(await limiter.peek('n', 'other', 41)).toMatchObject({ reason: 'too-costly', retryAfterMs: Infinity });
+  });
+
+  test.each<any>([
+    [tokenBucket({ name: 'n', capacity: 40, rate: 10 }), 5000],
+    [leakyBucket({ name: 'n', capacity: 40, rate: 10 }), 5000],
+    [slidingWindow({ name: 'n', capacity: 40, per: '4s' }), 4000],
+  ])('calls that wait, and cost more than a scaled capacity, go one by one', async (limit, gapMs) => {
+    const { limiter, clock, app } = await start(limit);
+    const startedAt = clock.now();
+    await limiter.override('n', { scale: 0.1 });
+    await limiter.acquire('n', 'k', { cost: 5 });
+    const turns = atOnce(2, () => limiter.acquire('n', 'k', { cost: 5 }).then(() => clock.now() - startedAt));
+    await timeKeeper(clock, app)(2 * gapMs);
+    expect(await turns).toEqual([gapMs, 2 * gapMs]);
   });
 
   test("a scale for everyone multiplies a key's override, whichever came first", async () => {
@@ -64,7 +79,7 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
 
     test('tells a caller who has used it up to come back next year', async () => {
       const { limiter } = await startAfter(1000);
-      expect((await limiter.peek('n', 'k', 1)).retryAfterMs).toBe(365 * DAY);
+      expect((await limiter.peek('n', 'k')).retryAfterMs).toBe(365 * DAY);
     });
   });
 

@@ -43,6 +43,7 @@ function optionsOf(kind) {
     reserved: oneOf(2, 7),
     priority: oneOf(1, 'by request'),
     dryRun: fc.constant(true),
+    perHandler: fc.constant(true),
     outage: fc.record({ atStep: fc.nat(10), instances: oneOf(1, 2) }),
     ...(kind !== 'concurrency' && { count: oneOf('failures', 'successes') }),
     ...(kind !== 'concurrency' && { blockFor: oneOf([3000], [40_000], [1000, 5000, 100_000]) }),
@@ -55,6 +56,7 @@ const request = {
   via: oneOf('guard', 'guard', 'consume', 'run'),
   /** Used if the limit has no `cost` of its own. */
   cost: oneOf(1, 1, 3, 4, 5, 8),
+  handler: oneOf('list', 'list', 'search'),
   isUrgent: fc.boolean(),
   fails: fc.boolean(),
 };

@@ -22,7 +22,11 @@ const withPerMs = (numbers) => (numbers?.per ? { ...numbers, perMs: parseInt(num
 /** One app with one limit, and the model of its one caller. */
 class Trial {
   readonly clock = new ManualClock(START);
-  readonly model: CallerModel;
+  /** For each handler, and for the service. Without `perHandler`, they are all one. */
+  private readonly counts: Record<string, CallerModel>;
+  private readonly models: CallerModel[];
+  /** That of the request at hand. */
+  private model: CallerModel;
   /** The limit as the service is given it. */
   private readonly limit;
   private readonly declared;
@@ -38,10 +42,11 @@ class Trial {
     private readonly options,
     private readonly seen: Set<string>,
   ) {
-    const { cost, plan, planByKey, reserved, count, blockFor, soft, dryRun } = options;
+    const { cost, plan, planByKey, reserved, count, blockFor, soft, dryRun, perHandler } = options;
     this.declared = KINDS[kind].define({
       ...KINDS[kind].options,
       ...JSON.parse(JSON.stringify({ reserved, count, soft, dryRun, blockFor: blockFor?.map((ms) => `${ms}ms`) })),
+      perHandler,
       name: 'n',
       capacity: CAPACITY,
       key: () => KEY,
@@ -53,18 +58,27 @@ class Trial {
     this.limit = { ...this.declared, ...(soft && plan?.capacity === 0 && { soft: false }), ...plan };
     this.overrides = Object.keys(options).flatMap((name) => (name.includes(' for ') ? [options[name]] : []));
     const numbers = withPerMs({ ...this.declared, blockSteps: blockFor });
-    this.model = new CallerModel(kind, numbers, withPerMs(plan ?? planByKey));
+    const newModel = () => new CallerModel(kind, numbers, withPerMs(plan ?? planByKey));
+    const service = newModel();
+    this.counts = { service, list: perHandler ? newModel() : service, search: perHandler ? newModel() : service };
+    this.models = [...new Set(Object.values(this.counts))];
+    this.model = service;
   }
 
   async start(isOnRedis: boolean) {
     const { outage, priority } = this.options;
     const limited = KINDS[this.kind].decorate(this.declared);
     @Controller()
+    @limited
     class Shop {
-      @Get()
-      @limited
+      @Get('list')
       list(@Headers('fails') fails) {
         if (fails === 'true') throw new HttpException('No', 422);
+      }
+
+      @Get('search')
+      search(@Headers('fails') fails) {
+        this.list(fails);
       }
     }
     // The timeout is long, so that a busy machine is no outage.
@@ -106,20 +120,21 @@ class Trial {
   }
 
   /** Gives its `retryAfterMs`, if that is known. */
-  private async request({ via, cost: ownCost, isUrgent, fails }) {
-    const { model, options } = this;
+  private async request({ via, handler, cost: ownCost, isUrgent, fails }) {
+    const { options } = this;
     const now = this.clock.now();
     const cost = options.cost ?? ownCost;
     const priority = options.priority === 'by request' ? Number(isUrgent) : (options.priority ?? 0);
-    const peeked = await this.app.limiter.peek(this.limit, KEY, cost);
-    this.expectDecision(peeked, { cost, priority: 0 }, model.ask({ cost, priority: 0 }, now), !options.dryRun);
+    await this.expectPeek({ cost, priority: 0 });
 
-    const way = this.wayOf(via, { cost, priority });
+    const way = this.wayOf(via, handler, { cost, priority });
+    this.model = this.counts[way === 'guard' ? handler : 'service'];
+    const { model } = this;
     if (!way) return 0;
     const request = { cost, priority: way === 'consume' ? 0 : priority };
     if (way === 'run') return this.run(request);
     const before = model.ask(request, now);
-    const response = way === 'guard' ? await this.app.request('/', { ...request, fails }) : undefined;
+    const response = way === 'guard' ? await this.app.request(`/${handler}`, { ...request, fails }) : undefined;
     if (way === 'consume') await this.app.limiter.consume(this.limit, KEY, cost);
     const charged = before.reason ? 0 : model.charge(cost, now);
     if (before.reason === 'exhausted') model.startBlock(now);
@@ -127,18 +142,19 @@ class Trial {
     const decision = this.events.at(-1);
     this.expectDecision(decision, request, { ...before, used, remaining }, true);
 
-    const isRefunded = this.kind === 'concurrency' || (options.count && fails !== (options.count === 'failures'));
-    if (response) this.expectResponse(response, decision, request, fails, isRefunded);
+    const isRefunded = options.count && fails !== (options.count === 'failures');
+    // The headers show a refund, but they are sent while the request still has its slots.
     if (response && isRefunded) model.giveBack(charged, now);
-    if (this.kind === 'concurrency') await until(async () => (await this.usedSlots()) <= model.ask(request, now).used);
+    if (response) this.expectResponse(response, decision, request, fails);
+    if (response && this.kind === 'concurrency') model.giveBack(charged, now);
     this.seen.add(`${way} ${before.reason ?? 'admitted'}${this.isDown ? ' in an outage' : ''}`);
     return decision.retryAfterMs;
   }
 
-  private wayOf(via, request) {
+  private wayOf(via, handler, request) {
     if (this.kind === 'concurrency') return via === 'guard' ? 'guard' : 'run';
     // A held request would wait for the clock.
-    const isHeld = this.model.ask(request, this.clock.now()).delayMs > 0;
+    const isHeld = this.counts[handler].ask(request, this.clock.now()).delayMs > 0;
     // `consume` knows no `count` and no priority.
     if (this.options.count || (this.kind === 'leaky' && request.priority > 0)) return isHeld ? undefined : 'guard';
     return this.kind === 'leaky' && (isHeld || via === 'run') ? 'consume' : via;
@@ -164,6 +180,15 @@ class Trial {
     else if (hasStarted) await release();
     this.seen.add(`run ${reason ?? 'admitted'}`);
     return undefined;
+  }
+
+  /** Under `perHandler`, it answers for the count that has least room. */
+  private async expectPeek(request) {
+    const peeked = await this.app.limiter.peek(this.limit, KEY, request.cost);
+    const answers = this.models.map((model) => model.ask(request, this.clock.now()));
+    if (answers.length === 1) return this.expectDecision(peeked, request, answers[0], !this.options.dryRun);
+    expect(peeked.reason !== undefined).toBe(answers.some(({ reason }) => reason));
+    if (!peeked.reason) expect(peeked.remaining).toBe(Math.min(...answers.map(({ remaining }) => remaining)));
   }
 
   /** The `Decision` of a dry run has no times, but its event has. */
@@ -192,7 +217,7 @@ class Trial {
     if (retryAfterMs < Infinity) expect([retryAfterMs, isAdmittedAfter(retryAfterMs)]).toEqual([retryAfterMs, true]);
   }
 
-  private expectResponse({ status, headers }, decision, request, fails, isRefunded) {
+  private expectResponse({ status, headers }, decision, request, fails) {
     const isRefused = !decision.allowed && !this.options.dryRun;
     const handled = fails ? 422 : 200;
     expect(status).toBe(isRefused ? 429 : handled);
@@ -201,9 +226,8 @@ class Trial {
     if (this.options.dryRun || decision.capacity === Infinity) return expect(headers.ratelimit).toBeUndefined();
 
     expect(headers['ratelimit-policy']).toContain(`"n";q=${Math.floor(decision.capacity)};`);
-    if (isRefunded && !isRefused) return;
     const [remaining, seconds] = /^"n";r=(\d+);t=(\d+)$/.exec(headers.ratelimit)!.slice(1).map(Number);
-    expect(remaining).toBe(decision.remaining);
+    expect(remaining).toBe(this.model.ask(request, this.clock.now()).remaining);
     if (hasRetry) expect(seconds).toBeLessThanOrEqual(Number(headers['retry-after']));
     // A client that waits for `t` must not sleep through a second in which there is more.
     const earlier = this.model.ask(request, this.clock.now() + (seconds - 1) * 1000 - 1);
@@ -215,20 +239,19 @@ class Trial {
     const stepMs = this.holders.length > 0 ? 4000 : Infinity;
     for (let left = ms; left > 0; left -= stepMs) {
       this.clock.advance(Math.min(left, stepMs));
-      await this.usedSlots();
+      await this.untilAnswered();
     }
   }
 
-  private async usedSlots() {
-    return this.kind === 'concurrency' && this.model.processes === 1
-      ? (await this.app.limiter.peek(this.limit, KEY)).used
-      : 0;
+  /** Answers come in order, so every renewal and refund that was on its way has its own afterwards. */
+  private async untilAnswered() {
+    await this.app.limiter.peek(this.limit, KEY);
   }
 
   private async release() {
     const holder = this.holders.shift();
     await holder?.release();
-    this.model.giveBack(holder?.slots, this.clock.now());
+    this.counts.service.giveBack(holder?.slots, this.clock.now());
   }
 
   private async override(override) {
@@ -236,28 +259,28 @@ class Trial {
     const { numbers, isForKey, forMs } = override;
     const where = { ...(isForKey && { key: KEY }), ...(forMs < Infinity && { for: `${forMs}ms` }) };
     await this.app.limiter.override('n', numbers, where);
-    this.model.override({ numbers: withPerMs(numbers), isForKey, endsAt: this.clock.now() + forMs });
+    const added = { numbers: withPerMs(numbers), isForKey, endsAt: this.clock.now() + forMs };
+    for (const model of this.models) model.override(added);
   }
 
   private async clear() {
     await this.app.limiter.clearOverride('n');
-    this.model.overrides = this.model.overrides.filter(({ isForKey }) => isForKey);
+    for (const model of this.models) model.overrides = model.overrides.filter(({ isForKey }) => isForKey);
   }
 
   private async reset() {
     while (this.holders.length > 0) await this.release();
     await this.app.limiter.reset('n', KEY);
-    this.model.reset();
+    for (const model of this.models) model.reset();
   }
 
   private async cutOffRedis() {
     while (this.holders.length > 0) await this.release();
-    // So that every refund on its way has its answer.
-    await this.app.limiter.peek(this.limit, KEY);
+    await this.untilAnswered();
     await this.proxy.close();
     await until(() => this.app.limiter.status === 'degraded');
     this.isDown = true;
-    if (this.options.outage.instances === 2) this.model.shareAmongTwo();
+    if (this.options.outage.instances === 2) for (const model of this.models) model.shareAmongTwo();
   }
 }
 
