@@ -36,10 +36,11 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
   ])('calls that wait, and cost more than a scaled capacity, go one by one', async (limit, gapMs) => {
     const { limiter, clock, app } = await start(limit);
     const startedAt = clock.now();
+    const pass = timeKeeper(clock, app);
     await limiter.override('n', { scale: 0.1 });
     await limiter.acquire('n', 'k', { cost: 5 });
     const turns = atOnce(2, () => limiter.acquire('n', 'k', { cost: 5 }).then(() => clock.now() - startedAt));
-    await timeKeeper(clock, app)(2 * gapMs);
+    await pass(2 * gapMs);
     expect(await turns).toEqual([gapMs, 2 * gapMs]);
   });
 
