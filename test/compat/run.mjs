@@ -44,7 +44,7 @@ test("a CommonJS app keeps OpenTelemetry's spans for its own Redis commands", (t
   installAndRun(t, 'tracing', tarball);
 });
 
-test('a microservice with a second copy of @nestjs/core stops the boot, if its limits need the first', (t) => {
+test('a microservice with a second copy of @nestjs/core stops the boot, if it has limits', (t) => {
   installAndRun(t, 'two-cores', tarball);
 });
 

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { cpSync } from 'node:fs';
 import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { ConcurrencyLimit, RateLimitModule, TokenBucket } from 'nestjs-buckets';
+import { ConcurrencyLimit, RateLimitModule, SkipRateLimit } from 'nestjs-buckets';
 
 // As a package manager lays it out when the versions differ.
 cpSync('node_modules/@nestjs/core', 'node_modules/@nestjs/microservices/node_modules/@nestjs/core', {
@@ -26,5 +26,4 @@ async function boot(limit) {
 }
 
 await assert.rejects(boot(ConcurrencyLimit({ capacity: 1 })), /Jobs.run, because a second copy of @nestjs\/core/);
-// This limit needs nothing that we wrap.
-await boot(TokenBucket({ capacity: 1, rate: 1 }));
+await boot(SkipRateLimit());
