@@ -189,6 +189,20 @@ test('a reset just after a return finds the use, and holds through the next retu
   expect(await state(bucket, 'k')).toBe(0);
 });
 
+test('a charge from one outage that is settled in the next is refunded whole', async () => {
+  const { a, kill, launch, state } = await start();
+  const limit = KINDS[2];
+  await kill();
+  await a.run({ limit, key: 'k', cost: 1000 }, async ([usage]) => {
+    await launch();
+    await a.peek(limit, 'k');
+    await kill();
+    await usage.settle(100);
+  });
+  await launch();
+  expect(await state(limit, 'k')).toBe(100);
+});
+
 test('a connection that is only cut restores nothing', async () => {
   const { server, proxy, a, b, state } = await start();
   await b.consume(bucket, 'k', 100);

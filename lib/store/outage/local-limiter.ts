@@ -121,9 +121,12 @@ export class LocalLimiter {
 
   /** Redis has all of a charge that was made there, so its refund must not be cut to our share. */
   private wholeRefund(operation: Operation, shares: number, now: number): number | undefined {
-    if (shares === 1 || operation.type !== 'settle' || operation.charge.degraded || operation.units >= 0)
-      return undefined;
-    return apply(asLocal(operation), this.lastSeen.get(operation.id), now).added / operation.rule.unitsPerToken;
+    if (shares === 1 || operation.type !== 'settle' || operation.units >= 0) return undefined;
+    const { charge, id, rule } = operation;
+    const seen = this.lastSeen.get(id);
+    // A charge from an earlier outage is there too, because we pay our debts before Redis answers anything else.
+    const isInRedis = !charge.degraded || (seen !== undefined && seen.at > charge.state.at);
+    return isInRedis ? apply(asLocal(operation), seen, now).added / rule.unitsPerToken : undefined;
   }
 }
 
