@@ -19,10 +19,11 @@ export class HogFinder {
   /** @param lagMs How much of a latency the event loop itself may have caused. */
   lookForStalls(now: number, lagMs: number): void {
     for (const victim of this.routes) {
-      if (!hasStalled(victim, now, lagMs)) continue;
+      const stalledAt = stalledSince(victim, now, lagMs);
+      if (stalledAt === undefined) continue;
       for (const route of this.routes) {
         const isSuspect = this.limits.of(route) !== undefined || route.hasSurged(now);
-        if (!isSuspect || !mayHog(route, victim, now)) continue;
+        if (!isSuspect || !mayHog(route, victim, stalledAt, now)) continue;
         // The victim may have been limited for a queue that has now turned out to be another's.
         if (!this.limits.of(route)) this.limits.lift(victim);
         const limit = this.limits.impose(route);
@@ -33,19 +34,23 @@ export class HogFinder {
   }
 }
 
-function mayHog(route: RouteWatch, victim: RouteWatch, now: number): boolean {
+function mayHog(route: RouteWatch, victim: RouteWatch, stalledAt: number, now: number): boolean {
+  const [oldest] = route.tickets;
+  // Only a request that came first can be in the way. If all of those have ended, the victim waits for something else.
+  const cameFirst = oldest !== undefined && oldest.since < stalledAt;
   const isMuchSlower = route.weightMs(now) >= HOG_FACTOR * victim.latency.usualMs;
-  return route !== victim && isMuchSlower && route.running > 0 && !route.isStream(now);
+  return route !== victim && cameFirst && isMuchSlower && !route.isStream(now);
 }
 
-function hasStalled(route: RouteWatch, now: number, lagMs: number): boolean {
+/** If the route has stalled, when the request began that shows it. */
+function stalledSince(route: RouteWatch, now: number, lagMs: number): number | undefined {
   const overdueBefore = now - route.latency.slowMs - lagMs;
-  if (route.running < STALLED_REQUESTS || !route.latency.isKnown || route.answeredAt > overdueBefore) return false;
+  if (route.running < STALLED_REQUESTS || !route.latency.isKnown || route.answeredAt > overdueBefore) return undefined;
   let overdue = 0;
   for (const { since } of route.tickets) {
     if (since > overdueBefore) break;
     overdue++;
-    if (overdue === STALLED_REQUESTS) return true;
+    if (overdue === STALLED_REQUESTS) return since;
   }
-  return false;
+  return undefined;
 }

@@ -5,9 +5,9 @@ import { Traffic } from './traffic.js';
 const STRAGGLER_FACTOR = 4;
 /** A route that takes longer than this is a stream or a long poll, which holds no connection. */
 const STREAM_MS = 10_000;
-/** A surge has this many times the usual requests, */
+/** A surge has at least this many times the usual requests. */
 const SURGE_FACTOR = 1.25;
-/** and this many standard deviations on top. Chance gives that less than once in 700 times. */
+/** It has this many standard deviations on top. Chance gives that less than once in 700 times. */
 const SURGE_DEVIATIONS = 3;
 
 /** One request, from when it arrives until it has ended. */

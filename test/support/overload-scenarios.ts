@@ -420,6 +420,14 @@ export const HEALTHY: Record<string, Scenario> = {
     app.serve('read', [[END, 100]], (done) => app.wait(3 + stoppedMs(), done));
     app.serve('poll', [[END, 50]], (done) => app.wait(app.exponential(8000), done));
   }),
+  'a quick route that hangs, and later a slow one that gets busier': healthy((app) => {
+    const load: Load = [
+      [6000, 20],
+      [END, 100],
+    ];
+    app.serve('hangs', [[END, 20]], (done) => app.wait(app.time < 3000 ? 3 : 30_000, done));
+    app.serve('slow', load, (done) => app.wait(app.around(500), done));
+  }),
   streams: unbounded(200, (app) => app.between(10_000, 100_000)),
   uploads: unbounded(100, (app) => 100 * Math.exp(app.between(0, 4))),
   'three slow answers in ten': unbounded(20, (app) => app.around(app.random() < 0.3 ? 1000 : 20, 0.5)),
