@@ -360,6 +360,14 @@ describe('in an outage', () => {
     await expect(occupy(limiter)).rejects.toMatchObject({ retryAfter: 1 });
   });
 
+  test('a slot that was taken in Redis is free as soon as its work ends', async () => {
+    const { limiter, fail } = await start();
+    const entry = { limit: slots, key: 'k', cost: 2 };
+    await limiter.run(entry, fail);
+    expect(await limiter.peek(slots, 'k', 2)).toMatchObject({ allowed: true, degraded: true, used: 0 });
+    expect(await limiter.run(entry, () => 'ran', { maxWait: '0s' })).toBe('ran');
+  });
+
   test.each(['local', 'allow', 'deny'])('with onOutage: %s, a slot whose reply was lost is freed', async (onOutage) => {
     const { limiter, proxy, recover, inRedis, clock } = await start({ onOutage });
     proxy.losesReplies = true;

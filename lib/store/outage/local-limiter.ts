@@ -1,3 +1,4 @@
+import { LEASE_MS } from '../../core/action.js';
 import { apply, applyAll } from '../../core/apply.js';
 import { historyLifetimeMs } from '../../core/block-history.js';
 import type { Clock } from '../../core/clock.js';
@@ -97,7 +98,10 @@ export class LocalLimiter {
     // So must a history of blocks that Redis has yet to hear of.
     const history = this.debts.historyOf(id) ?? outcome.history;
     const historyMs = history ? historyLifetimeMs(history, outcome.state.at) : 0;
-    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, Math.max(refundMs, historyMs));
+    // Slots that are all released must stay so, or we would start again from the lease that we last saw in Redis.
+    const releaseMs = rule.holdsSlots ? LEASE_MS : 0;
+    const keepMs = Math.max(refundMs, historyMs, releaseMs);
+    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, keepMs);
     this.related.save(outcome);
   }
 
