@@ -3,7 +3,7 @@ import { applyDecorators } from '@nestjs/common';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { ConcurrencyLimit, concurrencyLimit, LeakyBucket, ManualClock, Quota, TokenBucket } from 'nestjs-buckets';
 import { daily } from '../support/app-parts.js';
-import { inTurn, ourLogs, sharedRedis, startApp } from '../support/harness.js';
+import { inTurn, ourLogs, settled, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { gate, watchSlots } from '../support/slots.js';
 import { ADAPTERS, connectSocket } from '../support/socket-clients.js';
@@ -153,4 +153,40 @@ describe.each(ADAPTERS)('a limit on handleConnection, on %s', (kind, Adapter) =>
     expect([await answer(), seen.messages]).toEqual(['closed', 0]);
     expect(ourLogs()).toMatchObject([{ level: 'error', text: expect.stringContaining('Chat.handleConnection') }]);
   });
+});
+
+test.each([
+  ['the address', undefined],
+  ['the user', (client) => client.user?.id],
+])('a message that is checked by %s is handled before handleDisconnect', async (_, key) => {
+  const seen: string[] = [];
+  const store = gate();
+  @WebSocketGateway()
+  class Chat {
+    @SubscribeMessage('join')
+    @TokenBucket(
+      daily(9, { key, afterGuards: key !== undefined, beforeGuards: !key, cost: () => store.pass().then(() => 1) }),
+    )
+    join() {
+      seen.push('join');
+    }
+
+    handleDisconnect() {
+      seen.push('disconnect');
+    }
+  }
+  const [, Adapter] = ADAPTERS.find(([kind]) => kind === 'ws')!;
+  const configure = (app) => app.useWebSocketAdapter(new Adapter(app.getHttpServer()));
+  const { app, url } = await startApp(redis.options(), { providers: [Chat], configure });
+  const closed = new Promise((resolve) =>
+    app.getHttpServer().on('connection', (socket) => socket.on('close', resolve)),
+  );
+  const client = await connectSocket('ws', url);
+  client.send('join');
+  client.close();
+  await closed;
+  await inTurn(3, settled);
+  store.open();
+  await until(() => seen.length === 2);
+  expect(seen).toEqual(['join', 'disconnect']);
 });

@@ -7,6 +7,7 @@ import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import { logError } from '../../limiter/logger.js';
+import { afterChecks } from './message-checks.js';
 import { connection, disconnect, recordHandshake, ws } from './transport.js';
 
 /** One app's limits on connections, by gateway class. */
@@ -34,7 +35,10 @@ export function gatewayBindings(runtime: Runtime, modules: ModulesContainer): Bi
     contextType: 'ws',
     hasAppLimits: false,
     handles: ({ handler }) => hasMetadata(handler, 'websockets:message_mapping'),
-    bind: ({ host }) => watchConnections(host, app),
+    bind({ host }) {
+      watchConnections(host, app);
+      watchDisconnects(host);
+    },
     onInit: () => noteGatewayInstances(modules, app),
     onCall: ([client]) => whenConnected(client),
   };
@@ -48,7 +52,7 @@ export function gatewayBindings(runtime: Runtime, modules: ModulesContainer): Bi
     bind(route) {
       app.routes.set(route.host, route);
       watchConnections(route.host, app);
-      hideUnseenClients(route.host);
+      watchDisconnects(route.host);
     },
   };
   return [messages, handshakes];
@@ -67,11 +71,11 @@ function watchConnections(gateway: Type, app: App): void {
   });
 }
 
-/** A gateway's `handleDisconnect` undoes what its `handleConnection` did, so it must not run without that. */
-function hideUnseenClients(gateway: Type): void {
+/** A gateway's `handleDisconnect` undoes what its `handleConnection` did, so it must not run without that, nor early. */
+function watchDisconnects(gateway: Type): void {
   if (!gateway.prototype.handleDisconnect) return;
   wrapMethod(gateway, 'handleDisconnect', (instance, [client], callOriginal) =>
-    connections.get(client)?.get(instance)?.isSeen === false ? undefined : callOriginal(),
+    connections.get(client)?.get(instance)?.isSeen === false ? undefined : afterChecks(client, callOriginal),
   );
 }
 

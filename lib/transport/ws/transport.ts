@@ -7,6 +7,7 @@ import type { Origin, Transport } from '../../guard/request/transport.js';
 import { onClose } from '../on-close.js';
 import { sharePause } from '../pause.js';
 import { payloadOf } from '../refusal.js';
+import { noteCheck } from './message-checks.js';
 
 const WS_OPEN = 1;
 const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
@@ -32,6 +33,7 @@ export const ws: Transport = {
     if (!(args.at(-2) instanceof MessageScope)) args.splice(-1, 0, new MessageScope());
     return args.at(-2);
   },
+  holdInput: ([client]) => noteCheck(client),
   hasLeft: ([client]) => client.disconnected ?? client.readyState > WS_OPEN,
   onLeave: ([client], listener) => onClose(client, client.handshake ? 'disconnect' : 'close', listener),
   send(refusal, [client]) {
