@@ -95,7 +95,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
     skipIf: settings.callback('skipIf'),
     counts: isFunction('count')
       ? settings.callback('count')
-      : COUNTS[settings.choice('count', ['all', 'failures', 'successes'])],
+      : COUNTS[settings.choice('count', ['all', 'failures', 'successes'], '(status) => status === 401')],
     ...readOrder(settings),
     waitsForSlot: rule.holdsSlots && settings.has('maxWait') && rule.maxWaitMs > 0,
     maxHoldMs: settings.unboundedDuration('maxHold', '15m'),

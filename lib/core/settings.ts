@@ -84,7 +84,7 @@ export class Settings {
   /** One duration or several: an array, or text with commas, as it comes from the environment. */
   durations(option: string, fallback?: Duration): number[] {
     const given = this.get(option, fallback);
-    const items = typeof given === 'string' ? given.split(',') : [given].flat();
+    const items = typeof given === 'string' ? given.replace(/,\s*$/, '').split(',') : [given].flat();
     const parts = items.map((item) => new Settings(this.place, { [option]: item ?? null }));
     return parts.map((part) => (items.length > 1 ? part.positiveDuration(option) : part.duration(option)));
   }
@@ -108,11 +108,13 @@ export class Settings {
   }
 
   /** The first choice is the default. */
-  choice<const T extends string | boolean>(option: string, choices: readonly T[]): T {
+  /** @param callback An example, if the option also takes a function. */
+  choice<const T extends string | boolean>(option: string, choices: readonly T[], callback?: string): T {
     const word = String(this.get(option, choices[0])).trim().toLowerCase();
     const typed = /^(1|yes|on)$/.test(word) ? 'true' : /^(0|no|off)$/.test(word) ? 'false' : word;
     const chosen = choices.find((choice) => String(choice) === typed);
-    return chosen ?? this.reject(option, `Use one of: ${choices.map(show).join(', ')}.`);
+    const orCallback = callback ? ` Or give a function: ${callback}` : '';
+    return chosen ?? this.reject(option, `Use one of: ${choices.map(show).join(', ')}.${orCallback}`);
   }
 
   text(option: string, fallback?: string): string {

@@ -30,7 +30,7 @@ export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
 }
 
 /** Whether a response with this status counts. If the app's `count` throws, it does. */
-export function isCounted({ rule, counts }: Demand, status: number): boolean {
+export function isCounted({ rule, counts }: Pick<Demand, 'rule' | 'counts'>, status: number): boolean {
   let answer = true;
   if (counts) void logErrors(`The "count" of rate limit "${rule.name}"`, () => (answer = Boolean(counts(status))));
   return answer;
@@ -53,6 +53,7 @@ export class Charge<D extends Demand = Demand> {
   /** What it stands at by the events so far, if there was one. */
   private reportedCost: number | undefined;
   private isSettled = false;
+  private hasCounted = false;
   private correcting: Promise<unknown> | undefined;
 
   constructor(
@@ -89,8 +90,12 @@ export class Charge<D extends Demand = Demand> {
 
   /** See `Reservation.count`. */
   count(status: number | undefined): void {
-    if (!this.demand.counts || !this.outcome.taken) return;
-    if (status === undefined || !isCounted(this.demand, status)) void this.refund();
+    if (!this.demand.counts || !this.outcome.taken || this.hasCounted) return;
+    const counts = status !== undefined && isCounted(this.demand, status);
+    if (!counts) void this.refund();
+    // Another call that shares this charge did not count.
+    else if (this.isRefunded && !this.isSettled) void this.moveTo(this.demand.cost);
+    this.hasCounted = counts || this.isSettled;
     noteCounted(this.ledger, this.take, this.tokens);
   }
 

@@ -12,6 +12,8 @@ export interface Refusal<D extends Demand = Demand> {
 
 /** All that one request or call has been charged, and the one handle that ends it. */
 export class Reservation<D extends Demand = Demand> {
+  /** Whether several calls share it. Each gives its status, and a charge stays if any of them counts. */
+  isShared = false;
   private isCounted = false;
   private hasEnded = false;
 
@@ -42,7 +44,7 @@ export class Reservation<D extends Demand = Demand> {
   /** Refunds the charges that do not count a response with this status, once. Without one, no `count` counts it. */
   count(status?: number): void {
     if (this.isCounted) return;
-    this.isCounted = true;
+    this.isCounted = !this.isShared || status === undefined;
     for (const charge of this.charges) charge.count(status);
   }
 
@@ -54,6 +56,7 @@ export class Reservation<D extends Demand = Demand> {
 
   /** The work will not run, so everything is given back. */
   cancel(): Promise<unknown> | undefined {
+    this.isCounted = true;
     return refundAll(this.charges);
   }
 }

@@ -53,6 +53,11 @@ export class Targets {
   id(limit: ParsedLimit, key: unknown): Id {
     const { rule } = limit;
     const countsOnlyAddresses = !limit.key && this.limiter.registry.usesOf(limit)?.hasKey === false;
+    if (countsOnlyAddresses && isRange(key)) {
+      throw new TypeError(
+        `Rate limit "${rule.name}": give one address, not a range. An IPv6 address covers its subnet.`,
+      );
+    }
     const id = this.limiter.idOf(rule, countsOnlyAddresses ? (addressIn(key) ?? key) : key);
     if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
     return id;
@@ -128,6 +133,10 @@ export class Targets {
     });
     return { demands, indexes };
   }
+}
+
+function isRange(key: unknown): boolean {
+  return typeof key === 'string' && key.includes('/') && bareAddress(key.split('/', 1)[0]) !== undefined;
 }
 
 function addressIn(key: unknown): IpKey | undefined {

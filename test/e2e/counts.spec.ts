@@ -104,6 +104,11 @@ describe('an address as text', () => {
     expect([await limiter.clearOverride('app', { key: '203.0.113.66' }), limiter.overrides()]).toEqual([true, []]);
   });
 
+  test('may not be a range', async () => {
+    const { limiter } = await startApp({ limits: [tokenBucket({ name: 'app', ...daily(1) })] }, route());
+    await expect(limiter.block('app', '203.0.113.0/24', '1h')).rejects.toThrow('give one address, not a range');
+  });
+
   test('is charged as that address only if the limit counts nothing else', async () => {
     const [guarded, own] = ['guarded', 'own'].map((name) => tokenBucket({ name, ...daily(1) }));
     const { limiter } = await startApp({ limits: [guarded] }, route());

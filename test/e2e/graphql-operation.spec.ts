@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { describe, expect, test } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { UseGuards } from '@nestjs/common';
+import { UnauthorizedException, UseGuards } from '@nestjs/common';
 import { GraphQLModule, Mutation, Query, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { concurrencyLimit, RateLimitUsage, TokenBucket, tokenBucket } from 'nestjs-buckets';
@@ -89,6 +89,35 @@ describe.each([
     const { post, codes } = await start(tokenBucket({ name: 'points', ...daily(30), charge: 'operation' }));
     expect(await codes('{ a: rare b: rare book { a } }')).toEqual(['RATE_LIMITED']);
     expect((await post('{ book { a } metered }')).body.data.metered).toBe(8);
+  });
+
+  test.each([
+    ['failures', [true, false], 1],
+    ['failures', [false, true, false], 1],
+    ['failures', [true, true], 0],
+    ['successes', [false, true], 1],
+    ['successes', [false, false], 0],
+  ] as const)('with count: %s and fields that succeed as in %j, it charges %d', async (count, successes, used) => {
+    const limit = tokenBucket({ name: 'tries', ...daily(5), count, charge: 'operation', key: () => 'all' });
+    const left = [...successes];
+    const { post, limiter } = await start(limit, () =>
+      left.shift() ? 1 : Promise.reject(new UnauthorizedException()),
+    );
+    await post(`mutation { ${successes.map((_, i) => `step${i}: step`).join(' ')} }`);
+    await until(async () => Math.round((await limiter.peek(limit, 'all')).used) === used);
+    expect(left).toEqual([]);
+  });
+
+  test('two costs under one name stop the boot', async () => {
+    const Points = (cost) => TokenBucket(daily(100, { name: 'points', cost, charge: 'operation' }));
+    @Resolver()
+    class Root {
+      @Query('book') @Points(1) book() {}
+      @Query('rare') @Points(50) rare() {}
+    }
+    const imports = [GraphQLModule.forRoot<any>({ typeDefs, driver })];
+    const starting = startApp({}, { platform, imports, providers: [Root] });
+    await expect(starting).rejects.toThrow(/Root.rare: "cost" is 50, but it is 1 .*Root.book/);
   });
 
   test('holds one slot for all the steps of a mutation', async () => {

@@ -11,6 +11,7 @@ import {
   Post,
   Scope,
   UnauthorizedException,
+  UseFilters,
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
@@ -22,7 +23,7 @@ import { WebSocketGateway } from '@nestjs/websockets';
 import { ConcurrencyLimit, Priority, RateLimitService, TokenBucket, tokenBucket } from 'nestjs-buckets';
 import { lastValueFrom } from 'rxjs';
 import { AuthGuard, daily, route } from '../support/app-parts.js';
-import { cleanUp, compile, inTurn, ourLogs, sharedRedis, startApp } from '../support/harness.js';
+import { cleanUp, compile, inTurn, ourLogs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { grpcClient, grpcTransport, standalone, tcpTransport } from '../support/microservices.js';
 import { until } from '../support/net.mjs';
 import { ADAPTERS, connectSocket } from '../support/socket-clients.js';
@@ -218,9 +219,32 @@ test.each([{}, { afterGuards: true }, { beforeGuards: true }])(
   },
 );
 
+test("a limit on 401s says so if the module's skipIf has moved it behind the guards", async () => {
+  const limit = TokenBucket(daily(1, { count: (status) => status === 401 }));
+  const { statuses } = await startApp({ skipIf: (req) => req.user?.isAdmin }, route(UseGuards(AuthGuard), limit));
+  expect(await statuses(2, '/')).toEqual([401, 401]);
+  expect(warnings()).toEqual([expect.stringMatching(/a guard has rejected .* because "skipIf" reads "user"/)]);
+});
+
 describe('a deposit', () => {
   const rejecting = UseGuards({ canActivate: () => Promise.reject(new UnauthorizedException()) });
   const userOrAnonymous = (req) => req.user?.id ?? 'anonymous';
+
+  const basic = { authorization: 'Basic eDp5' };
+
+  test("is kept when a filter turns the guard's rejection into a redirect", async () => {
+    const filter = UseFilters({ catch: (error, host) => host.getArgByIndex(1).sendStatus(error.decision ? 429 : 303) });
+    const { statuses } = await startApp({}, route(rejecting, filter, TokenBucket(daily(2, { key: userOrAnonymous }))));
+    expect(await statuses(3, '/', basic)).toEqual([303, 303, 429]);
+  });
+
+  test('shows in a dry run', async () => {
+    const limit = TokenBucket(daily(2, { key: userOrAnonymous, dryRun: true }));
+    const { statuses, limiter } = await startApp({}, route(rejecting, limit));
+    const events = recordEvents(limiter, 'decision');
+    expect(await statuses(3, '/', basic)).toEqual([401, 401, 401]);
+    expect(events.map(({ allowed }) => allowed)).toEqual([true, true, false]);
+  });
 
   test('is paid for a message, by its key', async () => {
     @Controller()

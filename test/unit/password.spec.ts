@@ -23,6 +23,10 @@ test.each([
   'hotplate',
 ])('"%s" is not', (name) => expect(hasPasswordField({ [name]: 'password' })).toBe(false));
 
+test('nor is a field that holds no guess', () => {
+  expect(hasPasswordField({ otpEnabled: true, passwordless: false, password: null })).toBe(false);
+});
+
 test('a large input is not read: its arrays, its texts and its bytes', () => {
   const unread = (value) =>
     new Proxy(value, {

@@ -25,8 +25,8 @@ export async function depositFor(limit: RouteLimit, caller: Caller, key: unknown
 function deposit(limit: RouteLimit, caller: Caller, key: unknown, rule: Rule): LimitDemand {
   // A callback's cost is the client's to choose, so it could make a guess free, or lock its neighbours out.
   const cost = Math.min(typeof limit.cost === 'number' ? limit.cost : 1, rule.maxCost);
-  // A server error says nothing about the password.
-  const counts = (status: number): boolean => status >= 400 && status < 500 && (limit.counts?.(status) ?? true);
+  // The guards have rejected it, though a filter may answer with a redirect. A server error says nothing of the password.
+  const counts = (status: number): boolean => status < 500 && (limit.counts?.(status) ?? true);
   // A caller whose priority is not known yet may have a right to what is reserved.
   const priority = typeof caller.route.priority === 'function' ? 1 : caller.priority;
   return { ...demandFor(limit, caller, key, cost), rule, counts, priority };

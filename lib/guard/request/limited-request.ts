@@ -4,7 +4,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import { unavailable } from '../../core/decision.js';
 import { IpKey } from '../../core/key.js';
 import type { RateLimitContext } from '../../kinds/options.js';
-import type { Charge } from '../../limiter/charge.js';
+import { type Charge, isCounted } from '../../limiter/charge.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { logErrors } from '../../limiter/logger.js';
 import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
@@ -20,7 +20,7 @@ import { type RouteLimit, waitsFor } from './route-limit.js';
 import type { Route } from './route.js';
 import type { Runtime } from './runtime.js';
 import { waitForTurn } from './wait-for-turn.js';
-import { warnOfChangedAnswer } from './warnings.js';
+import { warnOfChangedAnswer, warnOfMissedRejection } from './warnings.js';
 import { withoutStack } from './without-stack.js';
 
 type GuardRefusal = Refusal<LimitDemand>;
@@ -119,6 +119,7 @@ export class LimitedRequest implements Caller {
   /** The request has this status, or will never have one. */
   conclude(status?: number): void {
     this.reservation.count(status);
+    if (status === 401) this.answers.filter(missesRejections).forEach(({ limit }) => warnOfMissedRejection(limit));
     if (!this.reservation.charges.some(({ isRefunded }) => isRefunded)) return;
     const response = (this.child ?? this).writeHeaders();
     if (response) listAppRefusal(response, this.limiter);
@@ -291,6 +292,13 @@ export class LimitedRequest implements Caller {
     }
     throw route.transport.errorFor?.(failure) ?? error;
   }
+}
+
+/** Whether the limit would count an address's 401s, but has been left for after the guards that answer them. */
+function missesRejections(answer: EarlyAnswer): boolean {
+  const { limit } = answer;
+  if (answer.type !== 'later' || answer.deposit || limit.key || limit.afterGuards) return false;
+  return limit.counts !== undefined && isCounted(limit, 401);
 }
 
 function exceptionFor({ decision }: GuardRefusal): RateLimitException {

@@ -27,9 +27,15 @@ export function hasPasswordField(input: unknown): boolean {
     if (depth > MAX_DEPTH || !isRecord(value)) return false;
     const names = Object.keys(value);
     fieldsLeft -= names.length;
-    return fieldsLeft < 0 || names.some(isPasswordName) || names.some((name) => search(value[name], depth + 1));
+    if (fieldsLeft < 0) return true;
+    return names.some((name) => isPasswordField(name, value[name]) || search(value[name], depth + 1));
   };
   return search(input, 1);
+}
+
+/** A flag such as `otpEnabled: true` guesses nothing. */
+export function isPasswordField(name: string, value: unknown): boolean {
+  return value !== null && value !== undefined && typeof value !== 'boolean' && isPasswordName(name);
 }
 
 function isPasswordName(name: string): boolean {

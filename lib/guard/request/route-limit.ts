@@ -33,7 +33,7 @@ export function toRouteLimits(stacked: readonly ParsedLimit[], settings: RouteSe
     const counter = counterOf(limit, settings.identity);
     const order = settings.registry.bind(limit, counter);
     const { beforeGuards, afterGuards } = decideOrder(limit, settings, order);
-    const takesDeposit = limit.kind.limitsGuessing && !limit.rule.dryRun && !beforeGuards && !afterGuards;
+    const takesDeposit = limit.kind.limitsGuessing && !beforeGuards && !afterGuards;
     return { ...limit, label: labels[i], counter, order, beforeGuards, afterGuards, takesDeposit };
   });
 }

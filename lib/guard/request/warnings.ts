@@ -17,6 +17,14 @@ export function warnOfBlankKey({ rule, place }: RouteLimit): void {
   logOnce('warn', rule, 'blank key', message);
 }
 
+export function warnOfMissedRejection({ rule, place, order }: RouteLimit): void {
+  const message =
+    `${place}: a guard has rejected a request that "count" would count, but the limit is checked after the guards, ` +
+    `because ${order.describe().orderReason}. To count such requests, set "beforeGuards: true". ` +
+    'Its callbacks, and the module\'s "skipIf", then run before there is a user. To leave it so, set "afterGuards: true".';
+  logOnce('warn', rule, 'missed rejection', message);
+}
+
 /** Call it for a key that may read the body. Returns whether the body is unread. */
 export function warnOfUnreadBody(
   { rule, place }: RouteLimit,

@@ -8,7 +8,7 @@ import { exposeToBrowsers } from '../http/cors.js';
 import { notYetCharged, passedMiddleware } from '../http/middleware.js';
 import { watchContexts } from './context.js';
 import { checkFieldResolvers, graphqlOptionsOf, isFieldResolver } from './field-resolvers.js';
-import { fieldOfOperation } from './operation-limits.js';
+import { checkOperationCosts, fieldOfOperation } from './operation-limits.js';
 import { graphql, GraphqlRefusal } from './transport.js';
 
 export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Binding {
@@ -26,6 +26,7 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
     // A list of 100 items would pay its query's limits 100 times more.
     standsAlone: ({ handler }) => isFieldResolver(handler),
     onInit(routes) {
+      checkOperationCosts(routes);
       unfiltered = new Set(checkFieldResolvers(routes, modules).map(({ handler }) => handler));
       graphqlOptionsOf(modules).forEach(watchContexts);
     },

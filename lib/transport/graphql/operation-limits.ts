@@ -1,6 +1,7 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { InvalidInputException } from '../../guard/request/callbacks.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
+import type { RouteLimit } from '../../guard/request/route-limit.js';
 import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
@@ -60,6 +61,21 @@ async function shareOf(check: boolean | Promise<boolean>): Promise<boolean> {
   }
 }
 
+/** The first field would set the price of all the others, and the client chooses which is first. */
+export function checkOperationCosts(routes: readonly Route[]): void {
+  const firstByTag = new Map<string, RouteLimit>();
+  const costOf = ({ cost }: RouteLimit): unknown => (typeof cost === 'number' ? cost : 'a callback');
+  for (const limit of routes.flatMap(({ limits }) => limits).filter(({ perOperation }) => perOperation)) {
+    const first = firstByTag.get(limit.rule.tag) ?? limit;
+    firstByTag.set(limit.rule.tag, first);
+    if (costOf(limit) === costOf(first)) continue;
+    throw new TypeError(
+      `${limit.place}: "cost" is ${costOf(limit)}, but it is ${costOf(first)} for the same limit in ${first.place}. ` +
+        `With "charge: 'operation'" there is one charge, so give both the same cost, or leave "charge" out.`,
+    );
+  }
+}
+
 /** By operation, and then by a limit's tag. */
 const operations = new WeakMap<object, Map<string, Operation>>();
 
@@ -78,6 +94,7 @@ export function fieldOfOperation(
   if (fresh.length > 0) {
     const transport = graphql.response(args) ? { ...route.transport, onEnd } : route.transport;
     const operation = new Operation(runtime, { ...route, transport }, context, fresh);
+    operation.reservation.isShared = true;
     for (const { rule } of fresh) known.set(rule.tag, operation);
   }
   const parents = new Set(shared.map(({ rule }) => known.get(rule.tag)!));

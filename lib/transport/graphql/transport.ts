@@ -1,6 +1,6 @@
 import { type HttpException, IntrinsicException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
-import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
+import { hasBasicAuthorization, hasPasswordField, isPasswordField } from '../../guard/request/password.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import { holdInput } from '../http/hold-input.js';
@@ -54,7 +54,7 @@ const searched = new WeakMap<object, boolean>();
 function hasPasswordArgument(args: Args): boolean {
   const entries = args.length > 3 ? Object.entries(args[1] ?? {}) : [];
   return entries.some(([name, value]) => {
-    if (hasPasswordField({ [name]: true })) return true;
+    if (isPasswordField(name, value)) return true;
     if (typeof value !== 'object' || value === null) return false;
     if (!searched.has(value)) searched.set(value, hasPasswordField(value));
     return searched.get(value);
