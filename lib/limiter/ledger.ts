@@ -61,7 +61,7 @@ export class Ledger {
   takeFor({ rule, id, cost, priority, ignoresOverrides }: Demand, withinMs?: number): Take {
     const inForce = ignoresOverrides ? rule : this.overrides.apply(rule, id);
     const own = take(inForce, id, cost, priority, withinMs, this.backend.lease);
-    return own.rule.expiry ? { ...own, ...this.blocksUnder(own.rule) } : own;
+    return own.rule.expiry && own.blockMs > 0 ? { ...own, ...this.blocksUnder(own.rule) } : own;
   }
 
   /** The blocks that a refusal may start now. One that begins under a temporary override ends with it. */
