@@ -14,6 +14,8 @@ const CHECK_MS = {
   alone: { least: LONGEST_RENEWAL_MS, most: LONGEST_RENEWAL_MS },
 };
 
+type Writable<T> = { -readonly [K in keyof T]: T[K] };
+
 /** Keeps this process's claim on one limit and key up to date. store/redis/lua/claims.ts says what a claim does. */
 export class Claimant {
   /** The last request that changed the claim, and the tokens that are still claimed. */
@@ -29,7 +31,8 @@ export class Claimant {
 
   takeFor(demand: Demand, withinMs: number, wish: Wish, now: number): Take {
     const take = waitingTake(this.ledger, demand, withinMs);
-    return take.claim ? { ...take, claim: this.claimFor(take.rule, wish, now) } : take;
+    if (take.claim) take.claim = this.claimFor(take.rule, wish, now);
+    return take;
   }
 
   /** Asks for the state and renews the claim, but takes nothing. */
@@ -87,12 +90,16 @@ export class Claimant {
  * The take of a call that may wait. It leaves room for the claims of other processes, but claims nothing itself.
  * To wait is not to be refused, so it never starts a block.
  */
-export function waitingTake(ledger: Ledger, demand: Demand, withinMs?: number): Take {
-  const take = ledger.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
+export function waitingTake(ledger: Ledger, demand: Demand, withinMs?: number): Writable<Take> {
+  // The take is new, and to copy it would make a free slot a tenth slower.
+  const take: Writable<Take> = ledger.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
   const { rule, ceiling, units, priority, cost } = take;
-  const competes = units > 0 && canCompete(rule, ceiling);
-  const claim = { owner: ledger.backend.lease, priority, cost, wanted: 0, keptSince: Infinity, keepMs: CLAIM_GRACE_MS };
-  return { ...take, blockMs: 0, claim: competes ? claim : undefined };
+  const owner = ledger.backend.lease;
+  take.blockMs = 0;
+  if (units > 0 && canCompete(rule, ceiling)) {
+    take.claim = { owner, priority, cost, wanted: 0, keptSince: Infinity, keepMs: CLAIM_GRACE_MS };
+  }
+  return take;
 }
 
 /** A request that always fits, or never does, has no turn to wait for. */

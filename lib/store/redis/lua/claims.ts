@@ -32,7 +32,8 @@ export const CLAIMS_LUA = `function(type, value, start, units, ceiling, spareUni
   local cost, capacity = units / unitsPerToken, (ceiling + units) / unitsPerToken
   -- Units are rounded, so a little may be left of what is wanted.
   local wantedAfterTake = (wanted - cost) * unitsPerToken > 1 and wanted - cost or 0
-  if not value and (spareUnits >= 0 and wantedAfterTake or wanted) == 0 then return nil, false, 0 end
+  local hasRoomForAll = wantedAfterTake * unitsPerToken <= spareUnits
+  if not value and (wanted == 0 or hasRoomForAll) then return nil, false, 0 end
 
   local progress, served, wantedBefore, rivals, others, lastExpiry = 0, nil, 0, {}, '', now
   if value and value:byte(1) == ${FORMAT} and #value % ${ENTRY_BYTES} == ${HEADER_BYTES} then
