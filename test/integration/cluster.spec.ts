@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import calculateSlot from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
-import { tokenBucket } from 'nestjs-buckets';
+import { slidingWindow, tokenBucket } from 'nestjs-buckets';
 import {
   admitted,
   atOnce,
@@ -16,6 +16,7 @@ import {
 import { until } from '../support/net.mjs';
 import { startProcesses } from '../support/processes.js';
 import { startCluster } from '../support/redis-server.mjs';
+import { startWaiters } from '../support/waiting.js';
 
 const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
 const [ten, hundred] = [daily('ten', 10), daily('hundred', 100)];
@@ -100,6 +101,35 @@ describe('a Cluster', () => {
   test('given as a single server, or with a wrong password, stops the boot', async () => {
     await expect(startService({ redis: nodes[0].url })).rejects.toThrow('give an ioredis Cluster client');
     await expect(start({ redisOptions: { username: 'nobody', password: 'x1' } })).rejects.toThrow('WRONGPASS');
+  });
+
+  test('keeps a limit for waiting calls while its slot moves, and the processes take turns afterwards', async () => {
+    const { limiters, left, failed, note, pass } = await startWaiters({ redis: client(nodes[0].port) }, 2);
+    const limit = slidingWindow({ name: 'window', capacity: 4, per: '100ms' });
+    const events = limiters.map((limiter) => recordEvents(limiter, 'outage'));
+    for (let job = 0; job < 80; job++) note(job % 2, limiters[job % 2].acquire(limit, 'k'));
+    await pass(200);
+
+    const keysOnMasters = await Promise.all(masters.map((master) => master.callerKeys()));
+    const index = keysOnMasters.findIndex((keys) => keys.length > 0);
+    const [source, target, keys] = [masters[index], masters[(index + 1) % 3], keysOnMasters[index].sort()];
+    expect(keys).toEqual([keys[0], `${keys[0]}:q`]);
+    const slot = calculateSlot(keys[0]);
+    await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
+    await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
+    // The state and the claims are together, then apart, and then together on the other node.
+    for (const key of keys) {
+      await pass(200);
+      await source.admin.migrate('127.0.0.1', target.port, key, 0, 5000);
+    }
+    await pass(200);
+    for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+    await pass(600);
+
+    expect([failed, events.flat(), ourLogs()]).toEqual([[], [], []]);
+    expect(left.map(([, at]) => at)).toEqual(left.map((_, i) => 100 * Math.floor(i / 4)));
+    const lately = left.slice(-16).filter(([process]) => process === 0).length;
+    expect([left.length, lately >= 6 && lately <= 10]).toEqual([60, true]);
   });
 
   test('stays exact, with no error, while slots move under load, also to a new master', async () => {

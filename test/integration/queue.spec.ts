@@ -326,8 +326,8 @@ describe('three processes', () => {
     for (const process of [1, 2]) for (let i = 0; i < 50; i++) note(process, limiters[process].acquire(ten, 'k'));
     await pass(4000, 5);
     const shares = [0, 1, 2].map((process) => left.filter(([each]) => each === process).length);
-    expect(times().length).toBeGreaterThanOrEqual(39);
-    expect(Math.min(...shares)).toBeGreaterThanOrEqual(8);
+    expect(times().length).toBe(41);
+    expect(Math.min(...shares)).toBeGreaterThanOrEqual(13);
   });
 
   test('use the whole rate when each is offered five times as much, with deadlines', async () => {
@@ -336,7 +336,7 @@ describe('three processes', () => {
       for (const limiter of limiters) note(0, limiter.acquire(ten, 'k', { signal: timeout(clock, 2000) }));
       await pass(20, 10);
     }
-    expect(left.length).toBeGreaterThanOrEqual(58);
+    expect(left.length).toBe(61);
   });
 
   test('hear of a reset in another within 5 s', async () => {

@@ -84,15 +84,14 @@ test.each([
     const [calls, blocks, faults]: any[][] = [[], [], []];
     const startedAt = clock.now();
     let running = 0;
-    // A call with two buckets is charged in both at once, and may then wait up to 20 ms more for the later turn.
+    // A call with two buckets is charged in both at once, and then waits for the later turn. Others may pass it.
     const hasTwoBuckets = actions.some(({ uses }) => uses?.includes(0) && uses.includes(1));
-    const togetherMs = (hasTwoBuckets ? 2 : 1) * TOGETHER_MS;
 
-    /** A cost that is settled higher does not stop a call that was admitted a moment before. */
-    const raises: any[] = [];
-    const raisedLately = (limit) =>
-      raises.reduce(
-        (sum, raise) => sum + (raise.limit === limit && clock.now() - raise.at <= 2 * TOGETHER_MS ? raise.tokens : 0),
+    /** A cost that is settled does not move the turn of a call that was admitted a moment before. */
+    const settles: any[] = [];
+    const settledLately = (limit) =>
+      settles.reduce(
+        (sum, each) => sum + (each.limit === limit && clock.now() - each.at <= 2 * TOGETHER_MS ? each.tokens : 0),
         0,
       );
 
@@ -102,8 +101,8 @@ test.each([
       for (const i of uses.filter((i) => i < 2)) {
         const meter = meters[i];
         meter.add(cost, now);
-        const largest = meter.largestWithin(hasTwoBuckets ? togetherMs : 0);
-        const most = (i === 0 ? CAPACITY : Math.max(1, largest)) + togetherMs * meter.perMs + raisedLately(i);
+        const largest = meter.largestWithin(hasTwoBuckets ? TOGETHER_MS : 0);
+        const most = (i === 0 ? CAPACITY : Math.max(1, largest)) + TOGETHER_MS * meter.perMs + settledLately(i);
         if (meter.level > most + 1e-6) faults.push(`${limits[i].name} was at ${meter.level}, over ${most}`);
       }
       if (uses.includes(2) && ++running > SLOTS) faults.push('too many ran at once');
@@ -160,7 +159,7 @@ test.each([
         const own = calls[call % calls.length];
         if (!own?.usages || own.uses[0] === 2) return;
         meters[own.uses[0]].add(cost - own.cost, clock.now());
-        if (cost > own.cost) raises.push({ limit: own.uses[0], tokens: cost - own.cost, at: clock.now() });
+        settles.push({ limit: own.uses[0], tokens: Math.abs(cost - own.cost), at: clock.now() });
         own.cost = cost;
         await own.usages[0].settle(cost);
       },
@@ -177,7 +176,7 @@ test.each([
       expect([lines.size, lanes.size, waiters.size]).toEqual([0, 0, 0]);
       expect((await limiter.peek(limits[2], key)).used).toBe(0);
     }
-    // No booking or place in a queue is left behind: every limit has its whole room again in due time.
+    // No claim is left behind: every limit has its whole room again in due time.
     clock.advance(Math.max(1000, ...meters.map(({ level, perMs }) => (2 * (level + CAPACITY)) / perMs)));
     const entries = limits.map((limit) => ({ limit, key, cost: limit.capacity }));
     await apps[0].limiter.run(entries, () => {}, { maxWait: '0s' });
@@ -232,8 +231,8 @@ test.each([
     }
     while (waiting > 0) await step();
     wastedMs += Math.max(0, idleMs - excusedMs);
-    // In about one run in 300, an app books a turn just before another app uses its own booking. That wastes a turn.
-    expect(wastedMs).toBeLessThanOrEqual(count > 1 ? 200 * Math.ceil(key / 50) : 0);
+    // In about one run in 40, an app leaves room for a call that has given up, until its next check 100 ms later.
+    expect(wastedMs).toBeLessThanOrEqual(count > 1 ? 300 * Math.ceil(key / 20) : 0);
   }
 
   const arrivals = fc.array(arrival, { minLength: 5, maxLength: 25, size: 'max' });
