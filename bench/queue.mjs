@@ -1,8 +1,16 @@
-// npm run bench:queue: how much of a rate the queue uses, and what a waiting call costs in time and memory.
+// npm run bench:queue: how much of a rate the queue uses, what a waiting call costs, and whether it has cliffs.
 import 'reflect-metadata';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setImmediate as nextTurnOfTheLoop, setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
-import { leakyBucket, ManualClock, RateLimitModule, RateLimitService } from 'nestjs-buckets';
+import {
+  concurrencyLimit,
+  leakyBucket,
+  ManualClock,
+  RateLimitModule,
+  RateLimitService,
+  slidingWindow,
+} from 'nestjs-buckets';
 import { RedisServer } from '../test/support/redis-server.mjs';
 import { whenCalm } from './calm.mjs';
 import { startDelay } from './delay.mjs';
@@ -49,7 +57,8 @@ async function costs(size) {
   };
   const [before, count] = [heap(), 900];
   for (let i = 0; i < size - count; i++) add(i);
-  await nextTurnOfTheLoop();
+  // The queue looks at the new calls in small steps.
+  await sleep(1000);
   const bytes = Math.round((heap() - before) / (size - count));
   const controllers = Array.from({ length: count }, () => new AbortController());
   const reason = new Error('cancelled');
@@ -60,6 +69,63 @@ async function costs(size) {
   ];
   await app.close();
   return `${times.join(' µs, ')} µs, ${bytes} bytes each`;
+}
+
+const full = slidingWindow({ name: 'full', capacity: 1, per: '1h' });
+const slots = concurrencyLimit({ name: 'slots', capacity: 1 });
+const other = slidingWindow({ name: 'other', capacity: 1000, per: '1h' });
+const overrideMany = async (limiter, limit, optionsOf) => {
+  for (let i = 0; i < 1000; i++) await limiter.override(limit, { per: `${3600 + i}s` }, optionsOf(i));
+};
+const makeRoom = (limiter) => limiter.override(full, { capacity: 1e9 });
+
+/** Each call waits for `full`. A mix says how the calls differ, and how their waits end. */
+const MIXES = {
+  'one lane, served': { end: makeRoom },
+  'a priority each, timed out': { optionsOf: (i) => ({ priority: i, maxWait: '4s' }), limit: slots },
+  'a group each, aborted at once': { optionsOf: (i, signal) => ({ group: i, signal }), end: (_, stop) => stop.abort() },
+  '100 groups, 7 priorities, blocked': {
+    optionsOf: (i) => ({ group: i % 100, priority: i % 7, maxWait: '1h' }),
+    limit: slots,
+    end: (limiter) => limiter.block(slots, 'k', '2h'),
+  },
+  'a second limit with a key each, served': { secondOf: (i) => ({ limit: other, key: i }), end: makeRoom },
+  '2,000 overrides, then served': {
+    optionsOf: (i) => ({ group: i % 100, priority: i % 7 }),
+    async end(limiter) {
+      await overrideMany(limiter, other, (key) => ({ key }));
+      await overrideMany(limiter, full, () => ({}));
+      await makeRoom(limiter);
+    },
+  },
+};
+
+/** The CPU time for `size` calls to come, wait and end, and the longest time that the event loop stood. */
+async function cliff({ limit = full, optionsOf, secondOf, end }, size) {
+  const { app, limiter } = await start({});
+  const stop = new AbortController();
+  const first = { limit, key: 'k' };
+  const holder = {};
+  const held = limiter.run(first, () => new Promise((resolve) => (holder.resolve = resolve)));
+  globalThis.gc();
+  const delays = monitorEventLoopDelay({ resolution: 5 });
+  delays.enable();
+  const before = process.cpuUsage();
+  let waiting = size;
+  const onEnd = () => waiting--;
+  for (let i = 0; i < size; i++) {
+    const options = { maxWait: Infinity, ...optionsOf?.(i, stop.signal) };
+    limiter.run(secondOf ? [first, secondOf(i)] : first, () => {}, options).then(onEnd, onEnd);
+    if (i % 500 === 0) await nextTurnOfTheLoop();
+  }
+  await end?.(limiter, stop);
+  while (waiting > 0) await sleep(10);
+  const { user, system } = process.cpuUsage(before);
+  delays.disable();
+  holder.resolve();
+  await held;
+  await app.close();
+  return { cpuMs: Math.round((user + system) / 1000), stoodMs: Math.round(delays.max / 1e6) };
 }
 
 const server = await RedisServer.start();
@@ -74,6 +140,12 @@ try {
   // The first run is the warm-up.
   await costs(10_000);
   for (const size of [2000, 100_000]) console.log(`${size} waiting: ${await costs(size)}`);
+  await cliff(MIXES['one lane, served'], 10_000);
+  for (const [name, mix] of Object.entries(MIXES)) {
+    const few = await cliff(mix, 10_000);
+    const many = await cliff(mix, 100_000);
+    console.log(`${name}: ${few.cpuMs} ms for 10,000, ${many.cpuMs} ms for 100,000; the loop stood ${many.stoodMs} ms`);
+  }
 } finally {
   await server.stop();
 }
