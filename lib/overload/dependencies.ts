@@ -46,6 +46,7 @@ export class Dependencies {
     route.remove(ticket);
     if (!wasServed || !route.isWatched) return;
     route.answered++;
+    route.firstAnsweredAt = Math.min(route.firstAnsweredAt, now);
     route.answeredAt = now;
     const latencyMs = now - ticket.since;
     // It may have passed the others' queue by, like a cache hit.

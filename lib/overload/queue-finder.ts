@@ -4,6 +4,8 @@ import type { RouteWatch, Ticket } from './route-watch.js';
 
 /** In a queue, the latency and the running requests both grow by this factor. A slower dependency takes one step. */
 const GROWTH_FACTOR = 1.3;
+/** A new route's quickest answers come first. So its usual latency is too low until it has run this many times as long. */
+const ESTABLISHED_AFTER_LATENCIES = 5;
 /** A route that needs less than this share of one connection cannot fill a pool. It only suffers from another. */
 const LEAST_DEMAND = 0.5;
 /** A route is spared while another one in its queue uses this many times as much, at a priority that is no higher. */
@@ -124,7 +126,9 @@ export class QueueFinder {
 function mayFillQueue(route: RouteWatch, streak: Sample, now: number): boolean {
   const first = route.latency.firstStreak!;
   const hasGrown = streak.latencyMs > GROWTH_FACTOR * first.latencyMs && streak.running > GROWTH_FACTOR * first.running;
-  return route.demand(now) >= LEAST_DEMAND && (hasGrown || route.hasSurged(now));
+  const isEstablished = now - route.firstAnsweredAt > ESTABLISHED_AFTER_LATENCIES * streak.latencyMs;
+  const isSlowInSurge = isEstablished && route.hasSurged(now);
+  return route.demand(now) >= LEAST_DEMAND && (hasGrown || isSlowInSurge);
 }
 
 function hasFallen(running: number, evidence: Sample): boolean {

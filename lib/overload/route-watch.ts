@@ -32,6 +32,7 @@ export class RouteWatch {
   readonly latency = new Latency();
   readonly traffic = new Traffic();
   answered = 0;
+  firstAnsweredAt = Infinity;
   answeredAt = -Infinity;
   /** Oldest first, and without stragglers. */
   readonly tickets = new Set<Ticket>();

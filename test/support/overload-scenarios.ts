@@ -428,6 +428,14 @@ export const HEALTHY: Record<string, Scenario> = {
     app.serve('hangs', [[END, 20]], (done) => app.wait(app.time < 3000 ? 3 : 30_000, done));
     app.serve('slow', load, (done) => app.wait(app.around(500), done));
   }),
+  'long polls that begin later': healthy((app) => {
+    const load: Load = [
+      [2000, 0],
+      [END, 200],
+    ];
+    app.serve('read', [[END, 50]], (done) => app.wait(2, done));
+    app.serve('poll', load, (done) => app.wait(app.between(0, 5000), done));
+  }),
   streams: unbounded(200, (app) => app.between(10_000, 100_000)),
   uploads: unbounded(100, (app) => 100 * Math.exp(app.between(0, 4))),
   'three slow answers in ten': unbounded(20, (app) => app.around(app.random() < 0.3 ? 1000 : 20, 0.5)),
