@@ -9,7 +9,7 @@ const PROTECTIONS = {
 };
 
 const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
-const seconds = (ms) => (ms === null ? 'not in the run' : `${(ms / 1000).toFixed(1)} s`);
+const seconds = (ms) => (ms === null ? 'none' : `${(ms / 1000).toFixed(1)} s`);
 
 /** For each kind of load: what its table shows, and the parts of a cell. */
 const KINDS = {

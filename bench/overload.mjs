@@ -70,6 +70,7 @@ function cellsFor(words) {
 
 async function run(cells, save) {
   const { connection, stop } = await startPostgres();
+  for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => stop().then(() => process.exit(1)));
   try {
     const database = new pg.Client(connection);
     await database.connect();
