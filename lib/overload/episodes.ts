@@ -44,6 +44,10 @@ export class Episodes {
     private readonly report: (event: SheddingEvent) => void,
   ) {}
 
+  get isUnderWay(): boolean {
+    return this.shed > 0;
+  }
+
   /** @param culprits Gives the routes for the event that starts an overload. */
   noteShed(route: string, priority: number, cause: OverloadCause, culprits: () => string[]): void {
     const { dryRun } = this;

@@ -14,6 +14,8 @@ export const MAX_WAITING = 10_000;
 const READ_MS = 5;
 /** With nothing else to wake us, we look at the backlog this often. */
 const TICK_MS = 2;
+/** A client that hangs up this soon has not given up. Like the sender of a webhook, it never wanted an answer. */
+const HANG_UP_MS = 500;
 
 export interface ShedderSettings {
   readonly maxWaitMs: number;
@@ -49,6 +51,11 @@ export class Shedder {
 
   get waiting(): number {
     return this.backlog.size;
+  }
+
+  /** Whether a request that waits is still wanted, though its client has hung up after this long. */
+  keepsWithoutClient(waitedMs: number): boolean {
+    return waitedMs < HANG_UP_MS && !this.episodes.isUnderWay;
   }
 
   /** If the ticket is 'waiting', its `onVerdict` is called later. In any case, `end` it. */

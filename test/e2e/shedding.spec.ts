@@ -199,6 +199,8 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     const app = await start({ priority: '0.5' }, parts);
     app.cpu.isFull = true;
     const leaving = get(`${app.url}/plain?id=gone`, { agent: false }).on('error', () => {});
+    await app.waiting(1);
+    app.pass(500);
     const answers: unknown[] = [];
     for (const [i, id] of ['0', 'plain', '2', '1'].entries()) {
       answers.push(app.request(id === 'plain' ? '/plain?id=plain' : `/member?id=${id}`, { user: id }));
@@ -213,6 +215,22 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     }
     await Promise.all(answers);
     expect(served).toEqual(['2', '1', 'plain', '0']);
+  });
+
+  test('in a burst, a client that hangs up at once keeps its place', async () => {
+    const { parts, served } = shop();
+    const app = await start({}, parts);
+    const closed = new Promise((resolve) =>
+      app.app.getHttpServer().on('connection', (each) => each.on('close', resolve)),
+    );
+    app.cpu.isFull = true;
+    const sender = get(`${app.url}/plain?id=hook`, { agent: false }).on('error', () => {});
+    await app.waiting(1);
+    sender.destroy();
+    await closed;
+    app.cpu.isFull = false;
+    await until(() => served.length === 1);
+    expect(served).toEqual(['hook']);
   });
 
   test('no way out of a request leaks its place', async () => {

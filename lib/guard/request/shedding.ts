@@ -86,10 +86,12 @@ function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
   return verdict.then((isAdmitted) => isAdmitted && follow(shedder, transport, args, ticket));
 }
 
-/** Whether a request that waits is admitted. One whose client leaves is not. */
+/** Whether a request that waits is admitted. One whose client gives up is not. */
 function verdictOn(shedder: Shedder, transport: Transport, args: Args, ticket: Ticket): Promise<boolean> {
+  const arrivedAt = shedder.loop.now();
   return new Promise((resolve) => {
     const leave = (): void => {
+      if (shedder.keepsWithoutClient(shedder.loop.now() - arrivedAt)) return;
       shedder.end(ticket, false);
       resolve(false);
     };
