@@ -1,17 +1,17 @@
-import { RouteLimit } from './route-limit.js';
+import { RunningLimit } from './running-limit.js';
 import type { RouteWatch } from './route-watch.js';
 
 /** The limits of the routes that are behind a full dependency. The other routes have none. */
 export class Limits {
-  private readonly byRoute = new Map<RouteWatch, RouteLimit>();
+  private readonly byRoute = new Map<RouteWatch, RunningLimit>();
 
-  of(route: RouteWatch): RouteLimit | undefined {
+  of(route: RouteWatch): RunningLimit | undefined {
     return this.byRoute.get(route);
   }
 
   /** Gives the route's limit, which is new if it had none. */
-  impose(route: RouteWatch): RouteLimit {
-    const limit = this.of(route) ?? new RouteLimit();
+  impose(route: RouteWatch): RunningLimit {
+    const limit = this.of(route) ?? new RunningLimit();
     this.byRoute.set(route, limit);
     return limit;
   }

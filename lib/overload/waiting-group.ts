@@ -2,18 +2,18 @@ import type { RouteWatch, Ticket } from './route-watch.js';
 
 /** A request that has waited this long is late, and lets newer ones go first. Otherwise every answer would be late. */
 const LATE_MS = 300;
-/** How long a request may wait while its lane is shedding anyway. A longer wait would only delay its refusal. */
+/** How long a request may wait while its group is shedding anyway. A longer wait would only delay its refusal. */
 const HASTY_MS = 50;
 /** The same for the CPU, which has room again in every turn, and pays for each request that waits. */
 const HASTY_CPU_MS = 20;
-/** A lane is patient again once it has shed nothing for this long, plus its route's usual latency. */
+/** A group is patient again once it has shed nothing for this long, plus its route's usual latency. */
 const HASTY_FOR_MS = 1000;
 /** Each request that waits costs a new connection. From this many, that slows the process, so we look ahead. */
-const LONG_LANE = 500;
+const LARGE_GROUP = 500;
 /** If this many clients have given up, the others are about to, and a quick refusal serves them better. */
 const MOST_GIVEN_UP = 50;
 
-/** A time in which a lane is never empty. */
+/** A time in which a group is never empty. */
 interface Spell {
   readonly since: number;
   /** How many answers its route had given before. */
@@ -23,7 +23,7 @@ interface Spell {
 }
 
 /** The requests of one priority that wait for the same thing. */
-export class Lane {
+export class WaitingGroup {
   /** Both are oldest first. */
   private readonly fresh = new Set<Ticket>();
   private readonly late = new Set<Ticket>();
@@ -88,7 +88,7 @@ export class Lane {
     if (now - this.behindSince >= maxWaitMs || givenUp >= MOST_GIVEN_UP) return false;
     // A route works off what it has started before we admit any more, so its answers give its speed.
     const served = this.route ? this.route.answered - answeredBefore : admitted;
-    return this.size < LONG_LANE || this.size < (maxWaitMs * served) / (now - since);
+    return this.size < LARGE_GROUP || this.size < (maxWaitMs * served) / (now - since);
   }
 
   private markLate(cameBefore: number): void {

@@ -21,7 +21,7 @@ const RAISE_PER_ANSWER = 0.5;
  * first, slowly around the number that was too many, and then quickly again. So it stays near the right value while the
  * cuts go on, and is soon out of the way when they stop.
  */
-export class RouteLimit {
+export class RunningLimit {
   cutAt = -Infinity;
   /** When it last held a request back, or was cut. */
   neededAt = -Infinity;
