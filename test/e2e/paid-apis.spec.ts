@@ -94,6 +94,23 @@ describe('the recipes', () => {
     expect(await overageOf('fixed')).toEqual([0, 0]);
   });
 
+  test('a plan without overage is not billed for what an override allows', async () => {
+    const { limiter } = await start();
+    const overageOf = keepUsage([limiter]);
+    await limiter.override('calls', { capacity: 100 }, { key: 'fixed' });
+    expect((await limiter.consume('calls', 'fixed', 50)).allowed).toBe(true);
+    expect(await overageOf('fixed')).toEqual([0, 0]);
+  });
+
+  test('a credit is a row in the table, and `adjust` does not give it a second time', async () => {
+    const { limiter } = await start();
+    const overageOf = keepUsage([limiter]);
+    await limiter.consume('calls', 'flex', 32);
+    await (globalThis as any).saveUsage({ orgId: 'flex', cost: -5, at: new Date(NOW) });
+    expect((await limiter.adjust('calls', 'flex', -5)).used).toBe(27);
+    expect(await overageOf('flex')).toEqual([7, 0]);
+  });
+
   test('140 calls past the plan are billed, though all came in an outage', async () => {
     const server = await ownRedis();
     const { list, limiters } = await start({ redis: server.url, instances: 2 });
@@ -145,6 +162,21 @@ describe('the recipes', () => {
       expect(warned).toEqual(Array(count).fill('acme'));
       clock.advance(26 * DAY);
     }
+  });
+
+  test.each([{ scale: 0.1 }, { capacity: 0 }])('an incident with %j does not use up the warning', async (numbers) => {
+    const { list, limiter } = await start();
+    const warned: string[] = [];
+    (globalThis as any).sendWarning = (org) => warned.push(org);
+    recipes.warnAt80(limiter);
+    await limiter.consume('calls', 'acme', 15);
+    await limiter.override('calls', numbers, { for: '1m' });
+    expect(await list(1, 'acme')).toEqual([429]);
+    expect((await limiter.peek(recipes.warnings, 'acme')).used).toBe(0);
+    await limiter.clearOverride('calls');
+    await limiter.consume('calls', 'acme');
+    await until(() => warned.length > 0);
+    expect(warned).toEqual(['acme']);
   });
 
   test('the top ten are ranked by what they were charged', async () => {
