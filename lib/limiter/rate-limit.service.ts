@@ -140,9 +140,19 @@ export class RateLimitService {
     return tightest(answers.flat().map(toDecision))!;
   }
 
-  /** Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards. */
+  /**
+   * Charges `amount`, even into debt, or gives it back if negative. Answers as a `peek` of 1 would afterwards.
+   * It rejects a limit with `perHandler`, which has no single count to change.
+   */
   async adjust(limit: LimitOrName, key: RateLimitKey, amount: number): Promise<Decision> {
     if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
+    const parsed = this.targets.limit(limit);
+    if (parsed.perHandler) {
+      throw new TypeError(
+        `Rate limit "${parsed.rule.name}" has "perHandler", so adjust cannot tell which handler's count to change. ` +
+          'Use reset for all of them, or usage.settle for one request.',
+      );
+    }
     const planned = this.targets.planned([withoutSlots('adjust', this.targets.demand(limit, key, 0))]);
     const [demand] = Array.isArray(planned) ? planned : await planned;
     const [rule, { id }] = [this.ruleFor(demand), demand];

@@ -71,6 +71,14 @@ describe.each(bothStores(redis))('perHandler, in %s', (_, store) => {
     expect(await answers).toEqual([200]);
   });
 
+  test.each([-2, 2])('adjust by %d says that it cannot tell which count to change', async (amount) => {
+    const { limiter } = await start();
+    const adjusted = limiter.adjust('default', '127.0.0.1', amount);
+    await expect(adjusted).rejects.toThrow(TypeError);
+    await expect(adjusted).rejects.toThrow('"default" has "perHandler", so adjust cannot tell');
+    expect((await limiter.peek('default', '127.0.0.1')).used).toBe(0);
+  });
+
   test('a process without the handlers says that it cannot find their counts', async () => {
     const { limiter } = await startService({ ...store(), limits: [limit] });
     await expect(limiter.block('default', '127.0.0.1', '1h')).rejects.toThrow('no handler in this process has it');
