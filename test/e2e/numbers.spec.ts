@@ -55,6 +55,27 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect((await limiter.peek('n', 'other')).capacity).toBe(57);
   });
 
+  test("a key's new override replaces its earlier one, unless only the new one is temporary", async () => {
+    const { limiter } = await start(slidingWindow({ name: 'n', capacity: 100, per: '1m' }));
+    async function capacityAfter(first, second) {
+      await limiter.clearOverride('n', { key: 'k' });
+      await limiter.override('n', { capacity: 300 }, { key: 'k', ...first });
+      await limiter.override('n', { scale: 0.5 }, { key: 'k', ...second });
+      return (await limiter.peek('n', 'k')).capacity;
+    }
+    const temporary = { for: '1m' };
+    expect(await capacityAfter({}, {})).toBe(50);
+    expect(await capacityAfter(temporary, temporary)).toBe(50);
+    expect(await capacityAfter(temporary, {})).toBe(50);
+    expect(await capacityAfter({}, temporary)).toBe(150);
+  });
+
+  test('a scale of 0 refuses as too costly, and says when it ends', async () => {
+    const { limiter } = await start(slidingWindow({ name: 'n', capacity: 100, per: '1m' }));
+    await limiter.override('n', { scale: 0 }, { for: '5s' });
+    expect(await limiter.consume('n', 'k')).toMatchObject({ reason: 'too-costly', retryAfterMs: 5000 });
+  });
+
   test.each([0.5, 0])('a scale of %d turns none of a soft quota into overage', async (scale) => {
     const { limiter } = await start(quota({ name: 'n', capacity: 1000, per: 'month', soft: true }));
     await limiter.override('n', { scale });
