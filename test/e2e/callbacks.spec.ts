@@ -152,12 +152,18 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       ['a key from the body', { key: (req) => req.body.username, count: 'failures' }],
       ['a key with a fallback', { key: userOrAddress }],
       ['skipIf', { skipIf: (req) => req.internal, count: 'failures' }],
-      ['a plan', { plan: (req) => PLANS[req.user.plan] }],
+      ['a plan', { key: (req) => req.body.username, plan: (req) => PLANS[req.user.plan] }],
       ['a cost that is 0 until the user is known', { cost: (req) => (req.user ? 1 : 0) }],
     ])('stays limited with %s', async (_, options) => {
       const { login } = await start(LocalGuard, daily(2, options));
       expect(count(await inTurn(10, () => login('wrong')), 401)).toBe(2);
       expect([await login('right'), checks.count]).toEqual([429, 2]);
+    });
+
+    test('is not limited by an address whose plan needs the user, and the log says so', async () => {
+      const { login } = await start(LocalGuard, daily(2, { plan: (req) => req.user.plan }));
+      expect(count(await inTurn(3, () => login('wrong')), 401)).toBe(3);
+      expect(ourLogs().filter(({ text }) => text.includes('does not stop password guesses'))).toHaveLength(1);
     });
 
     test.each([

@@ -14,7 +14,7 @@ import {
   UseGuards,
 } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
-import { ManualClock, Quota, TokenBucket } from 'nestjs-buckets';
+import { ManualClock, Quota, SlidingWindow, TokenBucket } from 'nestjs-buckets';
 import { daily } from '../support/app-parts.js';
 import { atOnce, inTurn, logs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -144,6 +144,18 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     const limit = TokenBucket(daily(2, { key: (req) => req.headers.org, ...plan }));
     const { post } = await start(api(UseGuards(JwtGuard), limit));
     expect(await inTurn(11, () => post({ org: 'acme', ...bearer('ann') }, GUESS))).toEqual([...times(10, 200), 429]);
+  });
+
+  test.each([
+    ['by address', { plan: (req) => req.user && { capacity: 3, per: '1d' } }, bearer('ann')],
+    ['by user or address', { key: userOrAddress, plan: (req) => ({ capacity: req.user ? 9 : 3, per: '1d' }) }, {}],
+  ])("a password does not wipe the day's use from a window %s", async (_, more, headers) => {
+    const clock = new ManualClock();
+    const limit = SlidingWindow({ capacity: 2, per: '1m', ...more });
+    const guards = 'authorization' in headers ? [UseGuards(JwtGuard)] : [];
+    const { post } = await start(api(...guards, limit), { clock });
+    const statuses = await inTurn(4, () => (clock.advance(120_000), post(headers, GUESS)));
+    expect(statuses).toEqual([200, 200, 200, 429]);
   });
 
   test("a user's own override holds for a request with a password, though the limit is overridden to 0", async () => {

@@ -17,6 +17,13 @@ export function warnOfBlankKey({ rule, place }: RouteLimit): void {
   logOnce('warn', rule, 'blank key', message);
 }
 
+export function warnOfNoDeposit({ rule, place }: RouteLimit): void {
+  const message =
+    `${place}: this limit does not stop password guesses. It counts the address, and its plan is known only after the ` +
+    'guards. Add a limit with "beforeGuards: true" for the guesses, and set "afterGuards: true" on this one.';
+  logOnce('warn', rule, 'no deposit', message);
+}
+
 export function warnOfMissedRejection({ rule, place, order }: RouteLimit): void {
   const message =
     `${place}: a guard has rejected a request that "count" would count, but the limit is checked after the guards, ` +
