@@ -23,6 +23,8 @@ export class Ledger {
   outage: Unreachable | undefined;
   /** Whether the store has been opened. */
   isReady = false;
+  /** Whether it has been closed. It has then forgotten all use. */
+  isClosed = false;
   readonly events = new Subject<RateLimitEvent>();
   /** Told of what this process has refunded, released, reset or blocked. */
   onCorrection: ((outcome: Outcome) => void) | undefined;
@@ -94,6 +96,7 @@ export class Ledger {
     this.opening ??= Promise.resolve();
     this.isReady = true;
     await this.backend.close();
+    this.isClosed = true;
     this.events.complete();
   }
 

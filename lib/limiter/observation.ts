@@ -1,10 +1,13 @@
 import { type Duration, type Numeric, Settings } from '../core/settings.js';
 
+/** The year 2001. As a pause, it would be 31 years. */
+const EARLIEST_UNIX_SECONDS = 1e9;
+
 /** What a provider says about its own limit. Each value may be the text of a header, or missing. */
 export interface Observation {
   /** The tokens that are left. */
   remaining?: Numeric | null;
-  /** How long to pause: a number of seconds, a duration such as `'6m0s'`, or a date. */
+  /** How long to pause: a number of seconds, a duration such as `'6m0s'`, a date, or a Unix time. */
   retryAfter?: Numeric | Duration | Date | null;
 }
 
@@ -16,8 +19,18 @@ export function remainingIn(observation: Observation): number {
 /** The pause that it asks for, or 0. */
 export function blockMsIn(observation: Observation, now: number): number {
   const seconds = readable(() => new Settings('observe', observation).unbounded('retryAfter'));
-  const pause = seconds === undefined ? observation : { retryAfter: `${seconds}s` };
-  return readable(() => new Settings('observe', pause).durationOrDate('retryAfter', now)) ?? 0;
+  const retryAfter = seconds === undefined ? dateIfIso(observation?.retryAfter) : pauseOrDate(seconds);
+  return readable(() => new Settings('observe', { retryAfter }).durationOrDate('retryAfter', now)) ?? 0;
+}
+
+/** Headers such as `x-ratelimit-reset` give a Unix time, in seconds or in milliseconds. */
+function pauseOrDate(number: number): Duration | Date {
+  if (number < EARLIEST_UNIX_SECONDS) return `${number}s`;
+  return new Date(number < EARLIEST_UNIX_SECONDS * 1000 ? number * 1000 : number);
+}
+
+function dateIfIso(value: unknown): unknown {
+  return typeof value === 'string' && /^\d{4}-\d\d-\d\dT/.test(value) ? new Date(value) : value;
 }
 
 /** The values come from another server, so one that makes no sense counts as missing. */

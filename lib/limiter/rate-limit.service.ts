@@ -232,6 +232,7 @@ export class RateLimitService {
 
   private wait(demands: ServiceDemand[], settings: Settings | undefined): Promise<Reservation> | Reservation {
     const signal = settings?.get('signal') as AbortSignal | undefined;
+    if (signal && typeof signal.throwIfAborted !== 'function') settings!.reject('signal', 'Give an AbortSignal.');
     const shortestMs = demands.reduce((least, { rule }) => Math.min(least, rule.maxWaitMs), Infinity);
     const maxWaitMs = settings?.has('maxWait') ? settings.unboundedDuration('maxWait') : shortestMs;
     const given = settings?.get('group') ?? undefined;

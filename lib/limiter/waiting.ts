@@ -1,4 +1,5 @@
 import { refuses } from '../core/apply.js';
+import { unavailable } from '../core/decision.js';
 import { IdMap, relatedId } from '../core/id.js';
 import type { Demand } from '../core/operation.js';
 import { Charge } from './charge.js';
@@ -25,6 +26,7 @@ export class Waiting {
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     // The time of the boot is no part of the wait.
     if (!this.ledger.isReady) return this.ledger.open().then(() => this.reserve(demands, wait));
+    if (this.ledger.isClosed && demands.length > 0) return Promise.resolve(afterClosing(demands[0]));
     const needsNoQueue = !wait.held?.length && demands.every((demand) => this.isUncontested(demand));
     return needsNoQueue ? this.tryAtOnce(demands, wait) : this.inQueue(demands, wait, this.ledger.clock.now());
   }
@@ -84,6 +86,10 @@ export class Waiting {
     }
     return new Reservation(charges);
   }
+}
+
+function afterClosing<D extends Demand>(demand: D): Reservation<D> {
+  return new Reservation([], { demand, decision: unavailable(demand.rule, false), why: 'the app has closed' });
 }
 
 /**

@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
-import { concurrencyLimit, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
-import { atOnce, bothStores, ourLogs, ownRedis, sharedRedis } from '../support/harness.js';
+import { concurrencyLimit, ManualClock, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
+import { atOnce, bothStores, ourLogs, ownRedis, sharedRedis, startService } from '../support/harness.js';
 import { freePort, until } from '../support/net.mjs';
 import { startWaiters as start } from '../support/waiting.js';
 
@@ -23,6 +23,13 @@ describe.each([
     await Promise.all(usages.map((usage, i) => usage.observe({ remaining: String(40 + i) })));
     expect(await usages[0].observe({ remaining: 99 })).toMatchObject({ remaining: 40, used: 60 });
     expect((await limiter.peek(limit, 'k')).remaining).toBe(40);
+  });
+
+  test('once the app has closed, no call leaves', async () => {
+    const { app, limiter } = await start(store());
+    await usageOf(limiter, window, 100);
+    await app.close();
+    await expect(usageOf(limiter)).rejects.toMatchObject({ status: 503, message: expect.stringMatching(/closed/) });
   });
 
   test('it comes after a settle that is under way', async () => {
@@ -52,10 +59,17 @@ test.each([
   ['20ms', 20],
   ['Thu, 01 Jan 1970 00:01:30 GMT', 90_000],
   [new Date(90_000), 90_000],
+  ['1970-01-01T00:01:30.000Z', 90_000],
 ])('a retryAfter of %p blocks for %d ms', async (retryAfter, retryAfterMs) => {
   const { limiter } = await start({});
   const usage = await usageOf(limiter);
   expect(await usage.observe({ retryAfter, remaining: 'lots' })).toMatchObject({ reason: 'blocked', retryAfterMs });
+});
+
+test.each([1_800_000_030, '1800000030', 1_800_000_030_000])('a retryAfter of %p is a Unix time', async (retryAfter) => {
+  const { limiter } = await startService({ clock: new ManualClock(1_800_000_000_000) });
+  const usage = await usageOf(limiter);
+  expect(await usage.observe({ retryAfter })).toMatchObject({ reason: 'blocked', retryAfterMs: 30_000 });
 });
 
 test('what is missing or unreadable changes nothing', async () => {

@@ -59,9 +59,11 @@ function admit(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
 }
 
 /** Each call gets an exception of its own, because the app's filters may change it. */
-function refuse(shedding: Shedding, args: Args): never {
+async function refuse(shedding: Shedding, args: Args): Promise<never> {
   for (const request of [...shedding.chargedEarlier(args), limitedRequestAmong(args)]) {
-    void request?.reservation.cancel();
+    if (!request) continue;
+    await request.reservation.cancel();
+    request.writeHeaders();
   }
   const refusal = withoutStack(() => new RateLimitException(unavailable(OVERLOAD, false)));
   shedding.onShed(args);
@@ -82,7 +84,8 @@ function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
   const ticket = shedder.enter(watch, priority);
   if (ticket.state === 'running') return follow(shedder, transport, args, ticket);
   if (ticket.state === 'ended') return false;
-  const verdict = verdictOn(shedder, transport, args, ticket);
+  const releaseInput = transport.holdInput?.(args);
+  const verdict = verdictOn(shedder, transport, args, ticket).finally(releaseInput);
   return verdict.then((isAdmitted) => isAdmitted && follow(shedder, transport, args, ticket));
 }
 

@@ -144,6 +144,8 @@ function asLocal(operation: Operation): Operation {
 function reconcile(debt: Debt, reply: LateReply, index: number): Debt {
   if (reply === 'rejected') return debt;
   if (reply === 'unknown') return { ...debt, owed: 0, doubtful: debt.doubtful + debt.owed };
-  const { added } = reply[index];
-  return { ...debt, owed: debt.rule.holdsSlots ? 0 : debt.owed - added / debt.rule.unitsPerToken };
+  const { added, operation } = reply[index];
+  // These set a level, and Redis has set it.
+  const isSettled = debt.rule.holdsSlots || operation.type === 'observe';
+  return { ...debt, owed: isSettled ? 0 : debt.owed - added / debt.rule.unitsPerToken };
 }
