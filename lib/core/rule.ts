@@ -113,6 +113,11 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return false;
   }
 
+  /** Whether use drains steadily, as in a bucket. */
+  get hasRate(): boolean {
+    return this.drainMs(1) > 0;
+  }
+
   /** Whether it only counts, and never refuses for lack of room. */
   get isSoft(): boolean {
     return false;

@@ -157,7 +157,7 @@ export class RateLimitService {
     const [demand] = Array.isArray(planned) ? planned : await planned;
     const [rule, { id }] = [this.ruleFor(demand), demand];
     // Held requests can use tokens that come back.
-    const ids = amount < 0 && rule.drainMs(1) > 0 ? [id, relatedId(id, 'departures')] : [id];
+    const ids = amount < 0 && rule.hasRate ? [id, relatedId(id, 'departures')] : [id];
     const [outcome] = await this.correct(ids.map((each) => adjust(rule, each, amount, true)));
     return toDecision(outcome);
   }

@@ -32,7 +32,7 @@ export class Waiting {
   }
 
   private isUncontested({ rule, id }: Demand): boolean {
-    return rule.drainMs(1) === 0 && this.queue.waiting(id) === 0 && !this.trying.has(id);
+    return !rule.hasRate && this.queue.waiting(id) === 0 && !this.trying.has(id);
   }
 
   /** A fast path. Slots and quotas have no turns, so a call that finds room needs no line. */

@@ -115,7 +115,7 @@ function canUse(heir: Waiter, owner: Waiter): boolean {
 /** How long before its turn a take was admitted. */
 function earlyMs({ operation, used, added, taken }: Outcome): number {
   const { rule, ceiling, withinMs = 0 } = operation as Take;
-  if (!taken || !rule.enforced || withinMs === Infinity || rule.drainMs(1) === 0) return 0;
+  if (!taken || !rule.enforced || withinMs === Infinity || !rule.hasRate) return 0;
   const ceilingAtTurn = ceiling - Math.floor(withinMs / rule.drainMs(1));
   return Math.max(0, rule.drainMs(used - added - ceilingAtTurn));
 }

@@ -120,7 +120,7 @@ export class Forecast {
     if (rule.holdsSlots) return unblockedAt > now ? unblockedAt : Infinity;
     const downTo = (level: number): number => Math.max(unblockedAt, this.askedAt + rule.msUntil(state, level));
     if (units >= 0) return downTo(units);
-    if (rule.drainMs(1) > 0) return Math.max(downTo(0), now) + rule.drainMs(-units);
+    if (rule.hasRate) return Math.max(downTo(0), now) + rule.drainMs(-units);
 
     // Each period admits one capacity.
     const periodMs = rule.windowMs(state)!;

@@ -24,8 +24,7 @@ function missedTurns({ owner, takes, admission }: Attempt, now: number): Missed[
   for (const [i, line] of owner.lane.lines.entries()) {
     const turnMs = takes[i].rule.drainMs(takes[i].units);
     const oldestAt = Math.max(line.caughtUpTo, now - STALL_MS);
-    const hasRate = takes[i].rule.drainMs(1) > 0;
-    if (hasRate && admission!.turns[i] < oldestAt) missed.push({ line, endsAt: oldestAt + turnMs });
+    if (takes[i].rule.hasRate && admission!.turns[i] < oldestAt) missed.push({ line, endsAt: oldestAt + turnMs });
   }
   return missed;
 }
