@@ -2,7 +2,7 @@ import { type Duration, Settings } from '../core/settings.js';
 import { DEFAULT_MAX_WAIT_MS } from '../overload/shedder.js';
 
 export interface ShedLoadOptions {
-  /** How long a request may wait for room before it is shed. Default `'2500ms'`. */
+  /** How long a request may wait for room before it is shed: above 0, and not Infinity. Default `'2500ms'`. */
   maxWait?: Duration;
   /** One more signal: while it returns true, new requests wait. It is called often, and must answer at once. */
   isFull?: () => boolean;
@@ -27,8 +27,16 @@ export function readShedLoad(module: Settings): ShedLoadSettings | undefined {
 function readOptions(options: ShedLoadOptions): ShedLoadSettings {
   const settings = new Settings('RateLimitModule shedLoad', options).allowOnly(['maxWait', 'isFull', 'dryRun']);
   return {
-    maxWaitMs: settings.positiveDuration('maxWait', `${DEFAULT_MAX_WAIT_MS}ms`),
+    maxWaitMs: readMaxWait(settings),
     isFull: settings.callback('isFull', '() => pool.waitingCount > 20'),
     dryRun: settings.choice('dryRun', [false, true]),
   };
+}
+
+function readMaxWait(settings: Settings): number {
+  // A bare 0 would be told to add a unit, and then be refused again.
+  const isBareZero = Number(settings.get('maxWait')) === 0;
+  const maxWaitMs = isBareZero ? 0 : settings.unboundedDuration('maxWait', `${DEFAULT_MAX_WAIT_MS}ms`);
+  if (maxWaitMs > 0 && maxWaitMs < Infinity) return maxWaitMs;
+  return settings.reject('maxWait', "Give a duration above 0 and below Infinity, such as '500ms'.");
 }
