@@ -24,7 +24,8 @@ export class Dependencies {
 
   hasRoom(route: RouteWatch, priority: number, now: number): boolean {
     if (!this.limits.hasRoom(route, priority, now)) return false;
-    return !this.isFull?.() || this.isCheap(route, now);
+    if (!this.isFull?.()) return true;
+    return this.isCheap(route, now) || this.passesStalledRoute(route);
   }
 
   /** The routes that cause the overload, given one that is shed. */
@@ -48,6 +49,7 @@ export class Dependencies {
     route.answered++;
     route.firstAnsweredAt = Math.min(route.firstAnsweredAt, now);
     route.answeredAt = now;
+    route.answeredSince = ticket.since;
     const latencyMs = now - ticket.since;
     // It may have passed the others' queue by, like a cache hit.
     if (latencyMs < INSTANT_MS && route.running > 0) return;
@@ -60,9 +62,12 @@ export class Dependencies {
     const elapsedMs = now - this.reviewedAt;
     if (elapsedMs < REVIEW_EVERY_MS) return;
     this.reviewedAt = now;
-    for (const route of this.routes) route.traffic.learn(elapsedMs, now);
+    for (const route of this.routes) {
+      route.traffic.learn(elapsedMs, now);
+      route.stalledAt = route.findStall(now, lagMs);
+    }
     this.limits.liftExpired(now);
-    this.hogs.lookForStalls(now, lagMs);
+    this.hogs.lookForStalls(now);
   }
 
   private watch(route: RouteWatch, now: number): void {
@@ -73,6 +78,15 @@ export class Dependencies {
     // It has had no requests while the others had theirs.
     if (now > this.firstRequestAt) route.traffic.learn(now - this.firstRequestAt, now);
     this.routes.add(route);
+  }
+
+  /** A route whose later requests are answered as quickly as ever does not wait for what has stalled the other. */
+  private passesStalledRoute(route: RouteWatch): boolean {
+    if (!route.latency.isKnown || !route.latency.hasNoDelay) return false;
+    for (const { stalledAt } of this.routes) {
+      if (stalledAt !== undefined && stalledAt < route.answeredSince) return true;
+    }
+    return false;
   }
 
   private isCheap(route: RouteWatch, now: number): boolean {

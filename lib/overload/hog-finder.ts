@@ -1,8 +1,6 @@
 import type { Limits } from './limits.js';
 import type { RouteWatch } from './route-watch.js';
 
-/** A route has stalled if this many of its requests are overdue, and none is answered. Fewer may just be slow. */
-const STALLED_REQUESTS = 4;
 /** A hog takes at least this many times as long as the route that it stalls. Like routes would take turns. */
 const HOG_FACTOR = 10;
 
@@ -16,10 +14,9 @@ export class HogFinder {
     private readonly limits: Limits,
   ) {}
 
-  /** @param lagMs How much of a latency the event loop itself may have caused. */
-  lookForStalls(now: number, lagMs: number): void {
+  lookForStalls(now: number): void {
     for (const victim of this.routes) {
-      const stalledAt = stalledSince(victim, now, lagMs);
+      const { stalledAt } = victim;
       if (stalledAt === undefined) continue;
       for (const route of this.routes) {
         const isSuspect = this.limits.of(route) !== undefined || route.hasSurged(now);
@@ -40,17 +37,4 @@ function mayHog(route: RouteWatch, victim: RouteWatch, stalledAt: number, now: n
   const cameFirst = oldest !== undefined && oldest.since < stalledAt;
   const isMuchSlower = route.weightMs(now) >= HOG_FACTOR * victim.latency.usualMs;
   return route !== victim && cameFirst && isMuchSlower && !route.isStream(now);
-}
-
-/** If the route has stalled, when the request began that shows it. */
-function stalledSince(route: RouteWatch, now: number, lagMs: number): number | undefined {
-  const overdueBefore = now - route.latency.slowMs - lagMs;
-  if (route.running < STALLED_REQUESTS || !route.latency.isKnown || route.answeredAt > overdueBefore) return undefined;
-  let overdue = 0;
-  for (const { since } of route.tickets) {
-    if (since > overdueBefore) break;
-    overdue++;
-    if (overdue === STALLED_REQUESTS) return since;
-  }
-  return undefined;
 }

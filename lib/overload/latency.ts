@@ -12,7 +12,10 @@ const NO_DELAY_SHARE = 0.2;
 const STREAK_LENGTH = 8;
 /** The usual latency follows this much of the past. With less, a queue that grows slowly would pass for normal. */
 const MEMORY_MS = 30_000;
-/** An answer counts as at most this many usual ones, so that one long poll does not move the mean. */
+/**
+ * An answer counts as at most this many usual ones, so that one long poll does not move the mean. That holds from the
+ * second answer on, or a queue that forms as the process starts would make a cheap route look heavy.
+ */
 const OUTLIER_FACTOR = 4;
 /** Answers that stay slow for this long, and are in no queue that we can find, are the new normal. */
 const SETTLE_MS = 5000;
@@ -103,7 +106,7 @@ export class Latency {
   }
 
   private learn(latencyMs: number, now: number): void {
-    const mostMs = this.isKnown ? OUTLIER_FACTOR * this.usualMs : Infinity;
+    const mostMs = this.learned > 0 ? OUTLIER_FACTOR * this.usualMs : Infinity;
     this.usual.add(Math.min(latencyMs, mostMs), now);
     this.learned++;
   }

@@ -9,6 +9,8 @@ const STREAM_MS = 10_000;
 const SURGE_FACTOR = 1.25;
 /** It has this many standard deviations on top. Chance gives that less than once in 700 times. */
 const SURGE_DEVIATIONS = 3;
+/** A route has stalled if this many of its requests are overdue, and none is answered. Fewer may just be slow. */
+const STALLED_REQUESTS = 4;
 
 /** One request, from when it arrives until it has ended. */
 export interface Ticket {
@@ -34,6 +36,10 @@ export class RouteWatch {
   answered = 0;
   firstAnsweredAt = Infinity;
   answeredAt = -Infinity;
+  /** When the request with the latest answer began. */
+  answeredSince = -Infinity;
+  /** If it had stalled at the last review, when the request began that shows it. */
+  stalledAt: number | undefined;
   /** Oldest first, and without stragglers. */
   readonly tickets = new Set<Ticket>();
   private readonly countByPriority = new Map<number, number>();
@@ -77,6 +83,19 @@ export class RouteWatch {
     const expected = oldest.usualRate * (now - oldest.since) + 1;
     // Requests that come at random have a Poisson distribution, whose variance is its mean.
     return this.running > SURGE_FACTOR * expected + SURGE_DEVIATIONS * Math.sqrt(expected);
+  }
+
+  /** If it has stalled, when the request began that shows it. */
+  findStall(now: number, lagMs: number): number | undefined {
+    const overdueBefore = now - this.latency.slowMs - lagMs;
+    if (this.running < STALLED_REQUESTS || !this.latency.isKnown || this.answeredAt > overdueBefore) return undefined;
+    let overdue = 0;
+    for (const { since } of this.tickets) {
+      if (since > overdueBefore) break;
+      overdue++;
+      if (overdue === STALLED_REQUESTS) return since;
+    }
+    return undefined;
   }
 
   private runningAt(priority: number): number {

@@ -170,6 +170,21 @@ const changingPool =
     });
   };
 
+/** Reports overload the pool 200 ms after the start, so the reads have few answers without a queue. */
+const startUnderOverload: Scenario = (app) => {
+  const { query } = app.pool(10);
+  app.serve('read', [[20_000, 15]], (done) => query(2, done), 0);
+  const load: Load = [
+    [200, 0],
+    [20_000, 22],
+  ];
+  app.serve('report', load, (done) => query(app.around(1000, 0.2), done));
+  return () => ({
+    readsShed: atMost(0, app.results({ name: 'read' }).shed),
+    isNamed: holds(app.events[0]?.routes.join() === 'report'),
+  });
+};
+
 export const OVERLOADED: Record<string, Scenario> = {
   'a full pool at 2 times': full('pool', 2, 0.95, 0.97),
   'a full pool at 5 times': full('pool', 5, 0.9, 0.75),
@@ -186,6 +201,7 @@ export const OVERLOADED: Record<string, Scenario> = {
   'reports beside a job in the background': reports({ job: true, inTime: 0.9 }),
   'reports with a guard on the pool, after the shedder': reports({ guard: 'after' }),
   'reports with a guard on the pool, before the shedder': reports({ guard: 'before', inTime: 0.85 }),
+  'reports right after the start': startUnderOverload,
   'a route of 250 ms on a full pool': (app) => {
     app.serve(
       'work',
@@ -286,6 +302,32 @@ export const STATED: Record<string, Scenario> = {
       isNamed: holds(app.events[0]?.routes.join() === 'work'),
       endsAfterMs: atMost(2000, app.results().lastShedAt - 6000),
     });
+  },
+  'isFull, with a pool that hangs beside a healthy one': (app) => {
+    const { query, waiting } = app.pool(10);
+    app.configure({ isFull: () => waiting.length > 20 });
+    app.at(5000, () => {
+      for (let i = 0; i < 10; i++) query(10_000, () => {});
+    });
+    app.serve('read', [[END, 15]], (done) => query(2, done));
+    app.serve('report', [[END, 5]], (done) => query(app.around(1000), done));
+    app.serve(
+      'other',
+      [[END, 34]],
+      onPool(app, 5, () => 50),
+    );
+    return () => ({
+      reportsShed: atLeast(0.3, app.results({ name: 'report' }).shed),
+      otherGood: atLeast(1, app.results({ name: 'other' }).good),
+      isNamed: holds(app.events[0]?.routes.join() === 'report'),
+    });
+  },
+  'isFull, with reports of 2 s': (app) => {
+    const { query, waiting } = app.pool(10);
+    app.configure({ isFull: () => waiting.length > 20 });
+    app.serve('read', [[END, 50]], (done) => query(3, done), 0);
+    app.serve('report', surge(2, 5), (done) => query(app.around(2000), done), 0);
+    return () => ({ readsShed: atMost(0, app.results({ name: 'read' }).shed) });
   },
   'isFull, with a pool at 2 times': (app) => {
     const { query, waiting } = app.pool(10);
