@@ -29,6 +29,7 @@ export default {
   testTimeout: 30_000,
   projects: [
     project('main', ['unit', 'property', 'integration', 'e2e']),
+    project('servers', ['servers']),
     project('differential', ['differential']),
     project('faults', ['faults']),
     project('processes', ['processes']),
