@@ -110,6 +110,8 @@ export interface RestoreAction {
   readonly returnedAt: number;
   /** Whether it came back with no data at all. */
   readonly wasEmpty: boolean;
+  /** Whether another server has taken its place. */
+  readonly isFailover: boolean;
   readonly seenAt: number;
   /** The state as Redis stores it. It is empty if there was none. */
   readonly seen: Buffer;

@@ -32,6 +32,8 @@ export interface DataLoss {
   readonly returnedAt: number;
   /** Whether it came back with no data at all. */
   readonly wasEmpty: boolean;
+  /** Whether another server has taken its place. */
+  readonly isFailover: boolean;
   /** How much longer the processes restore what they saw. */
   readonly remainingMs: number;
 }

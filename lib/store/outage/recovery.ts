@@ -6,7 +6,7 @@ import type { LastSeen } from './last-seen.js';
 
 export type Restore = Operation<RestoreAction>;
 
-type Return = Pick<RestoreAction, 'returnedAt' | 'wasEmpty'>;
+type Return = Pick<RestoreAction, 'returnedAt' | 'wasEmpty' | 'isFailover'>;
 
 const NOTHING = Buffer.alloc(0);
 /** Beyond this many, we send a key's restore again, which does no harm. */
@@ -69,12 +69,13 @@ export class Recovery {
   }
 
   /** The restore did not reach Redis. */
-  putBack({ id, returnedAt, wasEmpty, seen }: Restore): void {
+  putBack(restore: Restore): void {
+    const { id, seen } = restore;
     this.done.delete(id);
-    if (seen.length > 0 && !this.lost.has(id)) this.lost.set(id, { returnedAt, wasEmpty });
+    if (seen.length > 0 && !this.lost.has(id)) this.lost.set(id, returnOf(restore));
   }
 }
 
-function returnOf({ returnedAt, wasEmpty }: DataLoss): Return {
-  return { returnedAt, wasEmpty };
+function returnOf({ returnedAt, wasEmpty, isFailover }: Return): Return {
+  return { returnedAt, wasEmpty, isFailover };
 }

@@ -119,6 +119,7 @@ export class Registry {
       until: isSameServer && this.clock === systemClock ? returnedAt : Infinity,
       returnedAt,
       wasEmpty: returnedAt === createdAt,
+      isFailover: !isSameServer,
       remainingMs: returnedAt + RECOVERY_MS - reportedAt,
     };
   }

@@ -19,7 +19,7 @@ export const REPAY_BYTES = 16;
 export function bytesOf(operation: Operation): number {
   const { type } = operation;
   const more =
-    type === 'restore' ? 21 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? REPAY_BYTES : 0;
+    type === 'restore' ? 22 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? REPAY_BYTES : 0;
   const historyBytes = usesBlockHistory(operation) ? 8 * historyNumbers(operation).length : 0;
   const claimBytes = claimOf(operation) ? CLAIM_BYTES : 0;
   return type.length + OPERATION_BYTES + historyBytes + claimBytes + more;
@@ -50,7 +50,7 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
   if (usesBlockHistory(operation)) for (const number of historyNumbers(operation)) input.double(number);
   if (type === 'restore') {
-    input.double(operation.returnedAt).byte(Number(operation.wasEmpty));
+    input.double(operation.returnedAt).byte(Number(operation.wasEmpty)).byte(Number(operation.isFailover));
     input.double(operation.seenAt).uint32(operation.seen.length).bytes(operation.seen);
   }
   if (type === 'settle') {

@@ -17,7 +17,7 @@ const BASE = 0xf1;
  */
 export const RESTORE_LUA = `function(input, offset, read, write, now, value, mark)
   local type, _, _, _, holdsSlots, _, _, _, _, a, b, c, d, e, rest = decode('${OPERATION_LAYOUT}', input, offset)
-  local returnedAt, wasEmpty, seenAt, seenValue = decode('<dBdI4c0', input, rest)
+  local returnedAt, wasEmpty, isFailover, seenAt, seenValue = decode('<dBBdI4c0', input, rest)
 
   local function stateOf(bytes)
     local writtenAt, level, blockedMs, own = read(bytes, now, type, a, b, c, d, e)
@@ -44,7 +44,9 @@ export const RESTORE_LUA = `function(input, offset, read, write, now, value, mar
   -- One batch gives all its states the same time.
   local seen = stateOf(seenValue)
   local isHigher = seen.level > base.level or seen.blockedMs > base.blockedMs
-  local isNewer = seenAt > baseAt or (seenAt == baseAt and isHigher)
+  -- After a planned failover, calls can reach the new master before we know of it. Such a base can only be raised.
+  local isInDoubt = seenAt == baseAt or (isFailover == 1 and baseAt >= returnedAt and baseAt < math.huge)
+  local isNewer = seenAt > baseAt or (isInDoubt and isHigher)
   if not isNewer then return mark end
 
   local level = math.max(0, seen.level + (stored.level - base.level))
