@@ -16,6 +16,10 @@ function project(displayName, folders, more = {}) {
   };
 }
 
+/** These folders test what depends on Nest's version, so they run on each. */
+const WITH_AN_APP = ['transport', 'guard', 'config', 'overload', 'recipes'];
+const WITHOUT_AN_APP = ['limiter', 'store', 'kinds', 'core', 'property'];
+
 const NEST_11 = {
   globalSetup: '<rootDir>/test/nest11/global-setup.js',
   resolver: '<rootDir>/test/nest11/resolver.js',
@@ -28,17 +32,17 @@ export default {
   maxConcurrency: 20,
   testTimeout: 30_000,
   projects: [
-    project('main', ['unit', 'property', 'integration', 'e2e']),
+    project('main', [...WITH_AN_APP, ...WITHOUT_AN_APP]),
     project('servers', ['servers']),
     project('differential', ['differential']),
     project('faults', ['faults']),
     project('processes', ['processes']),
     project('brokers', ['brokers'], { globalSetup: '<rootDir>/test/brokers/global-setup.mjs' }),
     project('brokers11', ['brokers'], NEST_11),
-    project('nest11', ['e2e'], {
+    project('nest11', WITH_AN_APP, {
       ...NEST_11,
       // The packages that users migrate from, and those of some recipes, are installed for Nest 12 alone.
-      testPathIgnorePatterns: ['/(migration|recipes)\\.spec\\.ts$'],
+      testPathIgnorePatterns: ['/(migration|recipes|bullmq|provider)\\.spec\\.ts$'],
     }),
   ],
 };
