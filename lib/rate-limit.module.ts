@@ -116,7 +116,7 @@ export class RateLimitModule
       await binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
     }
     this.setUpHttp();
-    await this.runtime.limiter.ledger.open();
+    await this.runtime.limiter.engine.open();
   }
 
   /** Before the server drains, or it would wait for every held request. */
@@ -127,7 +127,7 @@ export class RateLimitModule
 
   /** After the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
-    return this.runtime.limiter.ledger.close();
+    return this.runtime.limiter.engine.close();
   }
 
   /** Only now, because an app configures its server after Nest has made the modules. */

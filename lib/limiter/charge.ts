@@ -3,7 +3,7 @@ import { type Decision, delayMs, toDecision, toReportedDecision, uncounted } fro
 import { type Demand, isCost, observe, type Operation, type Outcome, settle, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import { noteCounted } from './counted-blocks.js';
-import type { Ledger } from './ledger.js';
+import type { Engine } from './engine.js';
 import { logErrors, logger } from './logger.js';
 import { blockMsIn, type Observation, remainingIn } from './observation.js';
 
@@ -57,7 +57,7 @@ export class Charge<D extends Demand = Demand> {
   private correcting: Promise<unknown> | undefined;
 
   constructor(
-    private readonly ledger: Ledger,
+    private readonly engine: Engine,
     readonly demand: D,
     readonly take: Take,
     readonly outcome: Outcome,
@@ -65,7 +65,7 @@ export class Charge<D extends Demand = Demand> {
     this.latest = outcome;
     this.tokens = take.cost;
     const delay = take.rule.enforced ? delayMs(outcome) : 0;
-    this.turnAt = delay > 0 ? ledger.clock.now() + delay : -Infinity;
+    this.turnAt = delay > 0 ? engine.clock.now() + delay : -Infinity;
   }
 
   /** Whether it is a place in a leaky bucket's queue. */
@@ -85,7 +85,7 @@ export class Charge<D extends Demand = Demand> {
   report(): void {
     const { taken, state } = this.outcome;
     if (taken && !this.take.rule.holdsSlots) this.reportedCost = this.demand.cost;
-    this.ledger.report(this.withWait(toReportedDecision(this.outcome)), this.demand, taken, state.at);
+    this.engine.report(this.withWait(toReportedDecision(this.outcome)), this.demand, taken, state.at);
   }
 
   /** See `Reservation.count`. */
@@ -96,7 +96,7 @@ export class Charge<D extends Demand = Demand> {
     // Another call that shares this charge did not count.
     else if (this.isRefunded && !this.isSettled) void this.moveTo(this.demand.cost);
     this.hasCounted = counts || this.isSettled;
-    noteCounted(this.ledger, this.take, this.tokens);
+    noteCounted(this.engine, this.take, this.tokens);
   }
 
   /** @param onChange Called when `latest` has changed. */
@@ -143,13 +143,13 @@ export class Charge<D extends Demand = Demand> {
   private observe(observation: Observation): Promise<unknown> {
     const send = (): Promise<unknown> => {
       const { id } = this.demand;
-      const rule = this.ledger.overrides.apply(this.demand.rule, id);
+      const rule = this.engine.overrides.apply(this.demand.rule, id);
       // Slots are held by leases, so nobody else's use can be added to them.
       const hasCount = rule.capacity < Infinity && !rule.holdsSlots;
       const used = hasCount ? Math.max(0, rule.capacity - remainingIn(observation)) : 0;
-      const blockMs = blockMsIn(observation, this.ledger.backend.now());
+      const blockMs = blockMsIn(observation, this.engine.backend.now());
       if (used === 0 && blockMs === 0) return Promise.resolve();
-      return this.ledger.correct([observe(rule, id, used, blockMs)], (outcome) => (this.latest = outcome));
+      return this.engine.correct([observe(rule, id, used, blockMs)], (outcome) => (this.latest = outcome));
     };
     // After any settle, or its refund would raise what this has lowered.
     this.correcting = this.correcting?.then(send) ?? send();
@@ -172,7 +172,7 @@ export class Charge<D extends Demand = Demand> {
     const before = this.reportedCost;
     if (before === undefined || before === cost) return;
     this.reportedCost = cost;
-    this.ledger.reportCorrection(this.demand, cost - before, this.outcome.state.at);
+    this.engine.reportCorrection(this.demand, cost - before, this.outcome.state.at);
   }
 
   /** The operations are made only now, because they are numbered in the order in which they are sent. */
@@ -180,7 +180,7 @@ export class Charge<D extends Demand = Demand> {
     const { departure } = this;
     const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
     if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
-    return this.ledger.correct(operations, (outcome) => {
+    return this.engine.correct(operations, (outcome) => {
       this.latest = outcome;
       this.onCorrected?.();
     });

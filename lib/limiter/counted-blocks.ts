@@ -2,7 +2,7 @@
 // count, and that must not start a `blockFor`. We keep a second count, of only the requests that did count.
 import { relatedId } from '../core/id.js';
 import { adjust, type Demand, type Outcome, type Take } from '../core/operation.js';
-import type { Ledger } from './ledger.js';
+import type { Engine } from './engine.js';
 
 export function holdsBackBlock({ counts, rule }: Demand): boolean {
   return counts !== undefined && rule.blockMs > 0;
@@ -13,21 +13,21 @@ export function holdBackBlock(demand: Demand, take: Take): Take {
 }
 
 /** The request has ended, and this much of its charge stays. */
-export function noteCounted(ledger: Ledger, { rule, id }: Take, cost: number): void {
-  if (rule.blockMs > 0 && cost > 0) void ledger.apply([adjust(rule, relatedId(id, 'counted'), cost)]);
+export function noteCounted(engine: Engine, { rule, id }: Take, cost: number): void {
+  if (rule.blockMs > 0 && cost > 0) void engine.apply([adjust(rule, relatedId(id, 'counted'), cost)]);
 }
 
 /** Starts the blocks that refused takes have held back, if the requests that counted are enough to refuse them. */
-export function startBlocks(ledger: Ledger, takes: readonly Take[], outcomes: Outcome[]): Promise<Outcome[]> {
-  return Promise.all(takes.map((take, i) => startBlock(ledger, take, outcomes[i])));
+export function startBlocks(engine: Engine, takes: readonly Take[], outcomes: Outcome[]): Promise<Outcome[]> {
+  return Promise.all(takes.map((take, i) => startBlock(engine, take, outcomes[i])));
 }
 
-async function startBlock(ledger: Ledger, take: Take, outcome: Outcome): Promise<Outcome> {
+async function startBlock(engine: Engine, take: Take, outcome: Outcome): Promise<Outcome> {
   const { rule, id } = take;
   if (outcome.reason !== 'exhausted' || take.blockMs > 0 || rule.blockMs === 0) return outcome;
   // The same take with nothing to add, so that its priority counts here too.
-  const [counted] = await ledger.apply([{ ...take, id: relatedId(id, 'counted'), units: 0 }]);
+  const [counted] = await engine.apply([{ ...take, id: relatedId(id, 'counted'), units: 0 }]);
   if (counted.reason !== 'exhausted') return outcome;
-  const [blocked] = await ledger.apply([{ ...take, units: 0, ...ledger.blocksUnder(rule) }]);
+  const [blocked] = await engine.apply([{ ...take, units: 0, ...engine.blocksUnder(rule) }]);
   return blocked.reason ? blocked : outcome;
 }

@@ -7,7 +7,7 @@ import type { Demand } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import { Charge } from './charge.js';
 import { holdBackBlock, holdsBackBlock, startBlocks } from './counted-blocks.js';
-import { Ledger } from './ledger.js';
+import { Engine } from './engine.js';
 import { LimitRegistry } from './limit-registry.js';
 import { Queue } from './queue/queue.js';
 import { type Refusal, Reservation } from './reservation.js';
@@ -17,7 +17,7 @@ import { type Wait, Waiting } from './waiting.js';
 /** What the service and the guard share: the declared limits, and the one way to reserve them. */
 export class Limiter {
   readonly registry = new LimitRegistry();
-  readonly ledger: Ledger;
+  readonly engine: Engine;
   readonly queue: Queue;
   private readonly waiting: Waiting;
   private readonly callers: Callers;
@@ -25,10 +25,10 @@ export class Limiter {
 
   constructor(readonly settings: ModuleSettings) {
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
-    this.ledger = new Ledger(settings);
-    this.queue = new Queue(this.ledger);
-    this.waiting = new Waiting(this.ledger, this.queue);
-    this.slotRetries = new SlotRetries(this.ledger);
+    this.engine = new Engine(settings);
+    this.queue = new Queue(this.engine);
+    this.waiting = new Waiting(this.engine, this.queue);
+    this.slotRetries = new SlotRetries(this.engine);
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
   }
@@ -45,16 +45,16 @@ export class Limiter {
    */
   reserve<D extends Demand>(demands: readonly D[], wait?: Wait): Promise<Reservation<D>> {
     if (wait) return this.waiting.reserve(demands, wait);
-    const { ledger } = this;
-    const takes = demands.map((demand) => holdBackBlock(demand, ledger.takeFor(demand)));
-    let answer = ledger.apply(takes);
+    const { engine } = this;
+    const takes = demands.map((demand) => holdBackBlock(demand, engine.takeFor(demand)));
+    let answer = engine.apply(takes);
     if (this.settings.redis && takes.some(({ lease }) => lease > 0)) {
       answer = answer.then((outcomes) => this.slotRetries.after(takes, outcomes));
     }
-    if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(ledger, takes, outcomes));
+    if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(engine, takes, outcomes));
     return answer.then((outcomes) => {
-      const charges = demands.map((demand, i) => new Charge(ledger, demand, takes[i], outcomes[i]));
-      if (ledger.events.observed) for (const charge of charges) charge.report();
+      const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
+      if (engine.events.observed) for (const charge of charges) charge.report();
       return new Reservation(charges, refusalAmong(charges));
     });
   }

@@ -19,25 +19,25 @@ export async function reserveWithPlans(
   declared: Demand,
   wait: Wait,
 ): Promise<Reservation> {
-  const { ledger, queue } = limiter;
+  const { engine, queue } = limiter;
   const { maxWaitMs, signal } = wait;
   const order = queue.nextOrder();
-  const startedAt = ledger.clock.now();
+  const startedAt = engine.clock.now();
   let cancelTimer: (() => void) | undefined;
   let stopListening: (() => void) | undefined;
   const demands = await new Promise<Demand[] | undefined>((resolve, reject) => {
     planned.then(resolve, reject);
     if (signal) stopListening = onAbort(signal, () => reject(signal.reason));
     if (maxWaitMs >= LONGEST_TIMER_MS) return;
-    cancelTimer = ledger.clock.schedule(maxWaitMs || PLAN_WITHOUT_WAIT_MS, () => resolve(undefined));
+    cancelTimer = engine.clock.schedule(maxWaitMs || PLAN_WITHOUT_WAIT_MS, () => resolve(undefined));
   }).finally(() => {
     cancelTimer?.();
     stopListening?.();
   });
 
-  const leftMs = Math.max(0, maxWaitMs - (ledger.clock.now() - startedAt));
+  const leftMs = Math.max(0, maxWaitMs - (engine.clock.now() - startedAt));
   if (demands) return limiter.reserve(demands, { ...wait, order, maxWaitMs: leftMs });
   const decision = unavailable(declared.rule, false);
-  ledger.report(decision, declared, false);
+  engine.report(decision, declared, false);
   return new Reservation([], { demand: declared, decision, why: '"planByKey" did not answer within "maxWait"' });
 }

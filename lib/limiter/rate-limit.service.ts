@@ -15,7 +15,7 @@ import { Unreachable } from '../store/store.js';
 import type { Usage } from './charge.js';
 import { consumeQuickly } from './consume.js';
 import { copyOf, type RateLimitEvent, type RateLimitStatus, SafeObservable } from './events.js';
-import type { Ledger } from './ledger.js';
+import type { Engine } from './engine.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides/record.js';
@@ -63,26 +63,26 @@ export class RateLimitService {
   /** Every decision, outage and recovery. What a subscriber throws is logged, and goes no further. */
   readonly events: Observable<RateLimitEvent>;
   private readonly targets: Targets;
-  private readonly ledger: Ledger;
+  private readonly engine: Engine;
 
   constructor(
     @Inject(Limiter) private readonly limiter: Limiter,
     @Inject(REQUEST_TOOLS) private readonly tools: RequestTools,
   ) {
-    this.ledger = limiter.ledger;
-    this.events = new SafeObservable(this.ledger.events.pipe(map(copyOf)));
+    this.engine = limiter.engine;
+    this.events = new SafeObservable(this.engine.events.pipe(map(copyOf)));
     this.targets = new Targets(limiter, { get: tools.get });
   }
 
   get status(): RateLimitStatus {
-    return this.ledger.outage ? 'degraded' : 'up';
+    return this.engine.outage ? 'degraded' : 'up';
   }
 
   /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is for you to honour. */
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     try {
       const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
-      return (!demand.planned && consumeQuickly(this.ledger, demand)) || this.reserve([demand]).then(firstDecision);
+      return (!demand.planned && consumeQuickly(this.engine, demand)) || this.reserve([demand]).then(firstDecision);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -136,7 +136,7 @@ export class RateLimitService {
     // A capacity under 1 still has room for something.
     const asked = cost === undefined && demand.cost === 1 ? undefined : demand.cost;
     const peeks = this.targets.counts(limit, key).map((id) => peek(this.ruleFor({ ...demand, id }), id, asked));
-    const answers = await Promise.all(peeks.map((each) => this.ledger.apply([each])));
+    const answers = await Promise.all(peeks.map((each) => this.engine.apply([each])));
     return tightest(answers.flat().map(toDecision))!;
   }
 
@@ -164,7 +164,7 @@ export class RateLimitService {
 
   /** Refuses this key for a duration or until a date, and stops the calls that wait for it. A longer block in force stays. */
   async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
-    const blockMs = new Settings(`${PLACE}.block`, { duration }).durationOrDate('duration', this.ledger.backend.now());
+    const blockMs = new Settings(`${PLACE}.block`, { duration }).durationOrDate('duration', this.engine.backend.now());
     const counts = this.countsOf(limit, key);
     if (blockMs > 0) await Promise.all(counts.map((count) => this.correct([{ type: 'block', ...count, blockMs }])));
   }
@@ -196,8 +196,8 @@ export class RateLimitService {
     const parsed = this.targets.limit(limit);
     const targets = this.overrideTargets(parsed, options);
     const records = targets.map(({ field, keyDigest }) => ({ field, record: toRecord(parsed, numbers, keyDigest) }));
-    await this.ledger.open();
-    const changes = records.map(({ field, record }) => this.ledger.overrides.set(field, record, durationMs));
+    await this.engine.open();
+    const changes = records.map(({ field, record }) => this.engine.overrides.set(field, record, durationMs));
     await this.inRedis(parsed.rule, Promise.all(changes));
   }
 
@@ -206,14 +206,14 @@ export class RateLimitService {
     new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
     const parsed = this.targets.limit(limit);
     const targets = this.overrideTargets(parsed, options);
-    await this.ledger.open();
-    const changes = targets.map(({ field }) => this.ledger.overrides.clear(field));
+    await this.engine.open();
+    const changes = targets.map(({ field }) => this.engine.overrides.clear(field));
     return (await this.inRedis(parsed.rule, Promise.all(changes))).includes(true);
   }
 
   /** The overrides in force in this process. */
   overrides(): RateLimitOverride[] {
-    return this.ledger.overrides.list();
+    return this.engine.overrides.list();
   }
 
   /** For `app.use`: checks these limits before routing and body parsing. */
@@ -257,11 +257,11 @@ export class RateLimitService {
   }
 
   private ruleFor({ rule, id }: Target): Rule {
-    return this.ledger.overrides.apply(rule, id);
+    return this.engine.overrides.apply(rule, id);
   }
 
   private correct(operations: Operation[]): Promise<Outcome[]> {
-    return this.inRedis(operations[0].rule, this.ledger.correct(operations));
+    return this.inRedis(operations[0].rule, this.engine.correct(operations));
   }
 
   private async inRedis<T>(rule: Rule, work: Promise<T>): Promise<T> {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { refuses } from '../core/apply.js';
 import { IdMap } from '../core/id.js';
 import type { Outcome, Take } from '../core/operation.js';
-import type { Ledger } from './ledger.js';
+import type { Engine } from './engine.js';
 
 /** In real time, because they wait for another process. */
 const PAUSES_MS = [2, 8, 32];
@@ -18,7 +18,7 @@ export class SlotRetries {
   private readonly asking = new IdMap<number>();
   private readonly full = new IdMap<true>();
 
-  constructor(private readonly ledger: Ledger) {}
+  constructor(private readonly engine: Engine) {}
 
   /** Gives the last answer to the takes. `outcomes` are the first. */
   after(takes: readonly Take[], outcomes: Outcome[]): Outcome[] | Promise<Outcome[]> {
@@ -35,7 +35,7 @@ export class SlotRetries {
     let outcomes = first;
     for (const pauseMs of PAUSES_MS) {
       await sleep(pauseMs);
-      outcomes = await this.ledger.apply(takes);
+      outcomes = await this.engine.apply(takes);
       if (!lacksOnlySlots(outcomes)) break;
     }
     const others = this.asking.get(id)! - 1;

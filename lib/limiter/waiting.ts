@@ -3,7 +3,7 @@ import { unavailable } from '../core/decision.js';
 import { IdMap, relatedId } from '../core/id.js';
 import type { Demand } from '../core/operation.js';
 import { Charge } from './charge.js';
-import type { Ledger } from './ledger.js';
+import type { Engine } from './engine.js';
 import { waitingTake } from './queue/claimant.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
 import { Reservation } from './reservation.js';
@@ -19,16 +19,16 @@ export class Waiting {
   private readonly trying = new IdMap<(() => void)[]>();
 
   constructor(
-    private readonly ledger: Ledger,
+    private readonly engine: Engine,
     private readonly queue: Queue,
   ) {}
 
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     // The time of the boot is no part of the wait.
-    if (!this.ledger.isReady) return this.ledger.open().then(() => this.reserve(demands, wait));
-    if (this.ledger.isClosed && demands.length > 0) return Promise.resolve(afterClosing(demands[0]));
+    if (!this.engine.isReady) return this.engine.open().then(() => this.reserve(demands, wait));
+    if (this.engine.isClosed && demands.length > 0) return Promise.resolve(afterClosing(demands[0]));
     const needsNoQueue = !wait.held?.length && demands.every((demand) => this.isUncontested(demand));
-    return needsNoQueue ? this.tryAtOnce(demands, wait) : this.inQueue(demands, wait, this.ledger.clock.now());
+    return needsNoQueue ? this.tryAtOnce(demands, wait) : this.inQueue(demands, wait, this.engine.clock.now());
   }
 
   private isUncontested({ rule, id }: Demand): boolean {
@@ -37,15 +37,15 @@ export class Waiting {
 
   /** A fast path. Slots and quotas have no turns, so a call that finds room needs no line. */
   private tryAtOnce<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
-    const { ledger } = this;
-    const startedAt = ledger.clock.now();
-    const takes = demands.map((demand) => waitingTake(ledger, demand));
+    const { engine } = this;
+    const startedAt = engine.clock.now();
+    const takes = demands.map((demand) => waitingTake(engine, demand));
     const followers: (() => void)[] = [];
     for (const { id } of demands) this.trying.set(id, followers);
-    return ledger.apply(takes).then((outcomes) => {
+    return engine.apply(takes).then((outcomes) => {
       for (const { id } of demands) this.trying.delete(id);
       for (const goOn of followers) goOn();
-      const charges = demands.map((demand, i) => new Charge(ledger, demand, takes[i], outcomes[i]));
+      const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
       if (!wait.signal?.aborted && !outcomes.some(refuses)) return this.admit(charges, 0);
       for (const charge of charges) void charge.refund();
       return this.inQueue(demands, wait, startedAt);
@@ -57,7 +57,7 @@ export class Waiting {
     wait: Wait,
     startedAt: number,
   ): Promise<Reservation<D>> {
-    const { clock } = this.ledger;
+    const { clock } = this.engine;
     const { held = [] } = wait;
     // An earlier call may yet come to the queue, and must get there first.
     const followers = demands.map(({ id }) => this.trying.get(id)).find(Boolean);
@@ -75,14 +75,14 @@ export class Waiting {
     }
     const departure = departures.find(({ spacing, unblocked }) => [spacing, unblocked].includes(result.demand));
     const demand = departure?.charge.demand ?? result.demand;
-    this.ledger.report(result.decision, demand, false);
+    this.engine.report(result.decision, demand, false);
     return new Reservation([], { ...result, demand: demand as D });
   }
 
   private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
     for (const charge of charges) {
       charge.waitedMs = waitedMs;
-      if (this.ledger.events.observed) charge.report();
+      if (this.engine.events.observed) charge.report();
     }
     return new Reservation(charges);
   }

@@ -266,7 +266,7 @@ test("when a quota's period ends, only as many ask as can fit", async () => {
   const limit = quota({ name: 'q', capacity: 30, per: 'minute' });
   for (let job = 0; job < 3000; job++) book(job, forever, limit);
   await pass(59_000, 59_000);
-  const apply = jest.spyOn(app.get(Limiter).ledger, 'apply');
+  const apply = jest.spyOn(app.get(Limiter).engine, 'apply');
   await pass(1000, 1000);
   expect([left.length, apply.mock.calls.length]).toEqual([60, 30]);
 });

@@ -14,9 +14,9 @@ export async function startDistant(options, roundTripsMs: number[]) {
   const network = { roundTripsMs, operations: 0 };
 
   for (const [i, { app }] of apps.entries()) {
-    const { ledger } = app.get(Limiter);
-    const apply = ledger.apply.bind(ledger);
-    ledger.apply = async (operations) => {
+    const { engine } = app.get(Limiter);
+    const apply = engine.apply.bind(engine);
+    engine.apply = async (operations) => {
       const oneWayMs = network.roundTripsMs[i] / 2;
       network.operations++;
       if (oneWayMs > 0) await sleep(oneWayMs);

@@ -20,7 +20,7 @@ export function gate() {
 
 /** Watches the slots that one key has of a limit, and counts what the app takes and releases. */
 export function watchSlots({ app, limiter }: any, limit, key: any = 'k') {
-  const inner = app.get(Limiter).ledger;
+  const inner = app.get(Limiter).engine;
   const apply = inner.apply.bind(inner);
   const counts = { taken: 0, released: 0 };
   inner.apply = (operations) =>

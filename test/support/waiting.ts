@@ -10,9 +10,9 @@ import { atOnce, settled, startService } from './harness.js';
 export function timeKeeper(clock, ...apps) {
   let pending = 0;
   for (const app of apps) {
-    const { ledger } = app.get(Limiter);
-    const apply = ledger.apply.bind(ledger);
-    ledger.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
+    const { engine } = app.get(Limiter);
+    const apply = engine.apply.bind(engine);
+    engine.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
   }
   const isBusy = () => pending > 0 || apps.some((app) => !app.get(Limiter).queue.chores.isIdle);
   const quiet = async () => {

@@ -25,14 +25,14 @@ export function writeRefusal(response: ServerResponse | undefined, error: unknow
 }
 
 /** Adds the limit that the app has refused by, if there is one, to those that the guard has listed. */
-export function listAppRefusal(response: ServerResponse, { settings, ledger }: Limiter): void {
+export function listAppRefusal(response: ServerResponse, { settings, engine }: Limiter): void {
   const refusal = refusals.get(response);
   if (!refusal || !settings.headers) return;
   const { decision, rule } = refusal;
   if (settings.headers !== 'standard') writeLegacy(response, decision);
   if (settings.headers === 'legacy') return;
 
-  const emptyState = rule.read(undefined, ledger.backend.now(), { type: 'reset' });
+  const emptyState = rule.read(undefined, engine.backend.now(), { type: 'reset' });
   // A decision does not tell the window of a plan or an override.
   const window = decision.capacity === rule.capacity ? `;${windowOf(rule.windowMs(emptyState))}` : '';
   const moreInMs = decision.retryAfterMs === Infinity ? decision.resetAfterMs : decision.retryAfterMs;

@@ -69,7 +69,7 @@ async function askForEvent(early: EarlyAnswer, caller: Caller, before?: LimitDem
   const { limit } = early;
   const demand = await runCallbacks({ ...early, limit: withFallbacks(limit) }, caller, before);
   if (!demand || limit.dropsEvents || limit.rule.dryRun) return demand;
-  const rule = caller.limiter.ledger.overrides.apply(demand.rule, demand.id);
+  const rule = caller.limiter.engine.overrides.apply(demand.rule, demand.id);
   return { ...demand, cost: costThatFits(limit, rule, demand) };
 }
 

@@ -25,7 +25,7 @@ export async function depositFor(limit: RouteLimit, caller: Caller, key: unknown
     return undefined;
   }
   // An override of 0 is not about a caller who turns out to have an override of their own.
-  const isShut = caller.limiter.ledger.overrides.apply(limit.rule, byAddress.id).capacity === 0;
+  const isShut = caller.limiter.engine.overrides.apply(limit.rule, byAddress.id).capacity === 0;
   return { ...byAddress, ignoresOverrides: isShut };
 }
 

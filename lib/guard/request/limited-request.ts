@@ -81,7 +81,7 @@ export class LimitedRequest implements Caller {
   }
 
   get holds(): Holds {
-    return (this.ownHolds ??= new Holds(this.reservation, this.limiter.ledger.clock));
+    return (this.ownHolds ??= new Holds(this.reservation, this.limiter.engine.clock));
   }
 
   address(): IpKey {

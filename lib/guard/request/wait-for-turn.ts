@@ -27,7 +27,7 @@ export async function waitForTurn(
     else stopListening = transport.onLeave(args, () => left.abort());
   };
 
-  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.ledger.clock.now()));
+  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.engine.clock.now()));
   const maxWaitMs = transport.waitsAlways ? Infinity : maxWaitOf(held, demands, turnInMs);
   try {
     return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait: followClient });

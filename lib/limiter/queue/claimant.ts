@@ -1,7 +1,7 @@
 import { type Claim, CLAIM_GRACE_MS, LONGEST_RENEWAL_MS, type Wish } from '../../core/claim.js';
 import { type Demand, NEVER, type Outcome, type Peek, type Take } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 
 /**
  * No message tells us what other processes do, so a line that waits checks now and then, which also renews its claim.
@@ -25,19 +25,19 @@ export class Claimant {
   private checkAt = -Infinity;
   private waitsSince: number;
 
-  constructor(private readonly ledger: Ledger) {
-    this.waitsSince = ledger.clock.now();
+  constructor(private readonly engine: Engine) {
+    this.waitsSince = engine.clock.now();
   }
 
   takeFor(demand: Demand, withinMs: number, wish: Wish, now: number): Take {
-    const take = waitingTake(this.ledger, demand, withinMs);
+    const take = waitingTake(this.engine, demand, withinMs);
     if (take.claim) take.claim = this.claimFor(take.rule, wish, now);
     return take;
   }
 
   /** Asks for the state and renews the claim, but takes nothing. */
   checkFor(demand: Demand, withinMs: number, wish: Wish, now: number): Peek {
-    const { rule, id, cost, units, ceiling } = waitingTake(this.ledger, demand, withinMs);
+    const { rule, id, cost, units, ceiling } = waitingTake(this.engine, demand, withinMs);
     const wanted = canCompete(rule, ceiling) ? wish.wanted : 0;
     return { type: 'peek', rule, id, cost, units, ceiling, claim: this.claimFor(rule, { ...wish, wanted }, now) };
   }
@@ -70,13 +70,13 @@ export class Claimant {
     if (this.claimed === 0) return;
     this.claimed = 0;
     const { rule, id, cost, units, ceiling, claim } = this.last!;
-    void this.ledger.apply([{ type: 'peek', rule, id, cost, units, ceiling, claim: { ...claim!, wanted: 0 } }]);
+    void this.engine.apply([{ type: 'peek', rule, id, cost, units, ceiling, claim: { ...claim!, wanted: 0 } }]);
   }
 
   private claimFor(rule: Rule, wish: Wish, now: number): Claim {
     const { priority, cost, wanted, keptSince } = wish;
     const keepMs = this.checkEveryMs(rule, now) + CLAIM_GRACE_MS;
-    return { owner: this.ledger.backend.lease, priority, cost, wanted, keptSince, keepMs };
+    return { owner: this.engine.backend.lease, priority, cost, wanted, keptSince, keepMs };
   }
 
   private checkEveryMs(rule: Rule, now: number): number {
@@ -90,11 +90,11 @@ export class Claimant {
  * The take of a call that may wait. It leaves room for the claims of other processes, but claims nothing itself.
  * To wait is not to be refused, so it never starts a block.
  */
-export function waitingTake(ledger: Ledger, demand: Demand, withinMs?: number): Writable<Take> {
+export function waitingTake(engine: Engine, demand: Demand, withinMs?: number): Writable<Take> {
   // The take is new, and to copy it would make a free slot a tenth slower.
-  const take: Writable<Take> = ledger.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
+  const take: Writable<Take> = engine.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
   const { rule, ceiling, units, priority, cost } = take;
-  const owner = ledger.backend.lease;
+  const owner = engine.backend.lease;
   take.blockMs = 0;
   if (units > 0 && canCompete(rule, ceiling)) {
     take.claim = { owner, priority, cost, wanted: 0, keptSince: Infinity, keepMs: CLAIM_GRACE_MS };

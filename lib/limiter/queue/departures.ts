@@ -1,7 +1,7 @@
 import { isSameId } from '../../core/id.js';
 import type { Outcome, Take } from '../../core/operation.js';
 import { Charge } from '../charge.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 import type { Attempt, Lane, Line, Waiter } from './line.js';
 import { mayLeave } from './stalls.js';
 
@@ -9,7 +9,7 @@ import { mayLeave } from './stalls.js';
 export class Departures {
   /** @param onDone Called once for each attempt, at its end. */
   constructor(
-    private readonly ledger: Ledger,
+    private readonly engine: Engine,
     private readonly onDone: (lane: Lane) => void,
   ) {}
 
@@ -44,13 +44,13 @@ export class Departures {
     const isFirst = attempt === lane.attempts[0];
     const turns = outcomes.map((outcome) => answeredAt + earlyMs(outcome));
     const leavesAt = Math.max(...turns);
-    attempt.admission = { outcomes, turns, leavesAt, isHeld: leavesAt > this.ledger.clock.now() || !isFirst };
+    attempt.admission = { outcomes, turns, leavesAt, isHeld: leavesAt > this.engine.clock.now() || !isFirst };
     if (isFirst) this.release(lane);
   }
 
   /** Lets the calls leave whose turns have come. */
   private release(lane: Lane): void {
-    const { clock } = this.ledger;
+    const { clock } = this.engine;
     const now = clock.now();
     lane.cancelTimer?.();
     while (lane.attempts[0]?.admission) {
@@ -70,7 +70,7 @@ export class Departures {
     if (!isInTime) owner.wasStalled = true;
     const heir = isInTime ? heirOf(owner) : undefined;
     const { demands } = heir ?? owner;
-    const charges = takes.map((take, i) => new Charge(this.ledger, demands[i], take, outcomes[i]));
+    const charges = takes.map((take, i) => new Charge(this.engine, demands[i], take, outcomes[i]));
     for (const [i, charge] of charges.entries()) {
       // To refund what has drained would only load Redis, just when the process is behind.
       if (!heir && hasDrained(outcomes[i], now - turns[i])) continue;

@@ -1,7 +1,7 @@
 import { refuses } from '../../core/apply.js';
 import type { Wish } from '../../core/claim.js';
 import type { Outcome, Peek, Take } from '../../core/operation.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 import type { Chores } from './chores.js';
 import { Departures } from './departures.js';
 import { keepsTurns, type Lane, type Line, type Waiter } from './line.js';
@@ -32,11 +32,11 @@ export class Dispatcher {
   private readonly departures: Departures;
 
   constructor(
-    private readonly ledger: Ledger,
+    private readonly engine: Engine,
     private readonly chores: Chores,
     private readonly listener: DispatchListener,
   ) {
-    this.departures = new Departures(ledger, (lane) => {
+    this.departures = new Departures(engine, (lane) => {
       for (const line of lane.lines) this.wake(line);
       listener.onTakesDone(lane);
     });
@@ -49,7 +49,7 @@ export class Dispatcher {
   /** Takes one step. If there may be another, the line is woken again. */
   readonly serve = (line: Line): void => {
     line.cancelTimer?.();
-    const now = this.ledger.clock.now();
+    const now = this.engine.clock.now();
     const waiter = line.next(now);
     if (!waiter) return this.sleep(line, Infinity, now);
 
@@ -74,7 +74,7 @@ export class Dispatcher {
 
   /** This process has refunded, released, reset or blocked something. */
   onCorrection(line: Line, outcome: Outcome): void {
-    this.note(line, outcome, this.ledger.clock.now() - (this.roundTripMs ?? 0));
+    this.note(line, outcome, this.engine.clock.now() - (this.roundTripMs ?? 0));
   }
 
   /** A call that waits for one limit must not hold up the calls that need only the other. */
@@ -91,7 +91,7 @@ export class Dispatcher {
   private keepTurns(waiter: Waiter, now: number): void {
     const waitedMs = now - waiter.arrivedAt;
     waiter.moves = 0;
-    waiter.keeps = { since: this.ledger.backend.now() - waitedMs, until: now + Math.max(waitedMs, LEAST_KEEP_MS) };
+    waiter.keeps = { since: this.engine.backend.now() - waitedMs, until: now + Math.max(waitedMs, LEAST_KEEP_MS) };
     for (const line of waiter.lane.lines) {
       line.keepFor(waiter, now);
       this.wake(line);
@@ -111,7 +111,7 @@ export class Dispatcher {
       if (checkAt <= now) void this.check(line, check, now);
       else wakeAt = Math.min(wakeAt, checkAt);
     }
-    if (wakeAt < Infinity) line.cancelTimer = this.ledger.clock.schedule(wakeAt - now, () => this.wake(line));
+    if (wakeAt < Infinity) line.cancelTimer = this.engine.clock.schedule(wakeAt - now, () => this.wake(line));
   }
 
   private rest(line: Line): void {
@@ -121,7 +121,7 @@ export class Dispatcher {
 
   private async check(line: Line, check: Peek, sentAt: number): Promise<void> {
     line.forecast.onSent(check);
-    const [outcome] = await this.ledger.apply([check]);
+    const [outcome] = await this.engine.apply([check]);
     this.onAnswer(line, check, outcome, sentAt);
   }
 
@@ -138,8 +138,8 @@ export class Dispatcher {
 
     // What takes longer than this is a stall. So on a slow link, a process's first calls ask twice.
     const dueAt = sentAt + (this.roundTripMs ?? 0) + 1;
-    const outcomes = await this.ledger.apply(takes);
-    const now = this.ledger.clock.now();
+    const outcomes = await this.engine.apply(takes);
+    const now = this.engine.clock.now();
     this.roundTripMs = Math.min(now - sentAt, (this.roundTripMs ?? Infinity) + 1);
     for (const [i, line] of lane.lines.entries()) this.onAnswer(line, takes[i], outcomes[i], sentAt);
     if (outcomes.some(refuses)) {

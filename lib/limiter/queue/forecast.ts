@@ -2,7 +2,7 @@ import { UNAVAILABLE_RETRY_MS } from '../../core/decision.js';
 import { ceilingOf, type Demand, NEVER, type Outcome, type Peek, type Take } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
 import type { Charge } from '../charge.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 
 const MOST_AT_ONCE = 1000;
 /** The same block seems to end at slightly different times, because round trips differ. */
@@ -19,7 +19,7 @@ export class Forecast {
   /** When `last` was asked for. A take that is sent as much later than this arrives as much later too. */
   private askedAt = 0;
 
-  constructor(private readonly ledger: Ledger) {}
+  constructor(private readonly engine: Engine) {}
 
   get unblockedAt(): number {
     const blockedMs = this.last?.operation.rule.enforced ? this.last.state.blockedMs : 0;
@@ -58,12 +58,12 @@ export class Forecast {
 
   /** The rule that the store goes by. In an outage, that is this process's share. */
   ruleFor({ rule, id }: Demand): Rule {
-    return this.last?.degraded ? this.last.operation.rule : this.ledger.overrides.apply(rule, id);
+    return this.last?.degraded ? this.last.operation.rule : this.engine.overrides.apply(rule, id);
   }
 
   /** Whether the cost is too large, now and after every temporary override has ended. */
   neverFits({ rule, id, cost, priority }: Demand): boolean {
-    for (let each: Rule | undefined = this.ledger.overrides.apply(rule, id); each; each = each.expiry?.next) {
+    for (let each: Rule | undefined = this.engine.overrides.apply(rule, id); each; each = each.expiry?.next) {
       if (!each.enforced || ceilingOf(each, cost, priority) !== NEVER) return false;
     }
     return true;

@@ -3,7 +3,7 @@
 import type { Id } from '../../core/id.js';
 import type { Demand, Outcome, Take } from '../../core/operation.js';
 import type { Charge } from '../charge.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 import type { Refusal } from '../reservation.js';
 import { Claimant } from './claimant.js';
 import { Forecast } from './forecast.js';
@@ -88,11 +88,11 @@ export class Line {
 
   constructor(
     readonly id: Id,
-    ledger: Ledger,
+    engine: Engine,
     serve: (line: Line) => void,
   ) {
-    this.forecast = new Forecast(ledger);
-    this.claimant = new Claimant(ledger);
+    this.forecast = new Forecast(engine);
+    this.claimant = new Claimant(engine);
     this.chore = () => serve(this);
   }
 

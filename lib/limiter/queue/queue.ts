@@ -2,7 +2,7 @@ import { unavailable } from '../../core/decision.js';
 import { type Id, IdMap, idText } from '../../core/id.js';
 import type { Demand, Outcome } from '../../core/operation.js';
 import type { Charge } from '../charge.js';
-import type { Ledger } from '../ledger.js';
+import type { Engine } from '../engine.js';
 import { Chores } from './chores.js';
 import { Dispatcher } from './dispatcher.js';
 import { Lane, Line, type Waiter, type WaitRefusal } from './line.js';
@@ -41,17 +41,17 @@ export class Queue {
   private arrivals = 0;
 
   constructor(
-    private readonly ledger: Ledger,
+    private readonly engine: Engine,
     private readonly maxWaiting: number = MAX_WAITING,
   ) {
-    this.reviews = new Reviews(this.lines, this.chores, ledger.clock);
-    this.dispatcher = new Dispatcher(ledger, this.chores, {
+    this.reviews = new Reviews(this.lines, this.chores, engine.clock);
+    this.dispatcher = new Dispatcher(engine, this.chores, {
       onNews: (line) => this.reviews.add(line),
       onTakesDone: (lane) => this.release(lane),
       onIdle: (line) => this.forget(line),
     });
-    ledger.onCorrection = (outcome) => this.onCorrection(outcome);
-    ledger.overrides.changes.subscribe((target) => this.onOverride(target));
+    engine.onCorrection = (outcome) => this.onCorrection(outcome);
+    engine.overrides.changes.subscribe((target) => this.onOverride(target));
   }
 
   /** How many calls wait for this limit and key. */
@@ -66,7 +66,7 @@ export class Queue {
 
   /** Gives a charge for each demand once all of them fit, or why they will not. Rejects only with the signal's reason. */
   wait(given: readonly Demand[], options: WaitOptions): Promise<Charge[] | WaitRefusal> {
-    const { clock } = this.ledger;
+    const { clock } = this.engine;
     const { signal, group = '', notBefore = -Infinity } = options;
     const now = clock.now();
     const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
@@ -123,7 +123,7 @@ export class Queue {
   /** Rejects the calls that have to wait. A call that is still being checked is served if it finds room. */
   close(): void {
     this.closed = true;
-    const now = this.ledger.clock.now();
+    const now = this.engine.clock.now();
     for (const waiter of [...this.waiters]) {
       waiter.deadline = now;
       if (waiter.seats) waiter.finish(this.noRoom(waiter.demands[0]));
@@ -145,13 +145,13 @@ export class Queue {
     const { lane } = waiter;
     lane.sleepers ??= new Set();
     lane.sleepers.add(waiter);
-    const refusal = seat(waiter, lane.costs, this.ledger.clock.now());
+    const refusal = seat(waiter, lane.costs, this.engine.clock.now());
     if (refusal) waiter.finish(refusal);
   }
 
   private join(waiter: Waiter): void {
     const { lane } = waiter;
-    const now = this.ledger.clock.now();
+    const now = this.engine.clock.now();
     lane.sleepers?.delete(waiter);
     // A call that comes late for its place in the order may be ahead of all the others.
     const costsAhead = waiter.order > lane.lastOrder ? lane.costs : [];
@@ -176,14 +176,14 @@ export class Queue {
   }
 
   private expireIn(ms: number, waiter: Waiter): () => void {
-    return this.ledger.clock.schedule(ms, () => this.chores.add(() => this.expire(waiter)));
+    return this.engine.clock.schedule(ms, () => this.chores.add(() => this.expire(waiter)));
   }
 
   /** A call is not rejected while its turn may be coming at this very moment. */
   private expire(waiter: Waiter): void {
     const { stage, lane } = waiter;
     if (stage === 'done') return;
-    const now = this.ledger.clock.now();
+    const now = this.engine.clock.now();
     const isStuck = stage === 'queued' && !this.dispatcher.isMoving(lane.parkedIn!, now);
     if (isStuck) waiter.finish(tooLate(waiter, [], now));
     else this.expireIn(OVERDUE_CHECK_MS, waiter);
@@ -208,7 +208,7 @@ export class Queue {
     const name = JSON.stringify([priority, group, demands.map(({ id }) => idText(id))]);
     const known = this.lanes.get(name);
     if (known) return known;
-    const lines = demands.map(({ id }) => this.lines.get(id) ?? new Line(id, this.ledger, this.dispatcher.serve));
+    const lines = demands.map(({ id }) => this.lines.get(id) ?? new Line(id, this.engine, this.dispatcher.serve));
     const lane = new Lane(name, lines, priority, group);
     this.lanes.set(name, lane);
     for (const line of lines) {
@@ -232,6 +232,6 @@ export class Queue {
 
   private noRoom(demand: Demand): WaitRefusal {
     const why = this.closed ? 'the app is closing' : `${this.maxWaiting} calls are waiting in this process`;
-    return { demand, decision: unavailable(demand.rule, this.ledger.outage !== undefined), why };
+    return { demand, decision: unavailable(demand.rule, this.engine.outage !== undefined), why };
   }
 }

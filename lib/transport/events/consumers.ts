@@ -41,7 +41,7 @@ export class Consumers {
   ) {
     // Early releases of Nest 11 lack this: see `addEventRoute`.
     modules.getRpcTargetRegistry?.<RpcServer>().subscribe((server) => this.adopt(server));
-    limiter.ledger.overrides.copy.changes.subscribe(() => this.retry());
+    limiter.engine.overrides.copy.changes.subscribe(() => this.retry());
   }
 
   addEventRoute({ place, limits, handler }: Route): void {
@@ -58,13 +58,13 @@ export class Consumers {
 
   /** See `Transport.beforeRetry`. */
   beforeRetry(args: Args, decision: Decision): Promise<void> | undefined {
-    const [delivery, { queue, ledger }] = [deliveryOf(args), this.limiter];
+    const [delivery, { queue, engine }] = [deliveryOf(args), this.limiter];
     // Without a broker that keeps the event, it would be lost at a shutdown.
     const canStay = delivery !== undefined || (!queue.closed && this.paused.size < MAX_PAUSED);
     if (!canStay) return undefined;
     if (!this.wasPaused.has(args)) this.log.count('kept', decision, queue.closed);
     this.wasPaused.add(args);
-    this.cancelRetry ??= ledger.clock.schedule(RETRY_MS, () => this.retry(), true);
+    this.cancelRetry ??= engine.clock.schedule(RETRY_MS, () => this.retry(), true);
     return new Promise((resolve) => {
       const wake = (): void => (this.paused.delete(wake), stopWatching?.(), resolve());
       const stopWatching = delivery?.watch(wake);

@@ -46,8 +46,8 @@ function awaitLateAnswer(response: ServerResponse, clock: Clock, listener: () =>
 export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
   runtime.limiter.registry.register('middleware', limits);
   const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
-  const { settings, registry, ledger } = runtime.limiter;
-  const transport = middlewareTransport(ledger.clock);
+  const { settings, registry, engine } = runtime.limiter;
+  const transport = middlewareTransport(engine.clock);
   const routeSettings = { ...settings, registry, transport, identity: undefined };
   const route = { ...createRoute(site, limits, routeSettings, false), checksLate: false };
   runtime.middlewareLimits.push(...limits);

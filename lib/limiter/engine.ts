@@ -18,7 +18,7 @@ const MEANWHILE = {
 };
 
 /** The limiter's way to the store: it applies operations under the overrides in force, and reports what happens. */
-export class Ledger {
+export class Engine {
   /** Why Redis is down, while it is. */
   outage: Unreachable | undefined;
   /** Whether the store has been opened. */
