@@ -103,15 +103,20 @@ export interface RepayAction {
   readonly history?: BlockHistory;
 }
 
-/** Tells a Redis that has lost data what a process last saw there. Only the script applies it: see lua/restore.ts. */
-export interface RestoreAction {
-  readonly type: 'restore';
-  /** When Redis came back, on its own clock. */
+/** How a Redis server came back after a restart or a failover. */
+export interface ServerReturn {
+  /** When it came back, on its own clock. All processes are told the same time. */
   readonly returnedAt: number;
   /** Whether it came back with no data at all. */
   readonly wasEmpty: boolean;
   /** Whether another server has taken its place. */
   readonly isFailover: boolean;
+}
+
+/** Tells a Redis that has lost data what a process last saw there. Only the script applies it: see lua/restore.ts. */
+export interface RestoreAction extends ServerReturn {
+  readonly type: 'restore';
+  /** On Redis's clock. It is `-Infinity` if the process saw nothing, and `Infinity` if a reset follows. */
   readonly seenAt: number;
   /** The state as Redis stores it. It is empty if there was none. */
   readonly seen: Buffer;

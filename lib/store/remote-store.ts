@@ -1,3 +1,4 @@
+import type { ServerReturn } from '../core/action.js';
 import type { Id } from '../core/id.js';
 import type { Operation, Outcome } from '../core/operation.js';
 import type { Unreachable } from './store.js';
@@ -21,19 +22,14 @@ export interface RemoteStore {
   close(): Promise<void>;
 }
 
-/** A server has come back, and may have older data or none. */
-export interface DataLoss {
+/** A server has come back, and may have older data or none. outage/recovery.ts then restores what this process saw. */
+export interface DataLoss extends ServerReturn {
+  /** Whether this id is on that server. */
   isAffected(id: Id): boolean;
-  /** It has all that was written before this time, on the process's clock. */
+  /** The server still has all that was written before this time, which is on the process's clock. */
   readonly since: number;
-  /** What this process saw from this time on, it saw after the return, so it is not lost. On the server's clock. */
+  /** A state from this time or later was seen after the return, so it is not lost. This is on the server's clock. */
   readonly until: number;
-  /** On its own clock. All processes are told the same. */
-  readonly returnedAt: number;
-  /** Whether it came back with no data at all. */
-  readonly wasEmpty: boolean;
-  /** Whether another server has taken its place. */
-  readonly isFailover: boolean;
   /** How much longer the processes restore what they saw. */
   readonly remainingMs: number;
 }

@@ -1,12 +1,10 @@
-import type { RestoreAction } from '../../core/action.js';
+import type { RestoreAction, ServerReturn } from '../../core/action.js';
 import { type Id, IdMap } from '../../core/id.js';
 import type { Operation, Target } from '../../core/operation.js';
 import type { DataLoss } from '../remote-store.js';
 import type { LastSeen } from './last-seen.js';
 
 export type Restore = Operation<RestoreAction>;
-
-type Return = Pick<RestoreAction, 'returnedAt' | 'wasEmpty' | 'isFailover'>;
 
 const NOTHING = Buffer.alloc(0);
 /** Beyond this many, we send a key's restore again, which does no harm. */
@@ -15,7 +13,7 @@ const MAX_DONE = 250_000;
 /** Says what to restore after Redis has come back with older data or none. lua/restore.ts explains how that works. */
 export class Recovery {
   /** The ids that we have yet to restore, and how their server came back. */
-  private readonly lost = new IdMap<Return>();
+  private readonly lost = new IdMap<ServerReturn>();
   private readonly done = new IdMap<true>();
   /** Newest first. */
   private losses: DataLoss[] = [];
@@ -76,6 +74,6 @@ export class Recovery {
   }
 }
 
-function returnOf({ returnedAt, wasEmpty, isFailover }: Return): Return {
+function returnOf({ returnedAt, wasEmpty, isFailover }: ServerReturn): ServerReturn {
   return { returnedAt, wasEmpty, isFailover };
 }
