@@ -4,8 +4,13 @@ export interface Clock {
   now(): number;
   /** What to add to `now()` to get the milliseconds since 1970. */
   epochOffset(now: number): number;
-  /** Returns a function that cancels. A `background` timer does not keep the process alive. */
-  schedule(delayMs: number, callback: () => void, background?: boolean): () => void;
+  /** Returns a function that cancels the timer. */
+  schedule(delayMs: number, callback: () => void, options?: TimerOptions): () => void;
+}
+
+export interface TimerOptions {
+  /** A background timer does not keep the process alive. */
+  readonly background?: boolean;
 }
 
 /** Node fires longer timers at once. A caller that wakes early checks the time and sleeps again. */
@@ -29,9 +34,9 @@ class SystemClock implements Clock {
     return this.offset;
   }
 
-  schedule(delayMs: number, callback: () => void, background?: boolean): () => void {
+  schedule(delayMs: number, callback: () => void, options?: TimerOptions): () => void {
     const timer = setTimeout(callback, Math.min(Math.ceil(Math.max(0, delayMs)), LONGEST_TIMER_MS));
-    if (background) timer.unref();
+    if (options?.background) timer.unref();
     return () => clearTimeout(timer);
   }
 }

@@ -72,7 +72,7 @@ export function uncounted({ name, capacity }: Pick<Rule, 'name' | 'capacity'>): 
 }
 
 /** The answer when the limiter itself cannot serve: Redis is down, or the app is closing or overloaded. */
-export function unavailable(rule: Pick<Rule, 'name' | 'capacity'>, degraded: boolean): Decision {
+export function unavailable(rule: Pick<Rule, 'name' | 'capacity'>, { degraded = false } = {}): Decision {
   const refusal = { allowed: false, remaining: 0, retryAfterMs: UNAVAILABLE_RETRY_MS, reason: 'unavailable' } as const;
   return { ...uncounted(rule), ...refusal, degraded };
 }
@@ -95,13 +95,10 @@ export function tightest(decisions: readonly Decision[]): Decision | undefined {
 
 export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
-  return Math.max(0, Math.floor((usableUnits(operation.rule, operation) - used) / operation.rule.unitsPerToken));
-}
-
-/** The capacity, less what is reserved for others. */
-function usableUnits(rule: Rule, operation: Operation): number {
-  const mayUseAll = rule.reserved === 0 || rule.isSoft || priorityOf(operation) > 0;
-  return mayUseAll ? rule.capacityUnits : rule.capacityUnits - rule.round(rule.reserved);
+  return Math.max(
+    0,
+    Math.floor((operation.rule.usableUnits(priorityOf(operation)) - used) / operation.rule.unitsPerToken),
+  );
 }
 
 function priorityOf(operation: Operation): number {
@@ -162,7 +159,7 @@ function msUntilFit(rule: Rule, state: State, ceiling: number): number {
 }
 
 function msUntilLeft(rule: Rule, state: State, operation: Operation, tokens: number): number {
-  const units = usableUnits(rule, operation) - tokens * rule.unitsPerToken;
+  const units = rule.usableUnits(priorityOf(operation)) - tokens * rule.unitsPerToken;
   return units < 0 ? msUntil(rule, state, 0) : msUntilFit(rule, state, units);
 }
 

@@ -87,10 +87,10 @@ export const NEVER = -1;
 /** The most units in use at which the cost is admitted. With `withinMs`, its turn may be that far off. */
 export function ceilingOf(rule: Rule, cost: number, priority: number, withinMs?: number): number {
   if (rule.isSoft) return Infinity;
-  const maxCost = priority > 0 ? rule.maxPriorityCost : rule.maxCost;
+  const maxCost = rule.maxCostFor(priority);
   if (cost > maxCost || maxCost <= 0) return NEVER;
   const units = rule.unitsToCharge(cost);
-  const usable = priority > 0 ? rule.capacityUnits : rule.capacityUnits - rule.round(rule.reserved);
+  const usable = rule.usableUnits(priority);
   // A cost that needs more room than there is goes when nothing is in use.
   return rule.ceiling(units, Math.max(usable, units), withinMs);
 }
@@ -127,7 +127,7 @@ export function peek(rule: Rule, id: Id, cost: number = Math.min(1, rule.capacit
   return { type: 'peek', rule, id, cost, units: rule.unitsToCharge(cost), ceiling: ceilingOf(rule, cost, 0) };
 }
 
-export function adjust(rule: Rule, id: Id, tokens: number, strict: boolean = false): Operation<AdjustAction> {
+export function adjust(rule: Rule, id: Id, tokens: number, { strict = false } = {}): Operation<AdjustAction> {
   return { type: 'adjust', rule, id, tokens, units: rule.toUnits(tokens), strict };
 }
 

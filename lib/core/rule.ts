@@ -98,6 +98,32 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return { capacity, reserved, maxCost, maxPriorityCost };
   }
 
+  /** Whether a plan or an override has lifted the limit. */
+  get isUnlimited(): boolean {
+    return this.capacity === Infinity;
+  }
+
+  /** Whether a plan or an override has set the capacity to 0. */
+  get hasNoCapacity(): boolean {
+    return this.capacity === 0;
+  }
+
+  /** Whether some of the capacity is kept for a priority above 0. */
+  get hasReserve(): boolean {
+    return this.reserved > 0;
+  }
+
+  /** The highest cost that can ever fit at this priority, in tokens. */
+  maxCostFor(priority: number): number {
+    return priority > 0 ? this.maxPriorityCost : this.maxCost;
+  }
+
+  /** The units that a caller with this priority may use: the capacity, less what is reserved for others. */
+  usableUnits(priority: number): number {
+    const mayUseAll = !this.hasReserve || this.isSoft || priority > 0;
+    return mayUseAll ? this.capacityUnits : this.capacityUnits - this.round(this.reserved);
+  }
+
   /** Whether it makes requests wait that it has admitted. */
   get delays(): boolean {
     return false;

@@ -37,7 +37,7 @@ export async function reserveWithPlans(
 
   const leftMs = Math.max(0, maxWaitMs - (engine.clock.now() - startedAt));
   if (demands) return limiter.reserve(demands, { ...wait, order, maxWaitMs: leftMs });
-  const decision = unavailable(declared.rule, false);
+  const decision = unavailable(declared.rule);
   engine.report(decision, declared, false);
   return new Reservation([], { demand: declared, decision, why: '"planByKey" did not answer within "maxWait"' });
 }

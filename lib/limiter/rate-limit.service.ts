@@ -158,7 +158,7 @@ export class RateLimitService {
     const [rule, { id }] = [this.ruleFor(demand), demand];
     // Held requests can use tokens that come back.
     const ids = amount < 0 && rule.hasRate ? [id, relatedId(id, 'departures')] : [id];
-    const [outcome] = await this.correct(ids.map((each) => adjust(rule, each, amount, true)));
+    const [outcome] = await this.correct(ids.map((each) => adjust(rule, each, amount, { strict: true })));
     return toDecision(outcome);
   }
 
@@ -266,7 +266,9 @@ export class RateLimitService {
 
   private async inRedis<T>(rule: Rule, work: Promise<T>): Promise<T> {
     return work.catch((error) =>
-      Promise.reject(error instanceof Unreachable ? new RateLimitException(unavailable(rule, true)) : error),
+      Promise.reject(
+        error instanceof Unreachable ? new RateLimitException(unavailable(rule, { degraded: true })) : error,
+      ),
     );
   }
 

@@ -89,7 +89,7 @@ export class Waiting {
 }
 
 function afterClosing<D extends Demand>(demand: D): Reservation<D> {
-  return new Reservation([], { demand, decision: unavailable(demand.rule, false), why: 'the app has closed' });
+  return new Reservation([], { demand, decision: unavailable(demand.rule), why: 'the app has closed' });
 }
 
 /**

@@ -120,6 +120,6 @@ export class LeaseKeeperStore implements Store {
   }
 
   private scheduleRenewal(): void {
-    this.cancelTimer ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), true);
+    this.cancelTimer ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), { background: true });
   }
 }

@@ -55,7 +55,7 @@ export function priorityWithFallback(place: string, priority: ParsedPriority): P
 
 /** A cost that can never fit counts as all that the caller may use. `rule` has the overrides in force. */
 export function costThatFits(limit: RouteLimit, rule: Rule, { cost, priority }: Demand): number {
-  const usable = priority > 0 ? rule.maxPriorityCost : rule.maxCost;
+  const usable = rule.maxCostFor(priority);
   // With nothing to use, the limit is paused, and the event waits for the end of that.
   if (usable <= 0 || ceilingOf(rule, cost, priority) !== NEVER) return cost;
   logOnce(

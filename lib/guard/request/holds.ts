@@ -45,7 +45,7 @@ export class Holds {
     for (const charge of this.reservation.charges) {
       const { maxHoldMs } = charge.demand.limit;
       if (!charge.take.rule.holdsSlots || maxHoldMs === Infinity || this.timers.has(charge)) continue;
-      const cancel = this.clock.schedule(maxHoldMs, () => void charge.refund(), true);
+      const cancel = this.clock.schedule(maxHoldMs, () => void charge.refund(), { background: true });
       this.timers.set(charge, cancel);
     }
   }

@@ -271,7 +271,7 @@ export class LimitedRequest implements Caller {
     const { transport, limits } = this.route;
     if (!transport.giveBack) return false;
     void this.reservation.cancel();
-    throw transport.giveBack(this.args, new RateLimitException(unavailable(limits[0].rule, false)));
+    throw transport.giveBack(this.args, new RateLimitException(unavailable(limits[0].rule)));
   }
 
   /** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */

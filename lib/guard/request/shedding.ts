@@ -65,7 +65,7 @@ async function refuse(shedding: Shedding, args: Args): Promise<never> {
     await request.reservation.cancel();
     request.writeHeaders();
   }
-  const refusal = withoutStack(() => new RateLimitException(unavailable(OVERLOAD, false)));
+  const refusal = withoutStack(() => new RateLimitException(unavailable(OVERLOAD)));
   shedding.onShed(args);
   writeRetryAfter(shedding.transport.response(args), refusal);
   throw refusal;

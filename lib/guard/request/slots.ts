@@ -26,7 +26,7 @@ export function holdUntilHandled(request: LimitedRequest): true {
     void request.releaseGuards?.();
     void release();
   };
-  const cancelTimer = runtime.limiter.engine.clock.schedule(LEASE_MS, giveUp, true);
+  const cancelTimer = runtime.limiter.engine.clock.schedule(LEASE_MS, giveUp, { background: true });
   beforeHandler.set(request, () => {
     cancelTimer();
     void release();

@@ -232,6 +232,6 @@ export class Queue {
 
   private noRoom(demand: Demand): WaitRefusal {
     const why = this.closed ? 'the app is closing' : `${this.maxWaiting} calls are waiting in this process`;
-    return { demand, decision: unavailable(demand.rule, this.engine.outage !== undefined), why };
+    return { demand, decision: unavailable(demand.rule, { degraded: this.engine.outage !== undefined }), why };
   }
 }

@@ -51,7 +51,7 @@ function refusalFor(waiter: Waiter, costsAhead: readonly number[], now: number):
     if (forecast.neverFits(demand)) return tooCostly(demand, rule);
     // Only a call with no deadline waits for Redis to come back.
     if (forecast.last?.reason === 'unavailable' && deadline < Infinity) {
-      return { demand, decision: unavailable(rule, true), why: 'Redis is not available' };
+      return { demand, decision: unavailable(rule, { degraded: true }), why: 'Redis is not available' };
     }
     const costAhead = costsAhead[i] ?? 0;
     if (deadline <= now && forecast.expectedAt(demand, costAhead, now) > now) return tooLate(waiter, costsAhead, now);

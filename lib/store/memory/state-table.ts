@@ -74,7 +74,7 @@ export class StateTable {
     if (!rows) this.limits.set(limit, (rows = new Rows(limit)));
     if (rows.size >= this.largest.size) this.largest = rows;
     this.size++;
-    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true);
+    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), { background: true });
     return rows.add(caller);
   }
 
@@ -110,12 +110,13 @@ export class StateTable {
       const { done, value: entry } = left.next();
       if (done) {
         this.findLargest();
-        this.cancelSweep = this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), true) : undefined;
+        this.cancelSweep =
+          this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), { background: true }) : undefined;
         return;
       }
       if (entry.expiresAt <= now) this.remove(entry);
     }
-    this.cancelSweep = this.clock.schedule(0, () => this.sweep(left), true);
+    this.cancelSweep = this.clock.schedule(0, () => this.sweep(left), { background: true });
   }
 
   /** From the last row to the first, so that entries can be removed on the way. */

@@ -71,7 +71,9 @@ export class Heartbeat {
   }
 
   private scheduleAuth(): void {
-    this.cancelAuth = this.context.settings.clock.schedule(AUTH_EVERY_MS, () => void this.authenticate(), true);
+    this.cancelAuth = this.context.settings.clock.schedule(AUTH_EVERY_MS, () => void this.authenticate(), {
+      background: true,
+    });
   }
 
   /** After a failure the old credentials stay in force. When they expire, we reconnect and ask again. */

@@ -64,7 +64,7 @@ export class Consumers {
     if (!canStay) return undefined;
     if (!this.wasPaused.has(args)) this.log.count('kept', decision, queue.closed);
     this.wasPaused.add(args);
-    this.cancelRetry ??= engine.clock.schedule(RETRY_MS, () => this.retry(), true);
+    this.cancelRetry ??= engine.clock.schedule(RETRY_MS, () => this.retry(), { background: true });
     return new Promise((resolve) => {
       const wake = (): void => (this.paused.delete(wake), stopWatching?.(), resolve());
       const stopWatching = delivery?.watch(wake);

@@ -36,7 +36,7 @@ function middlewareTransport(clock: Clock): Transport {
 /** The client has left, but the handler may still be running. All that middleware sees of it is its answer. */
 function awaitLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
   // A handler that streams may notice that the client has left, and never answer.
-  const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, true);
+  const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, { background: true });
   onLateAnswer(response, () => {
     cancelTimer();
     listener();
