@@ -6,6 +6,7 @@ import { noteCounted } from './counted-blocks.js';
 import type { Engine } from './engine.js';
 import { logErrors, logger } from './logger.js';
 import { blockMsIn, type Observation, remainingIn } from './observation.js';
+import type { Reporter } from './reporter.js';
 
 /** What one limit charged for one request or call. */
 export interface Usage {
@@ -31,30 +32,33 @@ export function noUsage(rule: Pick<Rule, 'name' | 'capacity'>): Usage {
 
 /** Whether a response with this status counts. If the app's `count` throws, it does. */
 export function isCounted({ rule, counts }: Pick<Demand, 'rule' | 'counts'>, status: number): boolean {
+  if (!counts) return true;
   let answer = true;
-  if (counts) void logErrors(`The "count" of rate limit "${rule.name}"`, () => (answer = Boolean(counts(status))));
+  void logErrors(`The "count" of rate limit "${rule.name}"`, () => {
+    answer = Boolean(counts(status));
+  });
   return answer;
 }
 
 /** One limit's answer to one take, and the handle with which to correct its charge or release its slots. */
 export class Charge<D extends Demand = Demand> {
-  /** The state after the latest correction. */
+  /** The outcome of the latest correction, or else of the take. */
   latest: Outcome;
   /** When its turn comes, on the process's clock. */
   readonly turnAt: number;
-  /** How long it really waited, once it has. */
+  /** How long the call really waited, once it has. */
   waitedMs: number | undefined;
-  /** For a held request: the same cost in the bucket that spaces them as they leave. */
+  /** For a held request: its charge in the second bucket, which spaces requests as they leave. See waiting.ts. */
   departure: Charge | undefined;
-  /** Called at the moment when `latest` changes. */
+  /** Called at the moment when a refund or a settle has changed `latest`. */
   onCorrected: (() => void) | undefined;
-  /** What the charge stands at. */
+  /** What the charge stands at, once the corrections that we have asked for are done. */
   private tokens: number;
-  /** What it stands at by the events so far, if there was one. */
-  private reportedCost: number | undefined;
+  /** Whether the app has given the actual cost. Then no refund changes it. */
   private isSettled = false;
-  private hasCounted = false;
-  private correcting: Promise<unknown> | undefined;
+  private lastCorrection: Promise<unknown> | undefined;
+  /** Set if the charge has been reported. Its corrections are then reported too, so that the events add up. */
+  private reporter: Reporter | undefined;
 
   constructor(
     private readonly engine: Engine,
@@ -64,8 +68,8 @@ export class Charge<D extends Demand = Demand> {
   ) {
     this.latest = outcome;
     this.tokens = take.cost;
-    const delay = take.rule.enforced ? delayMs(outcome) : 0;
-    this.turnAt = delay > 0 ? engine.clock.now() + delay : -Infinity;
+    const turnInMs = take.rule.enforced ? delayMs(outcome) : 0;
+    this.turnAt = turnInMs > 0 ? engine.clock.now() + turnInMs : -Infinity;
   }
 
   /** Whether it is a place in a leaky bucket's queue. */
@@ -79,107 +83,116 @@ export class Charge<D extends Demand = Demand> {
   }
 
   get decision(): Decision {
-    return this.withWait(toDecision(this.outcome));
+    return this.withRealWait(toDecision(this.outcome));
   }
 
-  report(): void {
-    const { taken, state } = this.outcome;
-    if (taken && !this.take.rule.holdsSlots) this.reportedCost = this.demand.cost;
-    this.engine.report(this.withWait(toReportedDecision(this.outcome)), this.demand, taken, state.at);
+  reportTo(reporter: Reporter): void {
+    // To release a slot corrects nothing: the call has had what it was charged for.
+    if (!this.take.rule.holdsSlots) this.reporter = reporter;
+    const decision = this.withRealWait(toReportedDecision(this.outcome));
+    reporter.reportDecision(decision, this.demand, this.outcome);
   }
 
-  /** See `Reservation.count`. */
-  count(status: number | undefined): void {
-    if (!this.demand.counts || !this.outcome.taken || this.hasCounted) return;
+  /**
+   * Under `count`: sets the charge to its cost if a response with this status counts, and to 0 if it does not.
+   * Returns whether the charge stays.
+   */
+  count(status: number | undefined): boolean {
+    if (!this.outcome.taken) return false;
+    if (!this.demand.counts) return true;
+
     const counts = status !== undefined && isCounted(this.demand, status);
-    if (!counts) void this.refund();
-    // Another call that shares this charge did not count.
-    else if (this.isRefunded && !this.isSettled) void this.moveTo(this.demand.cost);
-    this.hasCounted = counts || this.isSettled;
+    if (!this.isSettled) void this.correctTo(counts ? this.demand.cost : 0);
     noteCounted(this.engine, this.take, this.tokens);
+    return counts || this.isSettled;
   }
 
   /** @param onChange Called when `latest` has changed. */
   toUsage(onChange?: () => void): Usage {
-    const after = async (correction: Promise<unknown>): Promise<Decision> => {
+    const decisionAfter = async (correction: Promise<unknown>): Promise<Decision> => {
       await correction;
       onChange?.();
       return toDecision(this.latest);
     };
     return {
       decision: this.decision,
-      settle: (cost) => after(this.settle(cost)),
-      observe: (observation) => after(this.observe(observation)),
+      settle: (cost) => decisionAfter(this.settle(cost)),
+      observe: (observation) => decisionAfter(this.observe(observation)),
     };
   }
 
   /** Gives back what has not drained, or releases the slots. A cost that was settled stands. */
   refund(): Promise<unknown> | undefined {
-    return this.isSettled ? undefined : this.moveTo(0);
+    return this.isSettled ? undefined : this.correctTo(0);
   }
 
-  /** For a take that was made for another call, which cost more. */
+  /** The queue may give a call the take of another call, which cost more. This gives back the difference. */
   fitToDemand(): Promise<unknown> | undefined {
-    return this.moveTo(this.demand.cost);
+    return this.correctTo(this.demand.cost);
   }
 
-  private withWait(decision: Decision): Decision {
+  private withRealWait(decision: Decision): Decision {
     if (this.waitedMs !== undefined) decision.delayMs = Math.ceil(this.waitedMs);
     return decision;
   }
 
   private async settle(cost: number): Promise<void> {
-    const { rule, lease } = this.take;
+    const { rule } = this.take;
     if (!isCost(cost)) {
       logger.error(
         `Rate limit "${rule.name}": settle got ${inspect(cost)}, so the charge stays. Give a number of 0 or more.`,
       );
-    } else if (lease === 0) {
-      this.isSettled = true;
-      await this.moveTo(cost);
+      return;
     }
+    const isLeased = this.take.lease !== 0;
+    if (isLeased) return;
+    this.isSettled = true;
+    await this.correctTo(cost);
   }
 
   private observe(observation: Observation): Promise<unknown> {
-    const send = (): Promise<unknown> => {
-      const { id } = this.demand;
-      const rule = this.engine.overrides.apply(this.demand.rule, id);
-      // Slots are held by leases, so nobody else's use can be added to them.
-      const hasCount = rule.capacity < Infinity && !rule.holdsSlots;
-      const used = hasCount ? Math.max(0, rule.capacity - remainingIn(observation)) : 0;
-      const blockMs = blockMsIn(observation, this.engine.backend.now());
-      if (used === 0 && blockMs === 0) return Promise.resolve();
-      return this.engine.correct([observe(rule, id, used, blockMs)], (outcome) => (this.latest = outcome));
-    };
-    // After any settle, or its refund would raise what this has lowered.
-    this.correcting = this.correcting?.then(send) ?? send();
-    return this.correcting;
+    // It goes after any earlier settle. Otherwise that settle's refund would raise what this has lowered.
+    const send = (): Promise<unknown> => this.sendObservation(observation);
+    this.lastCorrection = this.lastCorrection ? this.lastCorrection.then(send) : send();
+    return this.lastCorrection;
   }
 
-  /** Moves the charge from wherever it stands, so that repeating a call changes nothing. */
-  private moveTo(cost: number): Promise<unknown> | undefined {
-    this.reportMove(cost);
-    const from = this.tokens;
-    if (!this.outcome.taken || from === cost || (this.take.rule.capacity === Infinity && this.take.units === 0)) {
-      return this.correcting;
-    }
+  private sendObservation(observation: Observation): Promise<unknown> {
+    const { id } = this.demand;
+    const rule = this.engine.overrides.apply(this.demand.rule, id);
+    // Slots are held by leases, so nobody else's use can be added to them.
+    const hasCount = rule.capacity < Infinity && !rule.holdsSlots;
+    const used = hasCount ? Math.max(0, rule.capacity - remainingIn(observation)) : 0;
+    const blockMs = blockMsIn(observation, this.engine.backend.now());
+    if (used === 0 && blockMs === 0) return Promise.resolve();
+
+    return this.engine.correct([observe(rule, id, used, blockMs)], (outcome) => {
+      this.latest = outcome;
+    });
+  }
+
+  /** Corrects the charge from wherever it stands, so that repeating a call changes nothing. */
+  private correctTo(cost: number): Promise<unknown> | undefined {
+    const before = this.tokens;
+    if (!this.outcome.taken || before === cost) return this.lastCorrection;
     this.tokens = cost;
-    // One after another, because a refund that overtook a raise would be cut short.
-    return (this.correcting = this.correcting?.then(() => this.correct(from, cost)) ?? this.correct(from, cost));
-  }
+    this.reporter?.reportCorrection(this.demand, cost - before, this.outcome.state.at);
 
-  private reportMove(cost: number): void {
-    const before = this.reportedCost;
-    if (before === undefined || before === cost) return;
-    this.reportedCost = cost;
-    this.engine.reportCorrection(this.demand, cost - before, this.outcome.state.at);
+    const storeCountsNothing = this.take.rule.capacity === Infinity && this.take.units === 0;
+    if (storeCountsNothing) return this.lastCorrection;
+
+    // Corrections go one after another, because a refund that overtook a raise would be cut short.
+    if (this.lastCorrection) this.lastCorrection = this.lastCorrection.then(() => this.sendSettle(before, cost));
+    else this.lastCorrection = this.sendSettle(before, cost);
+    return this.lastCorrection;
   }
 
   /** The operations are made only now, because they are numbered in the order in which they are sent. */
-  private correct(from: number, to: number): Promise<unknown> {
+  private sendSettle(from: number, to: number): Promise<unknown> {
     const { departure } = this;
     const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
     if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
+
     return this.engine.correct(operations, (outcome) => {
       this.latest = outcome;
       this.onCorrected?.();

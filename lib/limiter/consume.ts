@@ -1,16 +1,17 @@
 import { type Decision, toDecision } from '../core/decision.js';
 import type { Demand, Outcome } from '../core/operation.js';
-import type { Engine } from './engine.js';
+import type { Limiter } from './limiter.js';
 
 /**
  * A fast path for `consume`, which needs no reservation and, in memory, no list. Without it, the memory store is a
  * third slower. Gives undefined if the call must take the usual way.
  */
-export function consumeQuickly(engine: Engine, demand: Demand): Promise<Decision> | undefined {
-  if (!engine.isReady || engine.events.observed) return undefined;
+export function consumeQuickly({ engine, reporter }: Limiter, demand: Demand): Promise<Decision> | undefined {
+  if (!engine.isReady || reporter.hasSubscribers) return undefined;
   const take = engine.takeFor(demand);
   const { memory, store } = engine.backend;
-  return memory ? Promise.resolve(toDecision(memory.takeOne(take))) : store.apply([take]).then(onlyDecision);
+  if (memory) return Promise.resolve(toDecision(memory.takeOne(take)));
+  return store.apply([take]).then(onlyDecision);
 }
 
 function onlyDecision(outcomes: Outcome[]): Decision {

@@ -10,6 +10,7 @@ import { holdBackBlock, holdsBackBlock, startBlocks } from './counted-blocks.js'
 import { Engine } from './engine.js';
 import { LimitRegistry } from './limit-registry.js';
 import { Queue } from './queue/queue.js';
+import { Reporter } from './reporter.js';
 import { type Refusal, Reservation } from './reservation.js';
 import { SlotRetries } from './slot-retries.js';
 import { type Wait, Waiting } from './waiting.js';
@@ -17,6 +18,7 @@ import { type Wait, Waiting } from './waiting.js';
 /** What the service and the guard share: the declared limits, and the one way to reserve them. */
 export class Limiter {
   readonly registry = new LimitRegistry();
+  readonly reporter: Reporter;
   readonly engine: Engine;
   readonly queue: Queue;
   private readonly waiting: Waiting;
@@ -25,15 +27,19 @@ export class Limiter {
 
   constructor(readonly settings: ModuleSettings) {
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
-    this.engine = new Engine(settings);
+    this.reporter = new Reporter(settings.onOutage);
+    this.engine = new Engine(settings, this.reporter);
     this.queue = new Queue(this.engine);
-    this.waiting = new Waiting(this.engine, this.queue);
+    this.waiting = new Waiting(this.engine, this.queue, this.reporter);
     this.slotRetries = new SlotRetries(this.engine);
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
   }
 
-  /** Undefined if `key` is not a valid key. */
+  /**
+   * Undefined if `key` is not a valid key.
+   * @param counter Under `perHandler`, the tag of one handler's count.
+   */
   idOf({ tag }: Rule, key: unknown, counter: string = tag): Id | undefined {
     const caller = this.callers.of(key);
     return caller === undefined ? undefined : { limit: counter, caller };
@@ -45,22 +51,27 @@ export class Limiter {
    */
   reserve<D extends Demand>(demands: readonly D[], wait?: Wait): Promise<Reservation<D>> {
     if (wait) return this.waiting.reserve(demands, wait);
-    const { engine } = this;
+
+    const { engine, reporter } = this;
     const takes = demands.map((demand) => holdBackBlock(demand, engine.takeFor(demand)));
+    // These steps are chained only where they are needed, because each promise slows the hot path.
     let answer = engine.apply(takes);
     if (this.settings.redis && takes.some(({ lease }) => lease > 0)) {
       answer = answer.then((outcomes) => this.slotRetries.after(takes, outcomes));
     }
     if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(engine, takes, outcomes));
+
     return answer.then((outcomes) => {
       const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
-      if (engine.events.observed) for (const charge of charges) charge.report();
-      return new Reservation(charges, refusalAmong(charges));
+      if (reporter.hasSubscribers) {
+        for (const charge of charges) charge.reportTo(reporter);
+      }
+      return new Reservation(charges, longestRefusal(charges));
     });
   }
 }
 
-function refusalAmong<D extends Demand>(charges: readonly Charge<D>[]): Refusal<D> | undefined {
+function longestRefusal<D extends Demand>(charges: readonly Charge<D>[]): Refusal<D> | undefined {
   let longest: Charge<D> | undefined;
   for (const charge of charges) {
     if (!refuses(charge.outcome)) continue;

@@ -38,6 +38,6 @@ export async function reserveWithPlans(
   const leftMs = Math.max(0, maxWaitMs - (engine.clock.now() - startedAt));
   if (demands) return limiter.reserve(demands, { ...wait, order, maxWaitMs: leftMs });
   const decision = unavailable(declared.rule);
-  engine.report(decision, declared, false);
+  limiter.reporter.reportFailedWait(decision, declared, engine.backend.now());
   return new Reservation([], { demand: declared, decision, why: '"planByKey" did not answer within "maxWait"' });
 }

@@ -70,7 +70,7 @@ export class RateLimitService {
     @Inject(REQUEST_TOOLS) private readonly tools: RequestTools,
   ) {
     this.engine = limiter.engine;
-    this.events = new SafeObservable(this.engine.events.pipe(map(copyOf)));
+    this.events = new SafeObservable(limiter.reporter.events.pipe(map(copyOf)));
     this.targets = new Targets(limiter, { get: tools.get });
   }
 
@@ -82,7 +82,7 @@ export class RateLimitService {
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     try {
       const demand = withoutSlots('consume', this.targets.demand(limit, key, cost));
-      return (!demand.planned && consumeQuickly(this.engine, demand)) || this.reserve([demand]).then(firstDecision);
+      return (!demand.planned && consumeQuickly(this.limiter, demand)) || this.reserve([demand]).then(firstDecision);
     } catch (error) {
       return Promise.reject(error);
     }

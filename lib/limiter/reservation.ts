@@ -2,7 +2,7 @@ import type { Decision } from '../core/decision.js';
 import type { Demand } from '../core/operation.js';
 import type { Charge } from './charge.js';
 
-/** Which demand was refused longest, and why. */
+/** Why a request or call was refused. If several limits refuse it, this is the one with the longest wait. */
 export interface Refusal<D extends Demand = Demand> {
   readonly demand: D;
   readonly decision: Decision;
@@ -12,9 +12,11 @@ export interface Refusal<D extends Demand = Demand> {
 
 /** All that one request or call has been charged, and the one handle that ends it. */
 export class Reservation<D extends Demand = Demand> {
-  /** Whether several calls share it. Each gives its status, and a charge stays if any of them counts. */
+  /** Whether several calls share it, as the fields of one GraphQL operation do. See `countShared`. */
   isShared = false;
-  private isCounted = false;
+  /** If it is shared: the charges that one of the calls has counted. */
+  private counted: Set<Charge> | undefined;
+  private takesMoreStatuses = true;
   private hasEnded = false;
 
   /** @param charges One for each demand, in order. After a refused wait there are none. */
@@ -41,10 +43,11 @@ export class Reservation<D extends Demand = Demand> {
     await refundAll(this.charges.splice(0));
   }
 
-  /** Refunds the charges that do not count a response with this status, once. Without one, no `count` counts it. */
+  /** Refunds the charges whose `count` does not count this status. A request with no status counts for none of them. */
   count(status?: number): void {
-    if (this.isCounted) return;
-    this.isCounted = !this.isShared || status === undefined;
+    if (!this.takesMoreStatuses) return;
+    if (this.isShared) return this.countShared(status);
+    this.takesMoreStatuses = false;
     for (const charge of this.charges) charge.count(status);
   }
 
@@ -56,11 +59,26 @@ export class Reservation<D extends Demand = Demand> {
 
   /** The work will not run, so everything is given back. */
   cancel(): Promise<unknown> | undefined {
-    this.isCounted = true;
+    this.takesMoreStatuses = false;
     return refundAll(this.charges);
+  }
+
+  /**
+   * Each of the calls gives its own status, and a charge stays if any of them counts. So a charge that one call has
+   * refunded may be charged again by the next.
+   */
+  private countShared(status: number | undefined): void {
+    if (status === undefined) this.takesMoreStatuses = false;
+    this.counted ??= new Set();
+    for (const charge of this.charges) {
+      if (this.counted.has(charge)) continue;
+      const stays = charge.count(status);
+      if (stays) this.counted.add(charge);
+    }
   }
 }
 
 function refundAll(charges: readonly Charge[]): Promise<unknown> | undefined {
-  return charges.length === 1 ? charges[0].refund() : Promise.all(charges.map((charge) => charge.refund()));
+  if (charges.length === 1) return charges[0].refund();
+  return Promise.all(charges.map((charge) => charge.refund()));
 }

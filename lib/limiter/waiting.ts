@@ -6,6 +6,7 @@ import { Charge } from './charge.js';
 import type { Engine } from './engine.js';
 import { waitingTake } from './queue/claimant.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
+import type { Reporter } from './reporter.js';
 import { Reservation } from './reservation.js';
 
 export interface Wait extends WaitOptions {
@@ -21,6 +22,7 @@ export class Waiting {
   constructor(
     private readonly engine: Engine,
     private readonly queue: Queue,
+    private readonly reporter: Reporter,
   ) {}
 
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
@@ -75,14 +77,14 @@ export class Waiting {
     }
     const departure = departures.find(({ spacing, unblocked }) => [spacing, unblocked].includes(result.demand));
     const demand = departure?.charge.demand ?? result.demand;
-    this.engine.report(result.decision, demand, false);
+    this.reporter.reportFailedWait(result.decision, demand, this.engine.backend.now());
     return new Reservation([], { ...result, demand: demand as D });
   }
 
   private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
     for (const charge of charges) {
       charge.waitedMs = waitedMs;
-      if (this.engine.events.observed) charge.report();
+      if (this.reporter.hasSubscribers) charge.reportTo(this.reporter);
     }
     return new Reservation(charges);
   }

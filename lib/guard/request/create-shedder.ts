@@ -9,7 +9,7 @@ export function createShedder(limiter: Limiter): Shedder | undefined {
   const { shedLoad } = limiter.settings;
   if (!shedLoad) return undefined;
   const isFull = shedLoad.isFull && withoutFailure(shedLoad.isFull, limiter);
-  return new Shedder(nodeLoop, { ...shedLoad, isFull }, (event) => limiter.engine.reportOverload(event));
+  return new Shedder(nodeLoop, { ...shedLoad, isFull }, (event) => limiter.reporter.reportOverload(event));
 }
 
 /** A signal that is broken must not shed anything. */
