@@ -31,7 +31,7 @@ export function withRateLimitResponses<Document extends { paths: object }>(
   const limited = app
     .get<Routes>(ROUTES)
     .all.map(({ route }) => route)
-    .filter(({ transport }) => transport.onStatus)
+    .filter(({ transport }) => transport.status?.onSend)
     .map(({ host, method, limits }) => ({
       host,
       handler: host.prototype[method],

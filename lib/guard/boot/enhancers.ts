@@ -36,7 +36,8 @@ export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
   for (const { route, binding } of handlers) {
     binding.bind?.(route);
     if (route.watchesGuards) watchGuards(binding.contextType);
-    if (route.transport.hasGuards && (route.holdsSlots || route.transport.skipsDepartedClients)) watchHandlers();
+    if (route.transport.hasGuards && (route.holdsSlots || route.transport.quirks?.skipsDepartedClients))
+      watchHandlers();
   }
   for (const { route, binding } of handlers) {
     const { host, method, transport, checksLate, followsHandler } = route;

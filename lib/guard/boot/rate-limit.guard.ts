@@ -22,7 +22,8 @@ export class RateLimitGuard implements CanActivate {
     const mayGoOn = binding.onCall?.(context.getArgs(), route);
     if (!route) return mayGoOn ?? true;
     if (needsNestHooks(route) && !(context instanceof ExecutionContextHost)) throw secondCore(route.place);
-    const request = binding.createRequest?.(route, context) ?? new LimitedRequest(this.runtime, route, context);
+    const request =
+      binding.afterMiddleware?.createRequest(route, context) ?? new LimitedRequest(this.runtime, route, context);
     attach(request);
     return mayGoOn ? mayGoOn.then((goesOn) => goesOn && request.checkEarly()) : request.checkEarly();
   }

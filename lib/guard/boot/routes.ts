@@ -163,7 +163,8 @@ export class Routes {
     route: Route | undefined,
     priority: ParsedPriority,
   ): Shedding | undefined {
-    const { transport, chargedEarlier } = binding;
+    const { transport } = binding;
+    const chargedEarlier = binding.afterMiddleware?.chargedEarlier;
     if (!this.limiter.settings.shedLoad || !chargedEarlier) return undefined;
     if (typeof priority === 'function') this.shedLate.push(site.handler);
     // A queue that the app has asked for is no overload.

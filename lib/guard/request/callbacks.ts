@@ -61,7 +61,7 @@ export function postponed(limit: RouteLimit): EarlyAnswer {
 /** Runs the callbacks for the last time. Gives the early demand itself if nothing has changed, or undefined to skip. */
 export function askFinally(early: EarlyAnswer, caller: Caller): Promise<LimitDemand | undefined> {
   const before = early.type === 'charge' ? early.demand : undefined;
-  if (caller.route.transport.waitsAlways) return askForEvent(early, caller, before);
+  if (caller.route.transport.events) return askForEvent(early, caller, before);
   return unlessDryRun(early.limit, runCallbacks(early, caller, before), before);
 }
 

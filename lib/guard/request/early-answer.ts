@@ -26,7 +26,7 @@ export async function askEarly(limit: RouteLimit, caller: Caller, hasPassword: b
   if (limit.beforeGuards) return { type: 'final', limit, demand: await askFinally(postponed(limit), caller) };
   const answer = tryCallbacks(limit, caller, hasPassword && limit.takesDeposit);
   // After the guards, an event has a fallback for a key that is not valid.
-  if (caller.route.transport.waitsAlways) return answer.catch(() => postponed(limit));
+  if (caller.route.transport.events) return answer.catch(() => postponed(limit));
   return unlessDryRun(limit, answer, postponed(limit));
 }
 

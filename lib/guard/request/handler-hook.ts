@@ -11,7 +11,7 @@ export function watchHandlers(): void {
     const request = limitedRequestAmong(args);
     if (!request) return intercept();
     const { transport, holdsSlots } = request.route;
-    const mayBeSkipped = transport.skipsDepartedClients && transport.hasLeft(args);
+    const mayBeSkipped = transport.quirks?.skipsDepartedClients && transport.hasLeft(args);
     const run = mayBeSkipped ? () => startAnyway(intercept) : intercept;
     return holdsSlots ? holdWhileHandled(request, parameters, run) : run();
   });

@@ -9,16 +9,17 @@ export const handlerInterceptor: NestInterceptor = {
     const request = limitedRequestOf(context);
     if (!request?.route.followsHandler) return next.handle();
     const { transport, watchesStatus } = request.route;
-    const onFinish = transport.onHandler?.(request.args);
+    const { events } = transport;
+    transport.quirks?.beforeHandler?.(request.args);
     let result = next.handle();
     if (watchesStatus) result = result.pipe(tap(conclusionOf(request)));
-    return onFinish ? result.pipe(finalize(onFinish)) : result;
+    return events ? result.pipe(finalize(() => events.afterHandler(request.args))) : result;
   },
 };
 
 function conclusionOf(request: LimitedRequest): Partial<TapObserver<unknown>> {
   const { route, args } = request;
-  if (!route.transport.onStatus) {
+  if (!route.transport.status?.onSend) {
     return {
       complete: () => request.conclude(200),
       error: (error) => request.conclude(error instanceof HttpException ? error.getStatus() : 500),

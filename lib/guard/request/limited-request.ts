@@ -98,7 +98,7 @@ export class LimitedRequest implements Caller {
   checkEarly(): boolean | Promise<boolean> {
     const { transport, watchesStatus, holdsSlots, checksLate, needsGuards, mayDelay } = this.route;
     if (watchesStatus) this.watchStatus();
-    if (holdsSlots && transport.onEnd) this.holdForResponse();
+    if (holdsSlots && transport.ending) this.holdForResponse();
     if (!checksLate || !(needsGuards || mayDelay)) return this.answer(this.reserveRest(this.limits.map(postponed)));
     const hasPassword = this.route.takesDeposits && transport.hasPassword(this.args);
     const known = this.limits.map((limit) => withoutTrial(limit, this, hasPassword));
@@ -111,9 +111,7 @@ export class LimitedRequest implements Caller {
   /** After the app's guards. */
   checkLate(): boolean | Promise<boolean> {
     if (!this.route.needsGuards && !this.route.mayDelay) return this.isStillDelivered() || this.dismiss();
-    return this.answer(
-      this.route.transport.beforeRetry ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)),
-    );
+    return this.answer(this.route.transport.events ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)));
   }
 
   /** The request has this status, or will never have one. */
@@ -156,12 +154,13 @@ export class LimitedRequest implements Caller {
     this.releaseResponse = holds.add();
     if (transport.hasGuards) this.releaseGuards = holds.add();
     const releaseGuards = (): void => void this.releaseGuards?.();
-    if (transport.hasGuards && !transport.onOutcome) onRejection(args, releaseGuards);
-    transport.onEnd!(args, (isAnswered) => {
+    if (transport.hasGuards && !transport.status) onRejection(args, releaseGuards);
+    transport.ending!.onEnd(args, (isAnswered) => {
       void this.releaseResponse!();
       // If the handler has not started, the app's answer tells us that it never will.
       if (isAnswered) releaseGuards();
-      else if (this.releaseGuards) transport.onOutcome?.(args, (status) => status !== undefined && releaseGuards());
+      else if (this.releaseGuards)
+        transport.status?.onOutcome(args, (status) => status !== undefined && releaseGuards());
       holds.abandon();
     });
   }
@@ -170,7 +169,7 @@ export class LimitedRequest implements Caller {
     const { transport, watchesGuards } = this.route;
     const conclude = (status: number): void => this.conclude(status);
     if (watchesGuards) onRejection(this.args, conclude);
-    else transport.onStatus?.(this.args, conclude);
+    else transport.status?.onSend?.(this.args, conclude);
   }
 
   /** Reserves the limits that need nothing from the guards. */
@@ -197,7 +196,7 @@ export class LimitedRequest implements Caller {
     for (let answers = this.answers.splice(0); ; answers = answers.map(({ limit }) => postponed(limit))) {
       const verdict = await this.reserveRest(answers);
       if (typeof verdict === 'boolean' || this.mayDrop(verdict)) return verdict;
-      const pause = transport.beforeRetry!(this.args, verdict.decision);
+      const pause = transport.events!.beforeRetry(this.args, verdict.decision);
       if (!pause) return verdict;
       await Promise.all([this.reservation.withdrawAll(), pause]);
       if (transport.hasLeft(this.args)) return this.leave();
@@ -243,7 +242,7 @@ export class LimitedRequest implements Caller {
   /** A call is still meant though its client has hung up. But if its broker has taken it back, it will come again. */
   private isStillDelivered(): boolean {
     const { transport } = this.route;
-    return transport.giveBack && transport.hasLeft(this.args) ? this.leave() : true;
+    return transport.broker && transport.hasLeft(this.args) ? this.leave() : true;
   }
 
   private endInputHold(): void {
@@ -258,7 +257,7 @@ export class LimitedRequest implements Caller {
 
   /** What a guard gives Nest. */
   private answer(verdict: Promise<Verdict>): Promise<boolean> {
-    this.releaseInput = this.route.transport.holdInput?.(this.args);
+    this.releaseInput = this.route.transport.input?.hold(this.args);
     const checked = this.releaseInput ? verdict.finally(() => this.endInputHold()) : verdict;
     return checked.then(
       (result) => (typeof result === 'boolean' ? result || this.dismiss() : this.fail(exceptionFor(result), result)),
@@ -269,9 +268,9 @@ export class LimitedRequest implements Caller {
   /** For a call that has left. If its broker will deliver it again, it must cost nothing, and be no error. */
   private dismiss(): false {
     const { transport, limits } = this.route;
-    if (!transport.giveBack) return false;
+    if (!transport.broker) return false;
     void this.reservation.cancel();
-    throw transport.giveBack(this.args, new RateLimitException(unavailable(limits[0].rule)));
+    throw transport.broker.giveBack(this.args, new RateLimitException(unavailable(limits[0].rule)));
   }
 
   /** Gives back what the request was charged, and throws. An event that cannot be refused is let through instead. */
@@ -284,13 +283,15 @@ export class LimitedRequest implements Caller {
     if (!limiter.queue.closed) await refunds;
 
     const failure = { args, handler: route.handler, error, mayDrop: refusal !== undefined && this.mayDrop(refusal) };
-    if (route.transport.handlesAnyway?.(failure)) return true;
+    const { events, broker, quirks } = route.transport;
+    if (events?.handlesAnyway(failure)) return true;
+    if (!events) broker?.settle(args);
     writeRetryAfter(this.writeHeaders(), error);
     const { onRefused } = limiter.settings;
     if (refusal && onRefused) {
       void logErrors('"onRefused"', () => onRefused({ req, key: refusal.demand.key, decision: refusal.decision }, ctx));
     }
-    throw route.transport.errorFor?.(failure) ?? error;
+    throw events?.errorFor(failure) ?? quirks?.errorFor?.(failure) ?? error;
   }
 }
 

@@ -14,13 +14,13 @@ export function attach(request: LimitedRequest): void {
   if (args !== context.getArgs()) throw lostState();
   (args as Carrier)[STATE] = request;
   // Where we can, we leave it in a second place too. Parameter decorators always get another array.
-  if (route.transport.copiesArgs || route.hasUsage) (route.transport.scope(args) as Carrier)[STATE] = request;
+  if (route.transport.quirks?.copiesArgs || route.hasUsage) (route.transport.scope(args) as Carrier)[STATE] = request;
   else if (route.checksLate) expected.set(objectOf(args), context.getHandler());
 }
 
 /** Node keeps a finished HTTP request until a full garbage collection, and with it all that it leads to. */
 export function detach({ route, args }: LimitedRequest): void {
-  if (route.transport.copiesArgs && !route.hasUsage && !route.followsHandler) {
+  if (route.transport.quirks?.copiesArgs && !route.hasUsage && !route.followsHandler) {
     (route.transport.scope(args) as Carrier)[STATE] = undefined;
   }
 }

@@ -52,7 +52,7 @@ export function needsPriority({ rule }: ParsedLimit, priority: ParsedPriority): 
 
 /** Whether the guard waits for this limit instead of refusing. */
 export function waitsFor(limit: ParsedLimit, transport: Transport): boolean {
-  return transport.waitsAlways ? !limit.dropsEvents : limit.waitsForSlot;
+  return transport.events ? !limit.dropsEvents : limit.waitsForSlot;
 }
 
 /** With neither set, each request's callbacks decide. */
@@ -85,7 +85,7 @@ function decideOrder(
 function reasonToComeLast(limit: ParsedLimit, transport: Transport): string | undefined {
   if (waitsFor(limit, transport))
     return 'calls wait for this limit, and only those that have passed the guards may wait';
-  if (limit.rule.holdsSlots && !transport.onEnd) return 'on this transport, slots are taken after the guards';
+  if (limit.rule.holdsSlots && !transport.ending) return 'on this transport, slots are taken after the guards';
   return undefined;
 }
 

@@ -48,7 +48,7 @@ export function createRoute(
   const needsGuards = limits.some(({ beforeGuards }) => !beforeGuards);
   const mayDelay = limits.some(({ rule }) => rule.mayDelay);
   const hasOrder = limits.some((limit) => limit.rule.reserved > 0 || waitsFor(limit, transport));
-  const safePriority = transport.waitsAlways ? priorityWithFallback(site.place, priority) : priority;
+  const safePriority = transport.events ? priorityWithFallback(site.place, priority) : priority;
   return {
     ...site,
     transport,
@@ -61,11 +61,11 @@ export function createRoute(
     mayDelay,
     watchesStatus,
     watchesGuards:
-      (watchesStatus || needsGuards || (holdsSlots && transport.onEnd !== undefined)) &&
-      !transport.onStatus &&
+      (watchesStatus || needsGuards || (holdsSlots && transport.ending !== undefined)) &&
+      !transport.status?.onSend &&
       transport.hasGuards,
     holdsSlots,
-    followsHandler: watchesStatus || transport.onHandler !== undefined,
+    followsHandler: watchesStatus || transport.events !== undefined || transport.quirks?.beforeHandler !== undefined,
     hasUsage,
   };
 }

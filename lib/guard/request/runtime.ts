@@ -36,7 +36,11 @@ export class Runtime {
   contextFor(execution: ExecutionContext, transport: Transport): RateLimitContext {
     const resolve: RateLimitContext['resolve'] = (provider) => {
       const args = execution.getArgs();
-      return resolveForRequest(this.app, provider, transport.injectedRequest?.(args) ?? transport.request(args));
+      return resolveForRequest(
+        this.app,
+        provider,
+        transport.quirks?.injectedRequest?.(args) ?? transport.request(args),
+      );
     };
     return { execution, get: this.get, resolve };
   }

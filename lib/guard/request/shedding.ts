@@ -72,7 +72,7 @@ async function refuse(shedding: Shedding, args: Args): Promise<never> {
 }
 
 function enterOnce(runtime: Runtime, shedding: Shedding, args: Args, priority: number): Admission {
-  if (!shedding.transport.sharesResponse) return enter(runtime, shedding, args, priority);
+  if (!shedding.transport.status?.isShared) return enter(runtime, shedding, args, priority);
   const response: Carrier | undefined = shedding.transport.response(args) as Carrier | undefined;
   // A subscription on a socket has none. The fields of a GraphQL operation share theirs, and are admitted together.
   return !response || (response[ADMISSION] ??= enter(runtime, shedding, args, priority));
@@ -84,7 +84,7 @@ function enter(runtime: Runtime, shedding: Shedding, args: Args, priority: numbe
   const ticket = shedder.enter(watch, priority);
   if (ticket.state === 'running') return follow(shedder, transport, args, ticket);
   if (ticket.state === 'ended') return false;
-  const releaseInput = transport.holdInput?.(args);
+  const releaseInput = transport.input?.hold(args);
   const verdict = verdictOn(shedder, transport, args, ticket).finally(releaseInput);
   return verdict.then((isAdmitted) => isAdmitted && follow(shedder, transport, args, ticket));
 }
@@ -108,7 +108,7 @@ function verdictOn(shedder: Shedder, transport: Transport, args: Args, ticket: T
 }
 
 function follow(shedder: Shedder, transport: Transport, args: Args, ticket: Ticket): true {
-  transport.onOutcome!(args, (status) => {
+  transport.status!.onOutcome(args, (status) => {
     if (status === undefined) shedder.loop.after(LATE_ANSWER_MS, () => shedder.end(ticket, false));
     // A rejected request did not do the work, and is quick however full the pool is.
     else shedder.end(ticket, status < 400 || status > 499);

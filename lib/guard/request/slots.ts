@@ -19,7 +19,7 @@ const beforeHandler = new WeakMap<LimitedRequest, () => void>();
 /** After the last guard. */
 export function holdUntilHandled(request: LimitedRequest): true {
   const { route, runtime } = request;
-  if (route.transport.onEnd && confirmed.has(route)) return true;
+  if (route.transport.ending && confirmed.has(route)) return true;
   const release = request.holdAll();
   const giveUp = (): void => {
     if (!confirmed.has(route)) logOnce('error', route, 'slots', unknownNest(`when ${route.place} ends`).message);
@@ -48,7 +48,7 @@ export async function holdWhileHandled(
   beforeHandler.get(request)?.();
   void request.releaseGuards?.();
   request.releaseGuards = undefined;
-  if (transport.answersWithResult?.(args)) void request.releaseResponse?.();
+  if (transport.ending?.answersWithResult(args)) void request.releaseResponse?.();
 
   let running = 0;
   const [interceptors, , , , callHandler] = parameters;
@@ -64,14 +64,15 @@ export async function holdWhileHandled(
     };
   }
   const abandon = (): void => request.holds.abandon();
-  const stopListening = transport.onEnd || transport.giveBack ? undefined : transport.onLeave(args, abandon);
+  const stopListening = transport.ending || transport.broker ? undefined : transport.onLeave(args, abandon);
   if (stopListening && transport.hasLeft(args)) abandon();
   const end = (releaseResult: Release): Promise<unknown> | undefined => {
     stopListening?.();
-    if (running > 0 && !transport.onEnd) abandon();
+    if (running > 0 && !transport.ending) abandon();
     return releaseResult();
   };
-  const holdResult = (value: unknown): unknown => transport.holdResult?.(args, value, () => request.holdAll()) ?? value;
+  const holdResult = (value: unknown): unknown =>
+    transport.streams?.holdResult(args, value, () => request.holdAll()) ?? value;
 
   let result: unknown;
   try {

@@ -21,59 +21,111 @@ export interface Failure {
   readonly mayDrop: boolean;
 }
 
-/** How to read a caller and how to refuse one: all that a request needs to know of its transport. */
-export interface Transport {
+/**
+ * All that the guard knows of a transport: how to read one call, and how to refuse it.
+ * A transport must provide these members. It adds only those `Abilities` that it has.
+ */
+export interface Transport extends Partial<Abilities> {
   /** Whether Nest runs guards and interceptors for its calls. */
   readonly hasGuards: boolean;
-  /** Whether Nest hands its interceptors another array of arguments than its guards. */
-  readonly copiesArgs?: boolean;
-  /** Whether several of its calls may have one response. */
-  readonly sharesResponse?: boolean;
-  /** Whether Nest does not subscribe to a handler's result once the client has left. */
-  readonly skipsDepartedClients?: boolean;
-  /** Whether its calls wait for their limits without end, because there is nobody to refuse. */
-  readonly waitsAlways?: boolean;
 
   /** What callbacks get as `req`. */
   request(args: Args): unknown;
+  /** Undefined if its calls have no address. */
   origin(args: Args): Origin | undefined;
-  /** What Nest injects as `REQUEST`, if that is not `request`. It must be the same object each time. */
-  injectedRequest?(args: Args): object;
   /** Whether the call has a password: see password.ts. Tokens and API keys are too long to guess. */
   hasPassword(args: Args): boolean;
-  /** Whether the call has a body that nothing has parsed yet. */
-  hasUnreadBody?(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
   response(args: Args): ServerResponse | undefined;
   /** An object among the arguments that belongs to this call alone. */
   scope(args: Args): object;
 
-  /** Keeps for the handler what it would lose if the client hung up during our check. What it returns ends that. */
-  holdInput?(args: Args): (() => void) | undefined;
+  hasLeft(args: Args): boolean;
   /** Calls the listener when the client leaves. Returns a function that stops listening. */
   onLeave(args: Args, listener: () => void): () => void;
-  hasLeft(args: Args): boolean;
-  /** Reports the status as it is sent, also to a client that has left. It may repeat itself. */
-  onStatus?(args: Args, listener: (status: number) => void): void;
-  /** Calls the listener when the response ends, however that happens. */
-  onEnd?(args: Args, listener: (isAnswered?: boolean) => void): void;
-  /** Reports the status when the app ends the response. If the client leaves before that, it first reports none. */
-  onOutcome?(args: Args, listener: (status?: number) => void): void;
-  /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */
-  answersWithResult?(args: Args): boolean;
 
-  /** Called as the handler starts. What it returns is called when the handler has finished. */
-  onHandler?(args: Args): (() => void) | void;
-  /** Keeps a hold on the slots for as long as the handler's result goes on, if it does. */
-  holdResult?(args: Args, result: unknown, hold: () => () => unknown): unknown;
+  /**
+   * Does what an exception filter does to send a refusal, which Nest would report as an internal error.
+   * It is undefined for HTTP, where Nest's own filter sends the refusal well.
+   */
+  readonly send: ((refusal: HttpException, args: Args) => unknown) | undefined;
+}
+
+interface Abilities {
+  readonly input: Input;
+  readonly status: Status;
+  readonly ending: Ending;
+  readonly streams: Streams;
+  readonly broker: Broker;
+  readonly events: Events;
+  readonly quirks: Partial<NestQuirks>;
+}
+
+/** For a transport whose client may go on sending while we check its call. */
+export interface Input {
+  /** Keeps what the handler would lose if the client hung up during our check. Returns a function that ends this. */
+  hold(args: Args): (() => void) | undefined;
+  /** Whether the call has a body that nothing has parsed yet. */
+  hasUnreadBody?(args: Args): boolean;
+}
+
+/** For a transport that answers with an HTTP status. Without it, we work out a status from the handler's result. */
+export interface Status {
+  /** Whether several calls may have one response, as the fields of a GraphQL operation do. */
+  readonly isShared: boolean;
+  /** Reports the status when the app ends the response. If the client leaves before that, it first reports none. */
+  onOutcome(args: Args, listener: (status?: number) => void): void;
+  /**
+   * Reports the status as it is sent, also to a client that has left. It may report twice.
+   * Leave it out if the status of the response does not tell how one call went.
+   */
+  onSend?(args: Args, listener: (status: number) => void): void;
+}
+
+/** For a transport that can tell when a call has ended. With it, slots can be taken before the app's guards. */
+export interface Ending {
+  /** Calls the listener when the response ends, however that happens. */
+  onEnd(args: Args, listener: (isAnswered?: boolean) => void): void;
+  /** Whether the handler's result is all of the response, so that there is no need to wait for `onEnd`. */
+  answersWithResult(args: Args): boolean;
+}
+
+/** For a transport whose handlers may return a stream that is no Observable. */
+export interface Streams {
+  /** If the result is such a stream, calls `hold` now, and the function that it gives when the stream has ended. */
+  holdResult(args: Args, result: unknown, hold: () => () => unknown): unknown;
+}
+
+/** For a transport whose calls come from a broker. A call "has left" when the broker has taken it back. */
+export interface Broker {
   /** For a call that has left and will be delivered again. Returns what the guard throws. */
-  giveBack?(args: Args, refusal: HttpException): unknown;
-  /** For a call that could not wait in the queue. If it should be checked again, this resolves when. */
-  beforeRetry?(args: Args, decision: Decision): Promise<void> | undefined;
-  /** Deals with a call that is not admitted. Returns whether its handler must run after all. */
-  handlesAnyway?(failure: Failure): boolean;
-  /** What the guard throws, if that is not the error itself. */
-  errorFor?(failure: Failure): unknown;
-  /** Does what an exception filter does to send a refusal. Nest would report it as an internal error. */
-  send?(refusal: HttpException, args: Args): unknown;
+  giveBack(args: Args, refusal: HttpException): unknown;
+  /** For a message whose sender gets a refusal or an error. The broker must not deliver it again. */
+  settle(args: Args): void;
+}
+
+/** For a transport whose calls have nobody to refuse. They wait for their limits without end. */
+export interface Events {
+  /** For an event that could not wait in the queue. If it should be checked again, this resolves when. */
+  beforeRetry(args: Args, decision: Decision): Promise<void> | undefined;
+  /** Deals with an event that is not admitted. Returns whether its handler must run after all. */
+  handlesAnyway(failure: Failure): boolean;
+  /** What the guard throws for an event whose handler does not run. */
+  errorFor(failure: Failure): unknown;
+  /** Called when the handler has finished. */
+  afterHandler(args: Args): void;
+}
+
+/** Where Nest treats a transport unlike the others. Each member stands alone, and a new transport may need none. */
+export interface NestQuirks {
+  /** Nest hands its interceptors another array of arguments than its guards. */
+  readonly copiesArgs: boolean;
+  /** Nest does not subscribe to a handler's result once the client has left. */
+  readonly skipsDepartedClients: boolean;
+  /** What Nest injects as `REQUEST`, if that is not `request`. It must be the same object each time. */
+  injectedRequest(args: Args): object;
+  /** Called as the handler starts. */
+  beforeHandler(args: Args): void;
+  /** What the guard throws, for a handler for which Nest runs no exception filter. */
+  errorFor(failure: Failure): unknown;
 }

@@ -28,7 +28,7 @@ export async function waitForTurn(
   };
 
   const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.engine.clock.now()));
-  const maxWaitMs = transport.waitsAlways ? Infinity : maxWaitOf(held, demands, turnInMs);
+  const maxWaitMs = transport.events ? Infinity : maxWaitOf(held, demands, turnInMs);
   try {
     return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait: followClient });
   } catch (error) {

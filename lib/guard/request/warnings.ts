@@ -37,7 +37,7 @@ export function warnOfUnreadBody(
   { rule, place }: RouteLimit,
   { route, args }: { readonly route: { readonly transport: Transport }; readonly args: Args },
 ): boolean {
-  if (!route.transport.hasUnreadBody?.(args)) return false;
+  if (!route.transport.input?.hasUnreadBody?.(args)) return false;
   const message =
     `${place}: "key" cannot read the body of this request, because nothing has parsed it yet. An upload, for example, ` +
     'is parsed by an interceptor, after all guards. A key with no value counts the address. ' +

@@ -4,7 +4,7 @@ import type { Runtime } from '../../guard/request/runtime.js';
 import { patternOf } from '../rpc/pattern.js';
 import { checkSameCore } from '../rpc/same-core.js';
 import { rpc } from '../rpc/transport.js';
-import { deliveryOf, followingDelivery, isEvent } from './brokers.js';
+import { followingDelivery, isEvent } from './brokers.js';
 import { Consumers } from './consumers.js';
 import { events } from './transport.js';
 
@@ -12,14 +12,7 @@ import { events } from './transport.js';
 export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer): Binding[] {
   const consumers = new Consumers(limiter, modules);
   const forEvents: Binding = {
-    transport: {
-      ...events,
-      ...followingDelivery,
-      beforeRetry: (args, decision) => consumers.beforeRetry(args, decision),
-      handlesAnyway: (failure) => consumers.handlesAnyway(failure),
-      errorFor: (failure) => consumers.errorFor(failure),
-      onHandler: (args) => consumers.onFinishOf(args),
-    },
+    transport: { ...events, ...followingDelivery, events: consumers },
     contextType: 'rpc',
     hasAppLimits: false,
     handles: (site) => patternOf(site) === 'event',
@@ -27,12 +20,7 @@ export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer
     onInit: checkSameCore,
   };
   const forMessages: Binding = {
-    transport: {
-      ...rpc,
-      ...followingDelivery,
-      // Its sender gets the refusal.
-      handlesAnyway: ({ args }) => (deliveryOf(args)?.settle(), false),
-    },
+    transport: { ...rpc, ...followingDelivery },
     contextType: 'rpc',
     hasAppLimits: false,
     handles: (site) => patternOf(site) === 'message',

@@ -35,12 +35,15 @@ export function adoptBroker(server: RpcServer, closed: AbortSignal, mayDrop: () 
 }
 
 /** A wait never outlives its delivery. */
-export const followingDelivery: Pick<Transport, 'hasLeft' | 'onLeave' | 'giveBack'> = {
+export const followingDelivery: Pick<Transport, 'hasLeft' | 'onLeave' | 'broker'> = {
   hasLeft: (args) => deliveryOf(args)?.hasEnded ?? false,
   onLeave: (args, listener) => deliveryOf(args)?.watch(listener) ?? (() => {}),
-  giveBack(args, refusal) {
-    abandoned.add(args[1]);
-    deliveryOf(args)!.abandon();
-    return dismiss(refusal);
+  broker: {
+    giveBack(args, refusal) {
+      abandoned.add(args[1]);
+      deliveryOf(args)!.abandon();
+      return dismiss(refusal);
+    },
+    settle: (args) => deliveryOf(args)?.settle(),
   },
 };

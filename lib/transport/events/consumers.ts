@@ -4,7 +4,7 @@ import type { Decision } from '../../core/decision.js';
 import { within } from '../../core/within.js';
 import type { Args } from '../../guard/nest.js';
 import type { Route } from '../../guard/request/route.js';
-import type { Failure } from '../../guard/request/transport.js';
+import type { Events, Failure } from '../../guard/request/transport.js';
 import { withoutStack } from '../../guard/request/without-stack.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
@@ -21,7 +21,7 @@ const RETRY_MS = 1000;
 const MAX_PAUSED = 100_000;
 
 /** Looks after the app's microservices, so that no event or message is lost because it could not wait. */
-export class Consumers {
+export class Consumers implements Events {
   private readonly log = new EventLog();
   /** Wakes each event that could not join the queue, and will try again. They are in order. */
   private readonly paused = new Set<() => void>();
@@ -56,7 +56,7 @@ export class Consumers {
     allowSkipping(handler);
   }
 
-  /** See `Transport.beforeRetry`. */
+  /** See `Events.beforeRetry`. */
   beforeRetry(args: Args, decision: Decision): Promise<void> | undefined {
     const [delivery, { queue, engine }] = [deliveryOf(args), this.limiter];
     // Without a broker that keeps the event, it would be lost at a shutdown.
@@ -73,7 +73,7 @@ export class Consumers {
     });
   }
 
-  /** See `Transport.handlesAnyway`. */
+  /** See `Events.handlesAnyway`. */
   handlesAnyway({ args, error, mayDrop }: Failure): boolean {
     // Callbacks have fallbacks, so any other error is our own, and names its cause.
     if (mayDrop || !(error instanceof RateLimitException)) return false;
@@ -86,7 +86,7 @@ export class Consumers {
     return true;
   }
 
-  /** See `Transport.errorFor`. */
+  /** See `Events.errorFor`. */
   errorFor({ args, error, mayDrop }: Failure): unknown {
     if (!mayDrop) return error;
     if (skipHandler(deliveryOf(args))) return withoutStack(() => new SkippedHandler());
@@ -94,12 +94,10 @@ export class Consumers {
     return dismiss(error as Error);
   }
 
-  /** The function to call when the handler of this event has finished. */
-  onFinishOf(args: Args): () => void {
-    return () => {
-      this.unfinished.get(args)?.finish();
-      this.unfinished.delete(args);
-    };
+  /** See `Events.afterHandler`. */
+  afterHandler(args: Args): void {
+    this.unfinished.get(args)?.finish();
+    this.unfinished.delete(args);
   }
 
   /** The app is closing. */

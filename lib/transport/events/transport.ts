@@ -5,7 +5,6 @@ import { rpc } from '../rpc/transport.js';
 /** A microservice's `@EventPattern`. An event has no sender to refuse. */
 export const events: Transport = {
   ...rpc,
-  waitsAlways: true,
   // Its sender gets no answer.
   hasPassword: () => false,
   // To a broker, an error would mean that it should deliver the event again. On Kafka, Nest 11 needs a value.

@@ -17,8 +17,11 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
   return {
     transport: {
       ...graphql,
-      errorFor: ({ handler, error }) =>
-        error instanceof HttpException && unfiltered.has(handler) ? new GraphqlRefusal(error) : error,
+      quirks: {
+        ...graphql.quirks,
+        errorFor: ({ handler, error }) =>
+          error instanceof HttpException && unfiltered.has(handler) ? new GraphqlRefusal(error) : error,
+      },
     },
     contextType: 'graphql',
     hasAppLimits: true,
@@ -31,13 +34,15 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
       graphqlOptionsOf(modules).forEach(watchContexts);
     },
     onCall: (args) => exposeToBrowsers(graphql, args),
-    chargedEarlier: (args) => passedMiddleware(graphql.request(args)),
-    createRequest(route, context) {
-      const earlier = passedMiddleware(graphql.request(context.getArgs()));
-      const limits = notYetCharged(route.limits, earlier);
-      return route.limits.some(({ perOperation }) => perOperation)
-        ? fieldOfOperation(runtime, route, context, limits, earlier)
-        : new LimitedRequest(runtime, route, context, limits, earlier);
+    afterMiddleware: {
+      chargedEarlier: (args) => passedMiddleware(graphql.request(args)),
+      createRequest(route, context) {
+        const earlier = passedMiddleware(graphql.request(context.getArgs()));
+        const limits = notYetCharged(route.limits, earlier);
+        return route.limits.some(({ perOperation }) => perOperation)
+          ? fieldOfOperation(runtime, route, context, limits, earlier)
+          : new LimitedRequest(runtime, route, context, limits, earlier);
+      },
     },
   };
 }

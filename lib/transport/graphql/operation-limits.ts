@@ -4,15 +4,17 @@ import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { RouteLimit } from '../../guard/request/route-limit.js';
 import type { Route } from '../../guard/request/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
-import type { Transport } from '../../guard/request/transport.js';
+import type { Ending } from '../../guard/request/transport.js';
 import { withoutStack } from '../../guard/request/without-stack.js';
 import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
-import { http } from '../http/transport.js';
+import { httpEnding } from '../http/transport.js';
 import { graphql, operationOf } from './transport.js';
 
 /** Mutations run one after another, so an operation keeps its slots until its response has ended. */
-const onEnd: Transport['onEnd'] = (args, listener) =>
-  http.onEnd!([graphql.request(args), graphql.response(args)], listener);
+const ending: Ending = {
+  ...httpEnding,
+  onEnd: (args, listener) => httpEnding.onEnd([graphql.request(args), graphql.response(args)], listener),
+};
 
 /** The limits with `charge: 'operation'`. The first field that has one checks it, and the others share the answer. */
 class Operation extends LimitedRequest {
@@ -92,7 +94,7 @@ export function fieldOfOperation(
   const shared = limits.filter(({ perOperation }) => perOperation);
   const fresh = shared.filter(({ rule }) => !known.has(rule.tag));
   if (fresh.length > 0) {
-    const transport = graphql.response(args) ? { ...route.transport, onEnd } : route.transport;
+    const transport = graphql.response(args) ? { ...route.transport, ending } : route.transport;
     const operation = new Operation(runtime, { ...route, transport }, context, fresh);
     operation.reservation.isShared = true;
     for (const { rule } of fresh) known.set(rule.tag, operation);

@@ -12,28 +12,33 @@ import { releasingAtEnd } from './subscription.js';
 
 export const graphql: Transport = {
   hasGuards: true,
-  sharesResponse: true,
   request,
   origin(args) {
     const { req, reply, extra } = contextOf(args);
     return realRequestOf(req) ?? realRequestOf(reply?.request) ?? realRequestOf(extra?.request) ?? { ip: req?.ip };
   },
-  injectedRequest: contextOf,
   hasPassword: (args) => hasBasicAuthorization(request(args)?.headers) || hasPasswordArgument(args),
   response: (args) => ifOpen(responseOf(args)),
-  onOutcome: (args, listener) => onOutcome(request(args), rawOf(responseOf(args)), listener),
   // `info` is made anew for each field and alias.
   scope: (args) => args.at(-1),
-  holdInput: (args) => holdInput(request(args)),
   hasLeft: (args) => hasLeft(request(args)),
   onLeave: (args, listener) => onClose(connectionOf(request(args)), 'close', listener),
-  holdResult(args, result, hold) {
-    const isStream = args.at(-1).operation?.operation === 'subscription' && Symbol.asyncIterator in Object(result);
-    return isStream ? holdWhileSubscribed(args, result as AsyncIterable<unknown>, hold()) : result;
-  },
   send(refusal) {
     throw new GraphqlRefusal(refusal);
   },
+
+  input: { hold: (args) => holdInput(request(args)) },
+  status: {
+    isShared: true,
+    onOutcome: (args, listener) => onOutcome(request(args), rawOf(responseOf(args)), listener),
+  },
+  streams: {
+    holdResult(args, result, hold) {
+      const isStream = args.at(-1).operation?.operation === 'subscription' && Symbol.asyncIterator in Object(result);
+      return isStream ? holdWhileSubscribed(args, result as AsyncIterable<unknown>, hold()) : result;
+    },
+  },
+  quirks: { injectedRequest: contextOf },
 };
 
 /** Apollo would report an `HttpException` as an internal error. Nest does not log an intrinsic one. */

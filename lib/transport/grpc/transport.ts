@@ -39,18 +39,19 @@ export const grpc: Transport = {
   hasGuards: true,
   request: (args) => args[0],
   origin: (args) => originOfCall(callOf(args)),
-  injectedRequest: injectedContextOf,
   hasPassword: (args) => hasPasswordField(args[0]) || hasBasicAuthorization(callOf(args).metadata.getMap()),
   response: () => undefined,
   scope: callOf,
   // A deadline that passes cancels the call too.
   hasLeft: (args) => callOf(args).cancelled,
   onLeave: (args, listener) => onClose(callOf(args), 'cancelled', listener),
-  // Since grpc-js 1.10, every call is "cancelled" when its stream closes, also after a normal end.
-  onEnd: (args, listener) => void (grpc.hasLeft(args) ? listener() : grpc.onLeave(args, listener)),
-  // Under `@GrpcStreamCall`, the handler writes to the call itself.
-  answersWithResult: (args) => !isGrpcCall(args[0]),
-  onHandler: resumeStream,
+  quirks: { injectedRequest: injectedContextOf, beforeHandler: resumeStream },
+  ending: {
+    // Since grpc-js 1.10, every call is "cancelled" when its stream closes, also after a normal end.
+    onEnd: (args, listener) => void (grpc.hasLeft(args) ? listener() : grpc.onLeave(args, listener)),
+    // Under `@GrpcStreamCall`, the handler writes to the call itself.
+    answersWithResult: (args) => !isGrpcCall(args[0]),
+  },
 
   send(refusal, args) {
     // We make one from the call's own, so that we need not import the package.

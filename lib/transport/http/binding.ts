@@ -20,10 +20,12 @@ export function httpBindings(runtime: Runtime): Binding[] {
     handles: (site) => isRoute(site) && takesResponse(site),
     // Also without limits, because the handler may throw a RateLimitException of its own.
     onCall: (args) => exposeToBrowsers(http, args),
-    chargedEarlier: (args) => passedMiddleware(args[0]),
-    createRequest(route, context) {
-      const earlier = passedMiddleware(context.getArgByIndex(0));
-      return new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
+    afterMiddleware: {
+      chargedEarlier: (args) => passedMiddleware(args[0]),
+      createRequest(route, context) {
+        const earlier = passedMiddleware(context.getArgByIndex(0));
+        return new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
+      },
     },
   };
   return [writing, { ...writing, transport: httpWithResult, handles: (site) => isRoute(site) && !takesResponse(site) }];

@@ -11,7 +11,7 @@ import type { Transport } from '../../guard/request/transport.js';
 import type { RateLimitMiddleware } from '../../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from './cors.js';
 import { onLateAnswer } from './response.js';
-import { http } from './transport.js';
+import { http, httpEnding } from './transport.js';
 
 const PASSED = Symbol.for('nestjs-buckets:middleware');
 const LATE_ANSWER_MS = 60_000;
@@ -24,11 +24,14 @@ function middlewareTransport(clock: Clock): Transport {
   return {
     ...http,
     hasGuards: false,
-    onEnd(args, listener) {
-      const response: ServerResponse = args[1];
-      http.onEnd!(args, (isAnswered) =>
-        isAnswered || response.headersSent ? listener() : awaitLateAnswer(response, clock, listener),
-      );
+    ending: {
+      ...httpEnding,
+      onEnd(args, listener) {
+        const response: ServerResponse = args[1];
+        httpEnding.onEnd(args, (isAnswered) =>
+          isAnswered || response.headersSent ? listener() : awaitLateAnswer(response, clock, listener),
+        );
+      },
     },
   };
 }

@@ -10,13 +10,13 @@ export const rpc: Transport = {
   request: (args) => args[0],
   // A message has no address, so without a `key` all of them are counted together.
   origin: () => undefined,
-  injectedRequest: injectedContextOf,
   hasPassword: ([payload]) => hasPasswordField(payload),
   response: () => undefined,
   scope: (args) => args[1],
   hasLeft: () => false,
   onLeave: () => () => {},
   send: (refusal) => throwError(() => payloadOf(refusal)),
+  quirks: { injectedRequest: injectedContextOf },
 };
 
 const injectedContexts = new WeakMap<Args, object>();

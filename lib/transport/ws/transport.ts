@@ -18,7 +18,6 @@ class MessageScope {}
 /** A gateway's messages: on socket.io, whose clients have a `handshake`, and on ws, whose clients do not. */
 export const ws: Transport = {
   hasGuards: true,
-  skipsDepartedClients: true,
   request: (args) => args[0],
   origin([client]) {
     const origin = originOfClient(client);
@@ -33,13 +32,15 @@ export const ws: Transport = {
     if (!(args.at(-2) instanceof MessageScope)) args.splice(-1, 0, new MessageScope());
     return args.at(-2);
   },
-  holdInput: ([client]) => noteCheck(client),
   hasLeft: ([client]) => client.disconnected ?? client.readyState > WS_OPEN,
   onLeave: ([client], listener) => onClose(client, client.handshake ? 'disconnect' : 'close', listener),
   send(refusal, [client]) {
     if (client.handshake) client.emit('exception', payloadOf(refusal));
     else client.send(JSON.stringify({ event: 'exception', data: payloadOf(refusal) }));
   },
+
+  input: { hold: ([client]) => noteCheck(client) },
+  quirks: { skipsDepartedClients: true },
 };
 
 /** A gateway's `handleConnection`. The call lasts as long as the socket. */
@@ -48,8 +49,11 @@ export const connection: Transport = {
   hasGuards: false,
   hasPassword: ([client]) => handshakeHasPassword(client),
   scope: (args) => args[0],
-  holdInput: ([client]) => holdMessages(client),
-  onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
+  input: { hold: ([client]) => holdMessages(client) },
+  ending: {
+    onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
+    answersWithResult: () => false,
+  },
 };
 
 /** The listeners that `handleConnection` adds would miss the messages that come while the connection is checked. */
