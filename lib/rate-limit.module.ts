@@ -15,7 +15,7 @@ import { bindEnhancers, bindSheddingGuard } from './guard/boot/enhancers.js';
 import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
 import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 import { Routes, ROUTES } from './guard/boot/routes.js';
-import { withoutSpy } from './guard/request/request-spy.js';
+import { withoutSpy } from './guard/request/callbacks/request-spy.js';
 import { Runtime, RUNTIME } from './guard/request/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';

@@ -5,7 +5,7 @@ import { hasPlan } from './config/parse-limit.js';
 import { findHosts, methodsOf } from './guard/boot/discovery.js';
 import { type Routes, ROUTES } from './guard/boot/routes.js';
 import { unknownNest } from './guard/nest.js';
-import type { RouteLimit } from './guard/request/route-limit.js';
+import type { RouteLimit } from './guard/request/route/route-limit.js';
 import { type Runtime, RUNTIME } from './guard/request/runtime.js';
 
 // The metadata behind @ApiExtension and @ApiResponse, copied so that @nestjs/swagger stays optional.

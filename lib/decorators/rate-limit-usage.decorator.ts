@@ -2,7 +2,7 @@ import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
 import { bind, declare } from '../guard/boot/declarations.js';
 import { RateLimitGuard } from '../guard/boot/rate-limit.guard.js';
-import { limitedRequestOf } from '../guard/request/request-state.js';
+import { limitedRequestOf } from '../guard/request/attachment.js';
 import { noUsage, type Usage } from '../limiter/charge.js';
 
 /** What one limit charged for this request or call. */

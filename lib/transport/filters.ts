@@ -2,9 +2,9 @@ import { type ArgumentsHost, Catch, type ExceptionFilter, type HttpException, ty
 import { EXCEPTION_FILTERS_METADATA, FILTER_CATCH_EXCEPTIONS } from '@nestjs/common/constants.js';
 import { type ApplicationConfig, BaseExceptionFilter, type HttpAdapterHost } from '@nestjs/core';
 import { bind } from '../guard/boot/declarations.js';
-import { writeRefusal } from '../guard/request/app-refusals.js';
-import { InvalidInputException } from '../guard/request/callbacks.js';
-import { objectOf } from '../guard/request/request-state.js';
+import { writeRefusal } from '../guard/request/response/app-refusals.js';
+import { InvalidInputException } from '../guard/request/callbacks/invalid-input.exception.js';
+import { objectOf } from '../guard/request/attachment.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 import { sendShed } from './http/send-shed.js';

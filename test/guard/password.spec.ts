@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { hasPasswordField } from '../../lib/guard/request/password.js';
+import { hasPasswordField } from '../../lib/guard/request/callbacks/password.js';
 
 test.each([
   ...['password', 'Password', 'newPassword', 'old_password', 'user[password]', 'passwd', 'pass', 'passphrase', 'pwd'],

@@ -1,7 +1,7 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { Args } from '../nest.js';
 import type { LimitedRequest } from '../request/limited-request.js';
-import type { Route, Site } from '../request/route.js';
+import type { Route, Site } from '../request/route/route.js';
 import type { Transport } from '../request/transport.js';
 
 /**

@@ -1,12 +1,12 @@
 // Only the handlers that need one of these get it. They keep no state, so they serve any app that uses the class.
 import type { CanActivate } from '@nestjs/common';
 import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
-import { watchGuards } from '../request/guard-results.js';
-import { watchHandlers } from '../request/handler-hook.js';
-import { handlerInterceptor } from '../request/interceptor.js';
-import { detach, expectedRequestOf } from '../request/request-state.js';
-import { admitLate } from '../request/shedding.js';
-import { holdUntilHandled } from '../request/slots.js';
+import { watchGuards } from '../request/hooks/guard-results.js';
+import { watchHandlers } from '../request/hooks/handler-hook.js';
+import { handlerInterceptor } from '../request/hooks/interceptor.js';
+import { detach, expectedRequestOf } from '../request/attachment.js';
+import { admitLate } from '../request/shedding/shedding.js';
+import { holdUntilHandled } from '../request/slots/slots.js';
 import { bind } from './declarations.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { LimitedHandler } from './routes.js';
@@ -15,8 +15,8 @@ import type { LimitedHandler } from './routes.js';
 const lastGuard: CanActivate = {
   canActivate(context) {
     const request = expectedRequestOf(context);
-    if (!request?.route.checksLate) return true;
-    const checked = request.checkLate();
+    if (!request?.route.checksAfterGuards) return true;
+    const checked = request.checkAfterGuards();
     if (!request.route.holdsSlots) return (detach(request), checked);
     return checked === true
       ? holdUntilHandled(request)
@@ -40,12 +40,12 @@ export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
       watchHandlers();
   }
   for (const { route, binding } of handlers) {
-    const { host, method, transport, checksLate, followsHandler } = route;
+    const { host, method, transport, checksAfterGuards, followsHandler } = route;
     // Global enhancers may not reach these transports, and ours must come before the class's own.
     if (!binding.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
     if (!transport.hasGuards) continue;
     const handler: object = host.prototype[method];
-    if (checksLate) bind(GUARDS_METADATA, handler, lastGuard, 'last');
+    if (checksAfterGuards) bind(GUARDS_METADATA, handler, lastGuard, 'last');
     if (followsHandler) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
   }
 }

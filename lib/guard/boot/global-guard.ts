@@ -1,7 +1,7 @@
 import { type CanActivate, type ExecutionContext, Injectable, UseGuards } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Runtime } from '../request/runtime.js';
-import { admitEarly } from '../request/shedding.js';
+import { admitEarly } from '../request/shedding/shedding.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { Routes } from './routes.js';
 

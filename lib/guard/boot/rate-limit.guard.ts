@@ -2,8 +2,8 @@ import { type CanActivate, type ExecutionContext, Inject, Injectable } from '@ne
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { secondCore } from '../nest.js';
 import { LimitedRequest } from '../request/limited-request.js';
-import { attach, isAttached } from '../request/request-state.js';
-import { needsNestHooks } from '../request/route.js';
+import { attach, isAttached } from '../request/attachment.js';
+import { needsNestHooks } from '../request/route/route.js';
 import { type Runtime, RUNTIME } from '../request/runtime.js';
 import { type Routes, ROUTES } from './routes.js';
 
@@ -25,6 +25,6 @@ export class RateLimitGuard implements CanActivate {
     const request =
       binding.afterMiddleware?.createRequest(route, context) ?? new LimitedRequest(this.runtime, route, context);
     attach(request);
-    return mayGoOn ? mayGoOn.then((goesOn) => goesOn && request.checkEarly()) : request.checkEarly();
+    return mayGoOn ? mayGoOn.then((goesOn) => goesOn && request.checkBeforeGuards()) : request.checkBeforeGuards();
   }
 }

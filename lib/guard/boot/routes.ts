@@ -7,9 +7,9 @@ import type { Limiter } from '../../limiter/limiter.js';
 import { logger } from '../../limiter/logger.js';
 import { RouteWatch } from '../../overload/route-watch.js';
 import { unknownNest } from '../nest.js';
-import { checkBeforeGuards } from '../request/route-limit.js';
-import { createRoute, type Route, type Site } from '../request/route.js';
-import type { Shedding } from '../request/shedding.js';
+import { assertOrderIsPossible } from '../request/route/route-limit.js';
+import { createRoute, type Route, type Site } from '../request/route/route.js';
+import type { Shedding } from '../request/shedding/shedding.js';
 import type { Binding } from './binding.js';
 import { declarationsOf, lostDeclarations } from './declarations.js';
 import { addressOf, findFactoryHosts, findHosts, type Host, hostOf, type Method, methodsOf } from './discovery.js';
@@ -112,10 +112,10 @@ export class Routes {
     this.add(hostOf(type), { name: handler.name, handler });
     const routes = this.byHost.get(type)!.handlers.get(originalOf(handler))!;
     for (const [i, { binding, route }] of routes.entries()) {
-      if (!route?.checksLate) continue;
+      if (!route?.checksAfterGuards) continue;
       if (route.holdsSlots) throw unknownNest(`when ${route.place} ends, because it was not there at boot`);
       logger.warn(`${route.place} was not there at boot, so its rate limits are all checked before the app's guards.`);
-      routes[i] = { binding, route: { ...route, checksLate: false } };
+      routes[i] = { binding, route: { ...route, checksAfterGuards: false } };
     }
     return routes;
   }
@@ -142,11 +142,11 @@ export class Routes {
       const hasUsage = checkUsage(handler, place, limits);
       const { transport } = binding;
       // A binding that takes only some of a handler's calls is not the one that its limits were written for.
-      if (!binding.accepts) for (const limit of limits) checkBeforeGuards(limit, transport, priority);
+      if (!binding.accepts) for (const limit of limits) assertOrderIsPossible(limit, transport, priority);
       // Nor should it show in what we tell of their order.
       const registry = binding.accepts ? new LimitRegistry() : this.limiter.registry;
-      const settings = { skipIf: this.limiter.settings.skipIf, priority, transport, registry, identity };
-      const route = limits.length > 0 ? createRoute(site, limits, settings, hasUsage) : undefined;
+      const settings = { skipIf: this.limiter.settings.skipIf, priority, transport, registry, identity, hasUsage };
+      const route = limits.length > 0 ? createRoute(site, limits, settings) : undefined;
       const isShed = !binding.standsAlone?.(site) && ![...classLayers, own].some(({ skipsShedding }) => skipsShedding);
       return { binding, route, shedding: isShed ? this.sheddingOf(site, binding, route, priority) : undefined };
     });

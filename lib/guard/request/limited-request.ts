@@ -10,18 +10,18 @@ import { logErrors } from '../../limiter/logger.js';
 import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
 import { type Refusal, Reservation } from '../../limiter/reservation.js';
 import type { Args } from '../nest.js';
-import { listAppRefusal } from './app-refusals.js';
-import { askFinally, type Caller, type EarlyAnswer, type LimitDemand, postponed } from './callbacks.js';
-import { askEarly, withoutTrial } from './early-answer.js';
-import { onRejection } from './guard-results.js';
-import { writeLimitHeaders, writeRetryAfter } from './headers.js';
-import { Holds, type Release } from './holds.js';
-import { type RouteLimit, waitsFor } from './route-limit.js';
-import type { Route } from './route.js';
+import { listAppRefusal } from './response/app-refusals.js';
+import { askFinally, type Caller, type EarlyAnswer, type LimitDemand, postponed } from './callbacks/callbacks.js';
+import { askEarly, withoutTrial } from './callbacks/early-answer.js';
+import { onRejection } from './hooks/guard-results.js';
+import { writeLimitHeaders, writeRetryAfter } from './response/headers.js';
+import { Holds, type Release } from './slots/holds.js';
+import { type RouteLimit, waitsFor } from './route/route-limit.js';
+import type { Route } from './route/route.js';
 import type { Runtime } from './runtime.js';
-import { waitForTurn } from './wait-for-turn.js';
-import { warnOfChangedAnswer, warnOfMissedRejection } from './warnings.js';
-import { withoutStack } from './without-stack.js';
+import { waitForTurn } from './steps/wait-for-turn.js';
+import { warnOfChangedAnswer, warnOfMissedRejection } from './callbacks/warnings.js';
+import { withoutStack } from './response/without-stack.js';
 
 type GuardRefusal = Refusal<LimitDemand>;
 /** Whether the request goes on, which it does not if nobody is left to answer. Or else, why it is refused. */
@@ -95,11 +95,12 @@ export class LimitedRequest implements Caller {
   }
 
   /** Before the app's guards. */
-  checkEarly(): boolean | Promise<boolean> {
-    const { transport, watchesStatus, holdsSlots, checksLate, needsGuards, mayDelay } = this.route;
+  checkBeforeGuards(): boolean | Promise<boolean> {
+    const { transport, watchesStatus, holdsSlots, checksAfterGuards, needsGuards, mayDelay } = this.route;
     if (watchesStatus) this.watchStatus();
     if (holdsSlots && transport.ending) this.holdForResponse();
-    if (!checksLate || !(needsGuards || mayDelay)) return this.answer(this.reserveRest(this.limits.map(postponed)));
+    if (!checksAfterGuards || !(needsGuards || mayDelay))
+      return this.answer(this.reserveRest(this.limits.map(postponed)));
     const hasPassword = this.route.takesDeposits && transport.hasPassword(this.args);
     const known = this.limits.map((limit) => withoutTrial(limit, this, hasPassword));
     if (this.parents.length > 0 || known.includes(undefined)) return this.answer(this.reserveEarly(known, hasPassword));
@@ -109,13 +110,13 @@ export class LimitedRequest implements Caller {
   }
 
   /** After the app's guards. */
-  checkLate(): boolean | Promise<boolean> {
+  checkAfterGuards(): boolean | Promise<boolean> {
     if (!this.route.needsGuards && !this.route.mayDelay) return this.isStillDelivered() || this.dismiss();
     return this.answer(this.route.transport.events ? this.reserveOrRetry() : this.reserveRest(this.answers.splice(0)));
   }
 
   /** The request has this status, or will never have one. */
-  conclude(status?: number): void {
+  reportStatus(status?: number): void {
     this.reservation.count(status);
     if (status === 401) this.answers.filter(missesRejections).forEach(({ limit }) => warnOfMissedRejection(limit));
     if (!this.reservation.charges.some(({ isRefunded }) => isRefunded)) return;
@@ -132,7 +133,7 @@ export class LimitedRequest implements Caller {
 
   /** The client has left while it waited. Nest will answer 403, which must not count as the client's failure. */
   leave(): false {
-    for (const request of [this, ...this.parents]) request.conclude();
+    for (const request of [this, ...this.parents]) request.reportStatus();
     void this.releaseGuards?.();
     void this.holdAll()();
     return false;
@@ -167,9 +168,9 @@ export class LimitedRequest implements Caller {
 
   private watchStatus(): void {
     const { transport, watchesGuards } = this.route;
-    const conclude = (status: number): void => this.conclude(status);
-    if (watchesGuards) onRejection(this.args, conclude);
-    else transport.status?.onSend?.(this.args, conclude);
+    const reportStatus = (status: number): void => this.reportStatus(status);
+    if (watchesGuards) onRejection(this.args, reportStatus);
+    else transport.status?.onSend?.(this.args, reportStatus);
   }
 
   /** Reserves the limits that need nothing from the guards. */

@@ -4,9 +4,9 @@ import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { Provider, RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import type { Shedder } from '../../overload/shedder.js';
-import { ClientAddresses } from './client-address.js';
-import { createShedder } from './create-shedder.js';
-import { resolveForRequest } from './request-scope.js';
+import { ClientAddresses } from './address/client-address.js';
+import { createShedder } from './shedding/create-shedder.js';
+import { resolveForRequest } from './callbacks/request-scope.js';
 import type { Transport } from './transport.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */

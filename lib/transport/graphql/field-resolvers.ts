@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { hasMetadata, unknownNest } from '../../guard/nest.js';
-import type { Route } from '../../guard/request/route.js';
+import type { Route } from '../../guard/request/route/route.js';
 
 interface GraphqlOptions {
   readonly fieldResolverEnhancers?: readonly string[];

@@ -1,11 +1,11 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { InvalidInputException } from '../../guard/request/callbacks.js';
+import { InvalidInputException } from '../../guard/request/callbacks/invalid-input.exception.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
-import type { RouteLimit } from '../../guard/request/route-limit.js';
-import type { Route } from '../../guard/request/route.js';
+import type { RouteLimit } from '../../guard/request/route/route-limit.js';
+import type { Route } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Ending } from '../../guard/request/transport.js';
-import { withoutStack } from '../../guard/request/without-stack.js';
+import { withoutStack } from '../../guard/request/response/without-stack.js';
 import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
 import { httpEnding } from '../http/transport.js';
 import { graphql, operationOf } from './transport.js';
@@ -21,12 +21,12 @@ class Operation extends LimitedRequest {
   private early: boolean | Promise<boolean> | undefined;
   private late: boolean | Promise<boolean> | undefined;
 
-  override checkEarly(): boolean | Promise<boolean> {
-    return (this.early ??= super.checkEarly());
+  override checkBeforeGuards(): boolean | Promise<boolean> {
+    return (this.early ??= super.checkBeforeGuards());
   }
 
-  override checkLate(): boolean | Promise<boolean> {
-    return (this.late ??= super.checkLate());
+  override checkAfterGuards(): boolean | Promise<boolean> {
+    return (this.late ??= super.checkAfterGuards());
   }
 }
 
@@ -36,19 +36,19 @@ class Field extends LimitedRequest {
     return this.parents.filter((parent) => parent instanceof Operation);
   }
 
-  override async checkEarly(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await shareOf(operation.checkEarly()))) return false;
-    return super.checkEarly();
+  override async checkBeforeGuards(): Promise<boolean> {
+    for (const operation of this.operations) if (!(await shareOf(operation.checkBeforeGuards()))) return false;
+    return super.checkBeforeGuards();
   }
 
-  override async checkLate(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await shareOf(operation.checkLate()))) return false;
-    return super.checkLate();
+  override async checkAfterGuards(): Promise<boolean> {
+    for (const operation of this.operations) if (!(await shareOf(operation.checkAfterGuards()))) return false;
+    return super.checkAfterGuards();
   }
 
-  override conclude(status?: number): void {
-    for (const operation of this.operations) operation.conclude(status);
-    super.conclude(status);
+  override reportStatus(status?: number): void {
+    for (const operation of this.operations) operation.reportStatus(status);
+    super.reportStatus(status);
   }
 }
 

@@ -1,6 +1,6 @@
 import { type HttpException, IntrinsicException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
-import { hasBasicAuthorization, hasPasswordField, isPasswordField } from '../../guard/request/password.js';
+import { hasBasicAuthorization, hasPasswordField, isPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import { holdInput } from '../http/hold-input.js';

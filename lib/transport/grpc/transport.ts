@@ -3,7 +3,7 @@ import { HttpStatus } from '@nestjs/common';
 import { isObservable, throwError } from 'rxjs';
 import type { Binding } from '../../guard/boot/binding.js';
 import type { Args } from '../../guard/nest.js';
-import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { onClose } from '../on-close.js';

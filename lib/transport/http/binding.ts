@@ -3,7 +3,7 @@ import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { Binding } from '../../guard/boot/binding.js';
 import { hasMetadata } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
-import type { Site } from '../../guard/request/route.js';
+import type { Site } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import { exposeToBrowsers } from './cors.js';
 import { notYetCharged, passedMiddleware } from './middleware.js';

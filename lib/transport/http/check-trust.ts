@@ -1,5 +1,5 @@
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import { EVERY_HOP_IS_TRUSTED, trustsEveryHop } from '../../guard/request/trusted-hops.js';
+import { EVERY_HOP_IS_TRUSTED, trustsEveryHop } from '../../guard/request/address/trusted-hops.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
 

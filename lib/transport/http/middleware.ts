@@ -5,7 +5,7 @@ import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { Clock } from '../../core/clock.js';
 import type { Args } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
-import { createRoute } from '../../guard/request/route.js';
+import { createRoute } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { RateLimitMiddleware } from '../../limiter/rate-limit.service.js';
@@ -52,7 +52,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
   const { settings, registry, engine } = runtime.limiter;
   const transport = middlewareTransport(engine.clock);
   const routeSettings = { ...settings, registry, transport, identity: undefined };
-  const route = { ...createRoute(site, limits, routeSettings, false), checksLate: false };
+  const route = { ...createRoute(site, limits, routeSettings), checksAfterGuards: false };
   runtime.middlewareLimits.push(...limits);
   return (req, res, next) => {
     if (!runtime.isEnforcing) return next();
@@ -63,7 +63,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
     args[0][PASSED] = [...earlier, request];
     exposeToBrowsers(route.transport, args);
     // Nest hands a middleware's error to the app's global filters. If the client has left a wait, `end` frees the slots.
-    Promise.resolve(request.checkEarly()).then((admitted) => (admitted ? next() : res.end()), next);
+    Promise.resolve(request.checkBeforeGuards()).then((admitted) => (admitted ? next() : res.end()), next);
   };
 }
 

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import type { HttpException } from '@nestjs/common';
-import { isShed } from '../../guard/request/shedding.js';
+import { isShed } from '../../guard/request/shedding/shedding.js';
 import type { AnyRequest } from '../../kinds/options.js';
 
 /**

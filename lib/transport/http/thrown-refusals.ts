@@ -3,7 +3,7 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { ExceptionsHandler } from '@nestjs/core/exceptions/exceptions-handler.js';
 import { wrapMethod } from '../../guard/nest.js';
-import { writeRefusal } from '../../guard/request/app-refusals.js';
+import { writeRefusal } from '../../guard/request/response/app-refusals.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { RateLimitException } from '../../limiter/rate-limit.exception.js';
 import { ifOpen } from './response.js';

@@ -1,5 +1,5 @@
 import { StreamableFile } from '@nestjs/common';
-import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Ending, Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
 import { onClose } from '../on-close.js';

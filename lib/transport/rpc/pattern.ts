@@ -1,5 +1,5 @@
 import { hasMetadata, unknownNest } from '../../guard/nest.js';
-import type { Site } from '../../guard/request/route.js';
+import type { Site } from '../../guard/request/route/route.js';
 
 const TRANSPORT_KEY = 'microservices:transport';
 const [MESSAGE_HANDLER, EVENT_HANDLER, GRPC_TRANSPORT] = [1, 2, 4];

@@ -1,6 +1,6 @@
 import { NestApplicationContext } from '@nestjs/core';
 import { secondCore } from '../../guard/nest.js';
-import { needsNestHooks, type Route } from '../../guard/request/route.js';
+import { needsNestHooks, type Route } from '../../guard/request/route/route.js';
 
 /** In a variable, so that a bundler does not look for it in an app that lacks it. */
 const MICROSERVICES = '@nestjs/microservices';

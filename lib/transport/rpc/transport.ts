@@ -1,6 +1,6 @@
 import { throwError } from 'rxjs';
 import type { Args } from '../../guard/nest.js';
-import { hasPasswordField } from '../../guard/request/password.js';
+import { hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Transport } from '../../guard/request/transport.js';
 import { payloadOf } from '../refusal.js';
 

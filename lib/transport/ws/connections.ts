@@ -4,7 +4,7 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import type { Binding } from '../../guard/boot/binding.js';
 import { type Args, hasMetadata, wrapMethod } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
-import type { Route } from '../../guard/request/route.js';
+import type { Route } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import { logError } from '../../limiter/logger.js';
 import { afterChecks } from './message-checks.js';
@@ -113,24 +113,24 @@ async function limitConnection(
     return false;
   };
 
-  if (!(await Promise.resolve(request.checkEarly()).catch(refuse))) return decide!(false);
+  if (!(await Promise.resolve(request.checkBeforeGuards()).catch(refuse))) return decide!(false);
   // A turn in a leaky bucket must come before the gateway's own work, and that need not hold up the messages.
   const isDecided = !request.isPostponed;
-  if (isDecided && !(await Promise.resolve(request.checkLate()).catch(refuse))) return decide!(false);
+  if (isDecided && !(await Promise.resolve(request.checkAfterGuards()).catch(refuse))) return decide!(false);
   // Its `handleDisconnect` may be past already, so the gateway would keep this client forever.
-  if (route.transport.hasLeft(args)) return (request.conclude(401), decide!(false));
+  if (route.transport.hasLeft(args)) return (request.reportStatus(401), decide!(false));
   connection.isSeen = true;
   try {
     const result = callOriginal();
     if (isDecided) decide!(true);
     await result;
   } catch (error) {
-    request.conclude(500);
+    request.reportStatus(500);
     decide!(isDecided);
     throw error;
   }
   // A gateway that has turned the client away has not let it pass.
   const hasLeft = route.transport.hasLeft(args);
-  decide!(isDecided || (!hasLeft && (await Promise.resolve(request.checkLate()).catch(refuse))));
-  request.conclude(hasLeft ? 401 : 200);
+  decide!(isDecided || (!hasLeft && (await Promise.resolve(request.checkAfterGuards()).catch(refuse))));
+  request.reportStatus(hasLeft ? 401 : 200);
 }

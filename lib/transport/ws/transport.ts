@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { parse as parseQuery } from 'node:querystring';
 import type { HttpException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
-import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/password.js';
+import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Origin, Transport } from '../../guard/request/transport.js';
 import { onClose } from '../on-close.js';
 import { sharePause } from '../pause.js';

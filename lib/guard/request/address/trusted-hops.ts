@@ -1,5 +1,5 @@
 // With `trust proxy: true`, Express and Fastify take the first address in X-Forwarded-For, which the client has written.
-import type { AnyRequest } from '../../kinds/options.js';
+import type { AnyRequest } from '../../../kinds/options.js';
 
 const FORGED = '203.0.113.1';
 /** More hops than any app has proxies, from a range that is kept for documentation. */

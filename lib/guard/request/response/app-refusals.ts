@@ -1,9 +1,9 @@
 // The headers for `throw new RateLimitException(decision)`, where the decision came from the service.
 import type { ServerResponse } from 'node:http';
-import type { Decision } from '../../core/decision.js';
-import type { Rule } from '../../core/rule.js';
-import type { Limiter } from '../../limiter/limiter.js';
-import { isUnlisted, RateLimitException, toSeconds } from '../../limiter/rate-limit.exception.js';
+import type { Decision } from '../../../core/decision.js';
+import type { Rule } from '../../../core/rule.js';
+import type { Limiter } from '../../../limiter/limiter.js';
+import { isUnlisted, RateLimitException, toSeconds } from '../../../limiter/rate-limit.exception.js';
 import { labelOf, whole, windowOf, writeLegacy, writeRetryAfter } from './headers.js';
 
 /** One item of a list in our headers: a name in quotes, and its parameters. */

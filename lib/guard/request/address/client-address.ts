@@ -1,9 +1,9 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { ProxySettings, Trust } from '../../config/proxies.js';
-import { bareAddress } from '../../core/address.js';
-import { logOnce } from '../../limiter/logger.js';
+import type { ProxySettings, Trust } from '../../../config/proxies.js';
+import { bareAddress } from '../../../core/address.js';
+import { logOnce } from '../../../limiter/logger.js';
 import { forwardedAddresses } from './forwarded.js';
-import type { Origin } from './transport.js';
+import type { Origin } from '../transport.js';
 import { EVERY_HOP_IS_TRUSTED, trustsEveryHop } from './trusted-hops.js';
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];

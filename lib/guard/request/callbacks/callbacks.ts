@@ -1,20 +1,17 @@
-import { BadRequestException } from '@nestjs/common';
-import { withPlan } from '../../config/numbers.js';
-import { hasPlan } from '../../config/parse-limit.js';
-import { isSameId } from '../../core/id.js';
-import type { IpKey, RateLimitKey } from '../../core/key.js';
-import { type Demand, isCost } from '../../core/operation.js';
-import type { AnyRequest, RateLimitContext } from '../../kinds/options.js';
-import type { Limiter } from '../../limiter/limiter.js';
-import { escaped, logOnce } from '../../limiter/logger.js';
-import type { Args } from '../nest.js';
+import { withPlan } from '../../../config/numbers.js';
+import { hasPlan } from '../../../config/parse-limit.js';
+import { isSameId } from '../../../core/id.js';
+import type { IpKey, RateLimitKey } from '../../../core/key.js';
+import { type Demand, isCost } from '../../../core/operation.js';
+import type { AnyRequest, RateLimitContext } from '../../../kinds/options.js';
+import type { Limiter } from '../../../limiter/limiter.js';
+import { escaped, logOnce } from '../../../limiter/logger.js';
+import type { Args } from '../../nest.js';
 import { costThatFits, withFallbacks } from './fallbacks.js';
-import type { RouteLimit } from './route-limit.js';
-import type { Route } from './route.js';
+import { InvalidInputException } from './invalid-input.exception.js';
+import type { RouteLimit } from '../route/route-limit.js';
+import type { Route } from '../route/route.js';
 import { warnOfBlankKey, warnOfUnreadBody } from './warnings.js';
-
-/** A request whose key or cost is not valid. */
-export class InvalidInputException extends BadRequestException {}
 
 /** One request, as a limit's callbacks see it. */
 export interface Caller {

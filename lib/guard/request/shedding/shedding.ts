@@ -1,17 +1,17 @@
 // Takes a request to the load shedder, and tells it when the request has ended.
 import type { ExecutionContext } from '@nestjs/common';
-import type { ParsedPriority } from '../../config/priority.js';
-import { unavailable } from '../../core/decision.js';
-import { RateLimitException } from '../../limiter/rate-limit.exception.js';
-import type { RouteWatch, Ticket } from '../../overload/route-watch.js';
-import type { Shedder } from '../../overload/shedder.js';
-import type { Args } from '../nest.js';
-import { writeRetryAfter } from './headers.js';
-import type { LimitedRequest } from './limited-request.js';
-import { limitedRequestAmong } from './request-state.js';
-import type { Runtime } from './runtime.js';
-import type { Transport } from './transport.js';
-import { withoutStack } from './without-stack.js';
+import type { ParsedPriority } from '../../../config/priority.js';
+import { unavailable } from '../../../core/decision.js';
+import { RateLimitException } from '../../../limiter/rate-limit.exception.js';
+import type { RouteWatch, Ticket } from '../../../overload/route-watch.js';
+import type { Shedder } from '../../../overload/shedder.js';
+import type { Args } from '../../nest.js';
+import { writeRetryAfter } from '../response/headers.js';
+import type { LimitedRequest } from '../limited-request.js';
+import { limitedRequestAmong } from '../attachment.js';
+import type { Runtime } from '../runtime.js';
+import type { Transport } from '../transport.js';
+import { withoutStack } from '../response/without-stack.js';
 
 /** A handler whose client has left may never answer. Until then, it may still hold a place in a pool. */
 const LATE_ANSWER_MS = 5000;

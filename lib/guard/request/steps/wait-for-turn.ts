@@ -1,6 +1,6 @@
-import type { Charge } from '../../limiter/charge.js';
-import type { Reservation } from '../../limiter/reservation.js';
-import type { Caller, LimitDemand } from './callbacks.js';
+import type { Charge } from '../../../limiter/charge.js';
+import type { Reservation } from '../../../limiter/reservation.js';
+import type { Caller, LimitDemand } from '../callbacks/callbacks.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
 const GRACE_MS = 100;

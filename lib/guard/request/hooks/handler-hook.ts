@@ -1,9 +1,9 @@
 // Nest has no hook around the interceptors and the handler together, so we wrap the method with which it runs them.
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { defer, isObservable } from 'rxjs';
-import { wrapMethod } from '../nest.js';
-import { limitedRequestAmong } from './request-state.js';
-import { holdWhileHandled } from './slots.js';
+import { wrapMethod } from '../../nest.js';
+import { limitedRequestAmong } from '../attachment.js';
+import { holdWhileHandled } from '../slots/slots.js';
 
 export function watchHandlers(): void {
   wrapMethod(InterceptorsConsumer, 'intercept', (_, parameters, intercept) => {

@@ -1,10 +1,10 @@
 // A limit that waits for the app's guards never sees the requests that they reject. So that passwords cannot be guessed
 // for free, a request with a password pays a deposit before the guards. It gets that back, unless they reject it.
-import { withPlan } from '../../config/numbers.js';
-import { hasPlan } from '../../config/parse-limit.js';
-import type { Rule } from '../../core/rule.js';
+import { withPlan } from '../../../config/numbers.js';
+import { hasPlan } from '../../../config/parse-limit.js';
+import type { Rule } from '../../../core/rule.js';
 import { type Caller, demandFor, type LimitDemand } from './callbacks.js';
-import type { RouteLimit } from './route-limit.js';
+import type { RouteLimit } from '../route/route-limit.js';
 import { type Trial, tryCallback } from './try-callback.js';
 import { warnOfNoDeposit } from './warnings.js';
 

@@ -15,7 +15,7 @@ export function attach(request: LimitedRequest): void {
   (args as Carrier)[STATE] = request;
   // Where we can, we leave it in a second place too. Parameter decorators always get another array.
   if (route.transport.quirks?.copiesArgs || route.hasUsage) (route.transport.scope(args) as Carrier)[STATE] = request;
-  else if (route.checksLate) expected.set(objectOf(args), context.getHandler());
+  else if (route.checksAfterGuards) expected.set(objectOf(args), context.getHandler());
 }
 
 /** Node keeps a finished HTTP request until a full garbage collection, and with it all that it leads to. */

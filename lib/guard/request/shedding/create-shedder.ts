@@ -1,8 +1,8 @@
 import { inspect, types } from 'node:util';
-import type { Limiter } from '../../limiter/limiter.js';
-import { logOnce } from '../../limiter/logger.js';
-import { nodeLoop } from '../../overload/loop.js';
-import { Shedder } from '../../overload/shedder.js';
+import type { Limiter } from '../../../limiter/limiter.js';
+import { logOnce } from '../../../limiter/logger.js';
+import { nodeLoop } from '../../../overload/loop.js';
+import { Shedder } from '../../../overload/shedder.js';
 
 /** The app's shedder, if it has `shedLoad`. */
 export function createShedder(limiter: Limiter): Shedder | undefined {

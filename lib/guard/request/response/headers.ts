@@ -1,11 +1,11 @@
 import type { ServerResponse } from 'node:http';
-import type { HeaderStyle } from '../../config/module-options.js';
-import type { ParsedLimit } from '../../config/parse-limit.js';
-import { apply } from '../../core/apply.js';
-import { type Decision, msUntilMore, remaining, retryAfterMs, tightest, toDecision } from '../../core/decision.js';
-import { type Demand, type Outcome, type Take, undo } from '../../core/operation.js';
-import type { Charge } from '../../limiter/charge.js';
-import { HEADER_MAX, RateLimitException, toSeconds } from '../../limiter/rate-limit.exception.js';
+import type { HeaderStyle } from '../../../config/module-options.js';
+import type { ParsedLimit } from '../../../config/parse-limit.js';
+import { apply } from '../../../core/apply.js';
+import { type Decision, msUntilMore, remaining, retryAfterMs, tightest, toDecision } from '../../../core/decision.js';
+import { type Demand, type Outcome, type Take, undo } from '../../../core/operation.js';
+import type { Charge } from '../../../limiter/charge.js';
+import { HEADER_MAX, RateLimitException, toSeconds } from '../../../limiter/rate-limit.exception.js';
 
 type LabelledCharge = Charge<Demand & { readonly limit: { readonly label: string } }>;
 

@@ -1,12 +1,12 @@
 // A limit as one handler has it: its name in headers, its count, and its place beside the app's guards.
-import type { ModuleSettings } from '../../config/module-options.js';
-import { hasPlan, type ParsedLimit } from '../../config/parse-limit.js';
-import type { ParsedPriority } from '../../config/priority.js';
-import { handlerTag } from '../../core/id.js';
-import type { GuardOrder } from '../../limiter/guard-order.js';
-import type { LimitRegistry } from '../../limiter/limit-registry.js';
-import { labelLimits } from './headers.js';
-import type { Transport } from './transport.js';
+import type { ModuleSettings } from '../../../config/module-options.js';
+import { hasPlan, type ParsedLimit } from '../../../config/parse-limit.js';
+import type { ParsedPriority } from '../../../config/priority.js';
+import { handlerTag } from '../../../core/id.js';
+import type { GuardOrder } from '../../../limiter/guard-order.js';
+import type { LimitRegistry } from '../../../limiter/limit-registry.js';
+import { labelLimits } from '../response/headers.js';
+import type { Transport } from '../transport.js';
 
 /** `beforeGuards` and `afterGuards` are set wherever we know the order at boot. */
 export interface RouteLimit extends ParsedLimit {
@@ -24,6 +24,8 @@ export interface RouteSettings extends Pick<ModuleSettings, 'priority' | 'skipIf
   readonly transport: Transport;
   /** The handler's, which is the same in every process. The middleware has none. */
   readonly identity: string | undefined;
+  /** Whether the handler has a parameter with `@RateLimitUsage`. */
+  readonly hasUsage?: boolean;
 }
 
 export function toRouteLimits(stacked: readonly ParsedLimit[], settings: RouteSettings): RouteLimit[] {
@@ -39,7 +41,7 @@ export function toRouteLimits(stacked: readonly ParsedLimit[], settings: RouteSe
 }
 
 /** Throws if the limit says `beforeGuards`, and cannot be checked there. */
-export function checkBeforeGuards(limit: ParsedLimit, transport: Transport, priority: ParsedPriority): void {
+export function assertOrderIsPossible(limit: ParsedLimit, transport: Transport, priority: ParsedPriority): void {
   const reason = reasonToComeLast(limit, transport) ?? reasonToNeedPriority(limit, priority);
   if (!limit.beforeGuards || !reason) return;
   throw new TypeError(`${limit.place}: "beforeGuards" is not possible here, because ${reason}.`);

@@ -1,9 +1,9 @@
 import type { Type } from '@nestjs/common';
-import type { ParsedLimit } from '../../config/parse-limit.js';
-import type { ParsedPriority } from '../../config/priority.js';
-import { priorityWithFallback } from './fallbacks.js';
+import type { ParsedLimit } from '../../../config/parse-limit.js';
+import type { ParsedPriority } from '../../../config/priority.js';
+import { priorityWithFallback } from '../callbacks/fallbacks.js';
 import { type RouteLimit, type RouteSettings, toRouteLimits, waitsFor } from './route-limit.js';
-import type { Transport } from './transport.js';
+import type { Transport } from '../transport.js';
 
 /** Where a handler is. */
 export interface Site {
@@ -20,7 +20,7 @@ export interface Route extends Site {
   /** A callback only if some limit has a use for its answer. */
   readonly priority: ParsedPriority;
   /** Whether it is checked again after the app's guards. */
-  readonly checksLate: boolean;
+  readonly checksAfterGuards: boolean;
   /** Whether some limit may depend on what the guards do. */
   readonly needsGuards: boolean;
   readonly takesDeposits: boolean;
@@ -35,13 +35,8 @@ export interface Route extends Site {
   readonly hasUsage: boolean;
 }
 
-export function createRoute(
-  site: Site,
-  stacked: readonly ParsedLimit[],
-  settings: RouteSettings,
-  hasUsage: boolean,
-): Route {
-  const { transport, priority } = settings;
+export function createRoute(site: Site, stacked: readonly ParsedLimit[], settings: RouteSettings): Route {
+  const { transport, priority, hasUsage = false } = settings;
   const limits = toRouteLimits(stacked, settings);
   const watchesStatus = limits.some(({ counts }) => counts);
   const holdsSlots = limits.some(({ rule }) => rule.holdsSlots);
@@ -55,7 +50,7 @@ export function createRoute(
     limits,
     priority: hasOrder ? safePriority : 0,
     // Holding comes last, so that a request that a guard rejects never waits.
-    checksLate: needsGuards || holdsSlots || mayDelay,
+    checksAfterGuards: needsGuards || holdsSlots || mayDelay,
     needsGuards,
     takesDeposits: limits.some(({ takesDeposit }) => takesDeposit),
     mayDelay,

@@ -1,4 +1,4 @@
-import type { AnyRequest, RateLimitCallback } from '../../kinds/options.js';
+import type { AnyRequest, RateLimitCallback } from '../../../kinds/options.js';
 import { type Caller, isPromise } from './callbacks.js';
 import { RequestSpy } from './request-spy.js';
 

@@ -1,8 +1,8 @@
 // Mistakes in a limit's callbacks that show only when a request comes. Each is logged once.
-import { logOnce } from '../../limiter/logger.js';
-import type { Args } from '../nest.js';
-import type { RouteLimit } from './route-limit.js';
-import type { Transport } from './transport.js';
+import { logOnce } from '../../../limiter/logger.js';
+import type { Args } from '../../nest.js';
+import type { RouteLimit } from '../route/route-limit.js';
+import type { Transport } from '../transport.js';
 
 /** The callbacks read something that we could not watch, and their early answer was wrong. */
 export function warnOfChangedAnswer({ rule, place }: RouteLimit): void {

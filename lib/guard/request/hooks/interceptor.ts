@@ -1,7 +1,7 @@
 import { type CallHandler, type ExecutionContext, HttpException, type NestInterceptor } from '@nestjs/common';
 import { finalize, type Observable, tap, type TapObserver } from 'rxjs';
-import type { LimitedRequest } from './limited-request.js';
-import { limitedRequestOf } from './request-state.js';
+import type { LimitedRequest } from '../limited-request.js';
+import { limitedRequestOf } from '../attachment.js';
 
 /** Follows a handler to its end, to learn its result where no status tells. */
 export const handlerInterceptor: NestInterceptor = {
@@ -21,13 +21,13 @@ function conclusionOf(request: LimitedRequest): Partial<TapObserver<unknown>> {
   const { route, args } = request;
   if (!route.transport.status?.onSend) {
     return {
-      complete: () => request.conclude(200),
-      error: (error) => request.conclude(error instanceof HttpException ? error.getStatus() : 500),
+      complete: () => request.reportStatus(200),
+      error: (error) => request.reportStatus(error instanceof HttpException ? error.getStatus() : 500),
     };
   }
   // Nest sends no file or stream to a client that has left, so the response never gets a status.
   const concludeIfLeft = (): void => {
-    if (route.transport.hasLeft(args)) request.conclude(route.transport.response(args)?.statusCode);
+    if (route.transport.hasLeft(args)) request.reportStatus(route.transport.response(args)?.statusCode);
   };
   return { complete: concludeIfLeft, unsubscribe: concludeIfLeft };
 }

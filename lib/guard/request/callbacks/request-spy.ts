@@ -1,5 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
-import type { AnyRequest, RateLimitContext } from '../../kinds/options.js';
+import type { AnyRequest, RateLimitContext } from '../../../kinds/options.js';
 
 /** What the client sends. If something is missing there, the guards will not add it. */
 const INPUT = new Set<string | symbol>(['body', 'query']);

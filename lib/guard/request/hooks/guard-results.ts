@@ -2,7 +2,7 @@
 // method with which Nest runs guards. If Nest stops using it, `onRejection` fails every such call.
 import { HttpException } from '@nestjs/common';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
-import { type Args, unknownNest, wrapMethod } from '../nest.js';
+import { type Args, unknownNest, wrapMethod } from '../../nest.js';
 
 const LISTENERS = Symbol.for('nestjs-buckets:on-rejection');
 type Listener = (status: number) => void;

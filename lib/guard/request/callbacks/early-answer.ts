@@ -1,9 +1,9 @@
 // Finds out, before the app's guards, what a limit asks of a request, or that it needs what the guards will add.
-import { hasPlan } from '../../config/parse-limit.js';
-import { isCost } from '../../core/operation.js';
+import { hasPlan } from '../../../config/parse-limit.js';
+import { isCost } from '../../../core/operation.js';
 import { askFinally, type Caller, demandFor, type EarlyAnswer, isBlank, postponed, unlessDryRun } from './callbacks.js';
 import { depositFor } from './deposit.js';
-import { needsPriority, type RouteLimit } from './route-limit.js';
+import { needsPriority, type RouteLimit } from '../route/route-limit.js';
 import { type Trial, tryCallback } from './try-callback.js';
 import { warnOfUnreadBody } from './warnings.js';
 

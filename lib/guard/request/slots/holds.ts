@@ -1,7 +1,7 @@
-import type { Clock } from '../../core/clock.js';
-import type { Charge } from '../../limiter/charge.js';
-import type { Reservation } from '../../limiter/reservation.js';
-import type { LimitDemand } from './callbacks.js';
+import type { Clock } from '../../../core/clock.js';
+import type { Charge } from '../../../limiter/charge.js';
+import type { Reservation } from '../../../limiter/reservation.js';
+import type { LimitDemand } from '../callbacks/callbacks.js';
 
 /** Ends a hold. If it was the last, it gives a promise that the slots are free. Calling it twice does no harm. */
 export type Release = () => Promise<unknown> | undefined;

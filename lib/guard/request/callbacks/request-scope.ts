@@ -1,5 +1,5 @@
 import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
-import type { AnyRequest, Provider } from '../../kinds/options.js';
+import type { AnyRequest, Provider } from '../../../kinds/options.js';
 
 /** For the requests to which Nest has given no context of its own, because their handlers need none. */
 const ownContexts = new WeakMap<object, ContextId>();

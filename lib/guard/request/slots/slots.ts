@@ -3,13 +3,13 @@
 // An interceptor cannot do that: once a timeout has unsubscribed it, nothing tells it when the handler ends. So
 // handler-hook.ts calls us.
 import { concatMap, defer, dematerialize, finalize, isObservable, map, materialize, type Observable } from 'rxjs';
-import { LEASE_MS } from '../../core/action.js';
-import { logOnce } from '../../limiter/logger.js';
-import { type Args, unknownNest } from '../nest.js';
+import { LEASE_MS } from '../../../core/action.js';
+import { logOnce } from '../../../limiter/logger.js';
+import { type Args, unknownNest } from '../../nest.js';
 import type { Release } from './holds.js';
-import type { LimitedRequest } from './limited-request.js';
-import { detach } from './request-state.js';
-import type { Route } from './route.js';
+import type { LimitedRequest } from '../limited-request.js';
+import { detach } from '../attachment.js';
+import type { Route } from '../route/route.js';
 
 /** The routes for which Nest has called our wrapper. */
 const confirmed = new WeakSet<Route>();

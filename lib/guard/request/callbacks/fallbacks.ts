@@ -1,13 +1,13 @@
 // An event has no sender to refuse, and to fail it would lose it or stall its consumer. So each callback that fails has
 // a fallback, and the event is limited all the same.
-import { withPlan } from '../../config/numbers.js';
-import type { ParsedPriority } from '../../config/priority.js';
-import { IpKey, textOf } from '../../core/key.js';
-import { ceilingOf, type Demand, isCost, NEVER } from '../../core/operation.js';
-import type { Rule } from '../../core/rule.js';
-import { escaped, logOnce } from '../../limiter/logger.js';
-import type { Args } from '../nest.js';
-import type { RouteLimit } from './route-limit.js';
+import { withPlan } from '../../../config/numbers.js';
+import type { ParsedPriority } from '../../../config/priority.js';
+import { IpKey, textOf } from '../../../core/key.js';
+import { ceilingOf, type Demand, isCost, NEVER } from '../../../core/operation.js';
+import type { Rule } from '../../../core/rule.js';
+import { escaped, logOnce } from '../../../limiter/logger.js';
+import type { Args } from '../../nest.js';
+import type { RouteLimit } from '../route/route-limit.js';
 
 type Callback<T> = (...args: Args) => T | PromiseLike<T>;
 

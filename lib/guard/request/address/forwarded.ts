@@ -1,5 +1,5 @@
 import parseForwarded from 'forwarded-parse';
-import { bareAddress } from '../../core/address.js';
+import { bareAddress } from '../../../core/address.js';
 
 /** The address in each element of a `Forwarded` header (RFC 7239), or 'unknown'. */
 export function forwardedAddresses(header: string): string[] {
