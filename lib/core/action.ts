@@ -3,11 +3,13 @@ import type { BlockHistory } from './block-history.js';
 import type { Claim } from './claim.js';
 import type { State } from './state.js';
 
+/** What a take and a peek have in common: both ask whether a cost fits. */
 interface Request {
   /** In tokens. */
   readonly cost: number;
+  /** What the cost adds to the level. */
   readonly units: number;
-  /** The most units in use at which the cost is admitted. Negative if it never is. */
+  /** The most units in use at which the cost is admitted. It is negative if the cost can never fit. */
   readonly ceiling: number;
   /** Set for a call that may wait. Such a take leaves room for the claims of other processes. */
   readonly claim?: Claim;
@@ -17,14 +19,18 @@ interface Request {
 export interface TakeAction extends Request {
   readonly type: 'take';
   readonly priority: number;
-  /** Set for a call that waits: how far off its turn may be, however full the bucket. */
+  /**
+   * Set for a call that waits in the queue. A bucket then admits the call if its turn is at most this far off, even
+   * when the bucket is full.
+   */
   readonly withinMs: number | undefined;
-  /** The block that a refusal starts. */
+  /** The length of the block that a refusal starts. With 0, a refusal starts none. */
   readonly blockMs: number;
-  /** If blocks grow: their lengths, of which the caller's history picks one. A `blockMs` of 0 still starts none. */
+  /** If `blockFor` is a list: its lengths. The caller's history picks one in place of `blockMs`, unless that is 0. */
   readonly blockSteps: readonly number[] | undefined;
   /** For slots: the lease of this process, which grows by the cost. 0 for other kinds. */
   readonly lease: number;
+  /** Of two operations with the same time, the one with the higher order came later. */
   readonly order: number;
 }
 
@@ -33,7 +39,7 @@ export interface PeekAction extends Request {
   readonly type: 'peek';
 }
 
-/** Corrects one earlier charge by `tokens`, or takes its slots off a lease. */
+/** Corrects one earlier charge by `tokens`, which are negative for a refund. For slots, it releases them. */
 export interface SettleAction<S extends State = State> {
   readonly type: 'settle';
   readonly tokens: number;
@@ -45,12 +51,14 @@ export interface SettleAction<S extends State = State> {
 
 /** A take that succeeded, as far as a later correction needs to know it. */
 export interface PastCharge<S extends State = State> {
-  /** As the take left it. */
+  /** The state as the take left it. Its `at` is the time of the charge. */
   readonly state: S;
   readonly order: number;
-  /** What it stands at now, after earlier corrections. */
+  /** The size of the charge now, after any earlier corrections. */
   readonly tokens: number;
+  /** The tokens that were in use just before the take. */
   readonly levelBefore: number;
+  /** Whether the take was decided without Redis, in an outage. */
   readonly degraded: boolean;
 }
 
@@ -71,11 +79,13 @@ export interface ObserveAction {
   readonly blockMs: number;
 }
 
+/** Refuses every request for this long. It never shortens a block that is running. */
 export interface BlockAction {
   readonly type: 'block';
   readonly blockMs: number;
 }
 
+/** Forgets the use, and ends any block. */
 export interface ResetAction {
   readonly type: 'reset';
   /** Whether the caller's history of blocks goes too. */
@@ -94,12 +104,13 @@ export interface RenewAction {
 /** Tells Redis what a process admitted in an outage. */
 export interface RepayAction {
   readonly type: 'repay';
+  /** Units that Redis certainly lacks. */
   readonly units: number;
-  /** Units that Redis may have already. They are added or removed only as far as brings the level to `expectedUnits`. */
+  /** Units that Redis may have already. They count only as far as they bring the level closer to `expectedUnits`. */
   readonly doubtfulUnits: number;
   readonly expectedUnits: number;
   readonly blockMs: number;
-  /** Set if a block that grows began in the outage. */
+  /** Set if a block from a `blockFor` list began in the outage. */
   readonly history?: BlockHistory;
 }
 
@@ -137,14 +148,19 @@ export type Action =
 /** A lease that is not renewed ends after this long, so a dead process's slots come free. */
 export const LEASE_MS = 14_000;
 
-/** 0 if the action is not about one lease. */
+/** Whether the action asks for room. Only these are sure to come with the numbers of the caller's plan. */
+export function isRequest(action: Action): action is TakeAction | PeekAction {
+  return action.type === 'take' || action.type === 'peek';
+}
+
+/** The lease that the action changes, or 0 if there is none. */
 export function leaseOf(action: Action): number {
   return action.type === 'take' || action.type === 'settle' || action.type === 'renew' ? action.lease : 0;
 }
 
 /** The claim that the action leaves beside the state, if any. */
 export function claimOf(action: Action): Claim | undefined {
-  return action.type === 'take' || action.type === 'peek' ? action.claim : undefined;
+  return isRequest(action) ? action.claim : undefined;
 }
 
 /** Whether the action reads and writes the caller's history of blocks. */

@@ -21,12 +21,12 @@ export function historyLifetimeMs({ count, endsAt }: BlockHistory, now: number):
   return count > 0 ? endsAt + FORGIVEN_AFTER_MS - now : 0;
 }
 
-/** The last step repeats. */
+/** The length of the caller's next block. The last step repeats. */
 export function nextBlockMs(steps: readonly number[], { count }: BlockHistory): number {
   return steps[Math.min(count, steps.length - 1)];
 }
 
 /** Redis and a process that was cut off from it may have given the same blocks, so we do not add them up. */
-export function mergeHistories(a: BlockHistory, b: BlockHistory): BlockHistory {
-  return { count: Math.max(a.count, b.count), endsAt: Math.max(a.endsAt, b.endsAt) };
+export function mergeHistories(one: BlockHistory, other: BlockHistory): BlockHistory {
+  return { count: Math.max(one.count, other.count), endsAt: Math.max(one.endsAt, other.endsAt) };
 }

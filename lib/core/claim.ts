@@ -3,12 +3,13 @@
 
 /** What a process waits for. Amounts are in tokens. */
 export interface Wish {
-  /** Of its next call. */
+  /** The priority of the process's next call. */
   readonly priority: number;
+  /** The cost of that call. */
   readonly cost: number;
-  /** The cost of all its calls at that priority, with the one that asks. With 0, it waits for nothing. */
+  /** The cost of all the process's calls at that priority, the next one included. With 0, it waits for nothing. */
   readonly wanted: number;
-  /** If that call keeps its turn in several limits: when it came, on the store's clock. Otherwise Infinity. */
+  /** If the next call keeps its turn in several limits: when the call came, on the store's clock. Otherwise Infinity. */
   readonly keptSince: number;
 }
 
@@ -16,12 +17,13 @@ export interface Wish {
 export interface Claim extends Wish {
   /** Stands for the process. */
   readonly owner: number;
+  /** How long Redis keeps the claim if it is not renewed. */
   readonly keepMs: number;
 }
 
 /** The other processes that wait. */
 export interface Rivals {
-  /** What the request had to leave for them. */
+  /** The room that a request must leave for those that are ahead of it. */
   readonly claimedUnits: number;
 }
 

@@ -1,6 +1,6 @@
 /** The process's time, in milliseconds. */
 export interface Clock {
-  /** For measuring durations. The system clock's never steps. */
+  /** For measuring durations. With the system clock, it never steps back or jumps. */
   now(): number;
   /** What to add to `now()` to get the milliseconds since 1970. */
   epochOffset(now: number): number;
@@ -15,6 +15,10 @@ export interface TimerOptions {
 
 /** Node fires longer timers at once. A caller that wakes early checks the time and sleeps again. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+/** Reading the date is slow, so we use a measured offset again for this long. */
+const REUSE_OFFSET_MS = 1;
+/** `Date.now()` has whole milliseconds, so a difference up to this is only rounding. */
+const ROUNDING_MS = 5;
 
 class SystemClock implements Clock {
   private offset = 0;
@@ -25,17 +29,19 @@ class SystemClock implements Clock {
   }
 
   epochOffset(now: number): number {
-    // Reading the date is slow. Fake timers can change it while `now` stands still, so then we always read it.
-    if (now > this.checkedAt && now < this.checkedAt + 1) return this.offset;
+    // Fake timers can change the date while `now` stands still, so we always read the date if `now` has not moved.
+    const isFresh = now > this.checkedAt && now < this.checkedAt + REUSE_OFFSET_MS;
+    if (isFresh) return this.offset;
+
     this.checkedAt = now;
     const measured = Date.now() - now;
-    // Date.now() has whole milliseconds, so a small difference is only rounding.
-    if (Math.abs(measured - this.offset) > 5) this.offset = measured;
+    if (Math.abs(measured - this.offset) > ROUNDING_MS) this.offset = measured;
     return this.offset;
   }
 
   schedule(delayMs: number, callback: () => void, options?: TimerOptions): () => void {
-    const timer = setTimeout(callback, Math.min(Math.ceil(Math.max(0, delayMs)), LONGEST_TIMER_MS));
+    const wholeMs = Math.ceil(Math.max(0, delayMs));
+    const timer = setTimeout(callback, Math.min(wholeMs, LONGEST_TIMER_MS));
     if (options?.background) timer.unref();
     return () => clearTimeout(timer);
   }
@@ -43,9 +49,14 @@ class SystemClock implements Clock {
 
 export const systemClock: Clock = new SystemClock();
 
+interface ManualTimer {
+  readonly dueAt: number;
+  readonly callback: () => void;
+}
+
 /** A clock for tests. It stands still until `advance`, for both stores and for every wait. */
 export class ManualClock implements Clock {
-  private readonly timers = new Set<{ due: number; callback: () => void }>();
+  private readonly timers = new Set<ManualTimer>();
   private time: number;
 
   /** @param start A date, ISO 8601 text, or milliseconds since 1970. Default: now. */
@@ -66,19 +77,31 @@ export class ManualClock implements Clock {
   advance(ms: number): void {
     if (!Number.isFinite(ms)) throw new TypeError('ManualClock.advance takes a number of milliseconds.');
     this.time += ms;
-    // A callback may set a timer that is due at once.
-    for (let due = this.dueTimers(); due.length > 0; due = this.dueTimers()) {
-      for (const timer of due) if (this.timers.delete(timer)) timer.callback();
+
+    // A callback may set a timer that is due at once, so we look again after each round.
+    let due = this.dueTimers();
+    while (due.length > 0) {
+      for (const timer of due) this.fire(timer);
+      due = this.dueTimers();
     }
   }
 
   schedule(delayMs: number, callback: () => void): () => void {
-    const timer = { due: this.time + delayMs, callback };
+    const timer = { dueAt: this.time + delayMs, callback };
     this.timers.add(timer);
     return () => void this.timers.delete(timer);
   }
 
-  private dueTimers(): { callback: () => void; due: number }[] {
-    return [...this.timers].filter(({ due }) => due <= this.time).sort((a, b) => a.due - b.due);
+  private fire(timer: ManualTimer): void {
+    // An earlier callback may have cancelled this timer.
+    if (!this.timers.has(timer)) return;
+    this.timers.delete(timer);
+    timer.callback();
+  }
+
+  /** The earliest comes first. */
+  private dueTimers(): ManualTimer[] {
+    const due = [...this.timers].filter((timer) => timer.dueAt <= this.time);
+    return due.sort((one, other) => one.dueAt - other.dueAt);
   }
 }

@@ -1,3 +1,4 @@
+// Turns the outcome of an operation into the numbers that users see.
 import { ceilingOf, type Operation, type Outcome, type RefusalReason, requestOf, storedAfter } from './operation.js';
 import type { Rule } from './rule.js';
 import type { State } from './state.js';
@@ -39,26 +40,30 @@ export interface CombinedDecision {
 /** Redis is tried again at least twice a second, so a second is a fair guess. */
 export const UNAVAILABLE_RETRY_MS = 1000;
 
-/** The decision that callers act on. A dry run neither refuses nor holds. */
+/** The decision that callers act on. A dry run neither refuses nor delays a request. */
 export function toDecision(outcome: Outcome): Decision {
   const decision = toReportedDecision(outcome);
-  return outcome.operation.rule.enforced ? decision : { ...decision, allowed: true, delayMs: 0, retryAfterMs: 0 };
+  if (outcome.operation.rule.enforced) return decision;
+  return { ...decision, allowed: true, delayMs: 0, retryAfterMs: 0 };
 }
 
 /** The decision for events. For a dry run, it says what would have happened. */
 export function toReportedDecision(outcome: Outcome): Decision {
   const { rule } = outcome.operation;
+  const { isUnlimited } = rule;
+  // In an outage, the rule is only this process's share. Users are told about the whole limit.
   const { whole } = outcome;
-  const unlimited = rule.capacity === Infinity;
+  const usedUnits = whole ? rule.round(whole.level) : outcome.used;
+
   const decision: Decision = {
-    allowed: unlimited || outcome.reason === undefined,
+    allowed: isUnlimited || outcome.reason === undefined,
     name: rule.name,
     capacity: whole?.capacity ?? rule.capacity,
-    used: Math.ceil((whole ? rule.round(whole.level) : outcome.used) / rule.unitsPerToken),
-    remaining: unlimited ? Infinity : remaining(outcome),
+    used: Math.ceil(usedUnits / rule.unitsPerToken),
+    remaining: isUnlimited ? Infinity : remaining(outcome),
     delayMs: Math.ceil(delayMs(outcome)),
-    retryAfterMs: unlimited ? 0 : retryAfterMs(outcome),
-    resetAfterMs: Math.ceil(msUntil(rule, outcome.state, 0)),
+    retryAfterMs: isUnlimited ? 0 : retryAfterMs(outcome),
+    resetAfterMs: Math.ceil(msUntilUnblockedAt(rule, outcome.state, 0)),
     degraded: outcome.degraded,
   };
   if (!decision.allowed) decision.reason = outcome.reason;
@@ -67,14 +72,29 @@ export function toReportedDecision(outcome: Outcome): Decision {
 
 /** The answer of a limit that did not count the request. */
 export function uncounted({ name, capacity }: Pick<Rule, 'name' | 'capacity'>): Decision {
-  const times = { delayMs: 0, retryAfterMs: 0, resetAfterMs: 0 };
-  return { allowed: true, name, capacity, used: 0, remaining: Math.floor(capacity), ...times, degraded: false };
+  return {
+    allowed: true,
+    name,
+    capacity,
+    used: 0,
+    remaining: Math.floor(capacity),
+    delayMs: 0,
+    retryAfterMs: 0,
+    resetAfterMs: 0,
+    degraded: false,
+  };
 }
 
 /** The answer when the limiter itself cannot serve: Redis is down, or the app is closing or overloaded. */
 export function unavailable(rule: Pick<Rule, 'name' | 'capacity'>, { degraded = false } = {}): Decision {
-  const refusal = { allowed: false, remaining: 0, retryAfterMs: UNAVAILABLE_RETRY_MS, reason: 'unavailable' } as const;
-  return { ...uncounted(rule), ...refusal, degraded };
+  return {
+    ...uncounted(rule),
+    allowed: false,
+    remaining: 0,
+    retryAfterMs: UNAVAILABLE_RETRY_MS,
+    degraded,
+    reason: 'unavailable',
+  };
 }
 
 export function combine(decisions: Decision[]): CombinedDecision {
@@ -86,84 +106,108 @@ export function combine(decisions: Decision[]): CombinedDecision {
   };
 }
 
-/** The one that refuses longest, or else has least left. */
+/** The decision that refuses longest, or else has least left, or else has used most. */
 export function tightest(decisions: readonly Decision[]): Decision | undefined {
-  return decisions.toSorted(
-    (a, b) => b.retryAfterMs - a.retryAfterMs || a.remaining - b.remaining || b.used - a.used,
-  )[0];
+  return decisions.toSorted(tightestFirst).at(0);
 }
 
+function tightestFirst(one: Decision, other: Decision): number {
+  return other.retryAfterMs - one.retryAfterMs || one.remaining - other.remaining || other.used - one.used;
+}
+
+/** The whole tokens that this caller could still use. */
 export function remaining({ operation, used, state, reason }: Outcome): number {
   if (state.blockedMs > 0 || reason === 'unavailable') return 0;
-  return Math.max(
-    0,
-    Math.floor((operation.rule.usableUnits(priorityOf(operation)) - used) / operation.rule.unitsPerToken),
-  );
+
+  const { rule } = operation;
+  const freeUnits = rule.usableUnits(priorityOf(operation)) - used;
+  return Math.max(0, Math.floor(freeUnits / rule.unitsPerToken));
+}
+
+/** How long an admitted request must wait for its turn. It is not rounded. */
+export function delayMs({ operation, used, added, taken, reason }: Outcome): number {
+  const wouldBeAdmitted = operation.type === 'peek' && reason === undefined;
+  const wasAdmitted = operation.type === 'take' && taken;
+  if (!wasAdmitted && !wouldBeAdmitted) return 0;
+
+  const unitsAhead = used - added;
+  return operation.rule.delayMs(unitsAhead, operation.units);
+}
+
+/** How long until the same request would be admitted. */
+export function retryAfterMs(outcome: Outcome): number {
+  if (outcome.reason === undefined) return 0;
+  if (outcome.reason === 'unavailable') return UNAVAILABLE_RETRY_MS;
+
+  const request = requestOf(outcome.operation);
+  let waitMs = msUntilFit(request.rule, outcome.state, request.ceiling);
+  if (request.rule.expiry) {
+    const withinMs = request.type === 'take' ? request.withinMs : undefined;
+    waitMs = msAcrossOverrides(outcome, waitMs, (rule, state) => {
+      const ceiling = ceilingOf(rule, request.cost, priorityOf(request), withinMs);
+      return msUntilFit(rule, state, ceiling);
+    });
+  }
+  // A wait of 0 would say that the request was admitted.
+  return Math.max(1, Math.ceil(waitMs));
+}
+
+/** How long until `remaining` next grows. If it cannot grow, how long until nothing is in use. */
+export function msUntilMore(outcome: Outcome): number {
+  const { operation } = outcome;
+  const priority = priorityOf(operation);
+  const tokens = remaining(outcome) + 1;
+
+  let waitMs = msUntilRemaining(operation.rule, outcome.state, priority, tokens);
+  if (operation.rule.expiry) {
+    waitMs = msAcrossOverrides(outcome, waitMs, (rule, state) => msUntilRemaining(rule, state, priority, tokens));
+  }
+  return Math.ceil(waitMs);
 }
 
 function priorityOf(operation: Operation): number {
   return operation.type === 'take' ? operation.priority : 0;
 }
 
-/** Not rounded. */
-export function delayMs({ operation, used, added, taken, reason }: Outcome): number {
-  const waits = operation.type === 'take' ? taken : operation.type === 'peek' && reason === undefined;
-  return waits ? operation.rule.delayMs(used - added, requestOf(operation).units) : 0;
-}
-
-export function retryAfterMs(outcome: Outcome): number {
-  if (outcome.reason === undefined) return 0;
-  if (outcome.reason === 'unavailable') return UNAVAILABLE_RETRY_MS;
-  const request = requestOf(outcome.operation);
-  const { rule, cost, ceiling } = request;
-  const withinMs = request.type === 'take' ? request.withinMs : undefined;
-  let waitMs = msUntilFit(rule, outcome.state, ceiling);
-  if (rule.expiry) {
-    const waitUnder: Wait = (next, state) =>
-      msUntilFit(next, state, ceilingOf(next, cost, priorityOf(request), withinMs));
-    waitMs = acrossOverrides(outcome, waitMs, waitUnder);
-  }
-  return Math.max(1, Math.ceil(waitMs));
-}
-
-/** When `remaining` next grows, or nothing is in use any more. */
-export function msUntilMore(outcome: Outcome): number {
-  const { operation, state } = outcome;
-  const tokens = remaining(outcome) + 1;
-  const waitMs = msUntilLeft(operation.rule, state, operation, tokens);
-  if (!operation.rule.expiry) return Math.ceil(waitMs);
-  return Math.ceil(acrossOverrides(outcome, waitMs, (next, later) => msUntilLeft(next, later, operation, tokens)));
-}
-
-/** How long a caller in this state must wait under this rule. */
-type Wait = (rule: Rule, state: State) => number;
-
-/** If a temporary override ends before a wait does, the numbers that follow it decide. */
-function acrossOverrides(outcome: Outcome, firstWaitMs: number, waitUnder: Wait): number {
+/**
+ * If a temporary override ends before a wait does, the rule that follows the override decides the rest of the wait.
+ * @param waitMsUnder How long the caller must wait under a later rule, from a later state.
+ */
+function msAcrossOverrides(
+  outcome: Outcome,
+  firstWaitMs: number,
+  waitMsUnder: (rule: Rule, state: State) => number,
+): number {
   const now = outcome.state.at;
   let { expiry } = outcome.operation.rule;
   let waitMs = firstWaitMs;
+
   while (expiry && now + waitMs >= expiry.at) {
-    const { next } = expiry;
-    const from = Math.max(now, expiry.at);
-    const state = next.read(storedAfter(outcome), from, requestOf(outcome.operation));
-    waitMs = from - now + (next.capacity === Infinity ? 0 : waitUnder(next, state));
-    expiry = next.expiry;
+    const nextRule = expiry.next;
+    const startsAt = Math.max(now, expiry.at);
+    const state = nextRule.read(storedAfter(outcome), startsAt, requestOf(outcome.operation));
+    const restMs = nextRule.isUnlimited ? 0 : waitMsUnder(nextRule, state);
+
+    waitMs = startsAt - now + restMs;
+    expiry = nextRule.expiry;
   }
   return waitMs;
 }
 
+/** How long until a request with this ceiling is admitted. */
 function msUntilFit(rule: Rule, state: State, ceiling: number): number {
   if (ceiling < 0) return Infinity;
-  return rule.round(state.level) > ceiling ? msUntil(rule, state, ceiling) : state.blockedMs;
+  const hasRoom = rule.round(state.level) <= ceiling;
+  return hasRoom ? state.blockedMs : msUntilUnblockedAt(rule, state, ceiling);
 }
 
-function msUntilLeft(rule: Rule, state: State, operation: Operation, tokens: number): number {
-  const units = rule.usableUnits(priorityOf(operation)) - tokens * rule.unitsPerToken;
-  return units < 0 ? msUntil(rule, state, 0) : msUntilFit(rule, state, units);
+/** How long until so many tokens are left. If there can never be so many, how long until nothing is in use. */
+function msUntilRemaining(rule: Rule, state: State, priority: number, tokens: number): number {
+  const ceiling = rule.usableUnits(priority) - tokens * rule.unitsPerToken;
+  return ceiling < 0 ? msUntilUnblockedAt(rule, state, 0) : msUntilFit(rule, state, ceiling);
 }
 
-/** When any block is over and at most `units` are in use. */
-function msUntil(rule: Rule, state: State, units: number): number {
+/** How long until any block is over and at most `units` are in use. */
+function msUntilUnblockedAt(rule: Rule, state: State, units: number): number {
   return Math.max(state.blockedMs, rule.msUntil(state, units));
 }

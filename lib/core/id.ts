@@ -1,3 +1,4 @@
+// Ids name the states in a store.
 import { detached, sha256 } from './key.js';
 
 /** One caller of one limit. */
@@ -22,28 +23,35 @@ export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES)
   return { limit: limit + SUFFIXES[purpose], caller };
 }
 
+/** What `handlerTag` adds to a limit's tag. */
 const HANDLER_PART = /\.[\w-]+/;
+const HANDLER_HASH_LENGTH = 9;
 
 /** Under `perHandler`: stands for one handler's count of a limit. */
 export function handlerTag(limit: string, handlerIdentity: string): string {
-  return `${limit}.${sha256(handlerIdentity, 9)}`;
+  return `${limit}.${sha256(handlerIdentity, HANDLER_HASH_LENGTH)}`;
 }
 
 /** The id that all the handlers' counts belong to. Overrides are kept under it. */
 export function withoutHandler(id: Id): Id {
-  return id.limit.includes('.') ? { limit: id.limit.replace(HANDLER_PART, ''), caller: id.caller } : id;
+  if (!id.limit.includes('.')) return id;
+  return { limit: tagWithoutHandler(id.limit), caller: id.caller };
 }
 
-/** A copy for keeping: see `detached`. */
+function tagWithoutHandler(tag: string): string {
+  return tag.replace(HANDLER_PART, '');
+}
+
+/** A copy that is safe to keep for long: see `detached`. */
 export function keptId({ limit, caller }: Id): Id {
   return { limit, caller: detached(caller) };
 }
 
-export function isSameId(a: Id, b: Id): boolean {
-  return a.caller === b.caller && a.limit === b.limit;
+export function isSameId(one: Id, other: Id): boolean {
+  return one.caller === other.caller && one.limit === other.limit;
 }
 
-/** As in Redis. The braces are a Cluster hash tag, so one caller's ids share a slot. */
+/** The id as it is in a Redis key. The braces are a Cluster hash tag, so one caller's ids share a slot. */
 export function idText({ limit, caller }: Id): string {
   return `{${caller}}${limit}`;
 }
@@ -51,7 +59,11 @@ export function idText({ limit, caller }: Id): string {
 /** The reverse of `idText`. Undefined for other text. */
 export function parseId(text: string): Id | undefined {
   const end = text.lastIndexOf('}');
-  return end < 0 ? undefined : { limit: detached(text.slice(end + 1)), caller: detached(text.slice(1, end)) };
+  if (end < 0) return undefined;
+
+  const caller = text.slice(1, end);
+  const limit = text.slice(end + 1);
+  return { limit: detached(limit), caller: detached(caller) };
 }
 
 /** A Map whose keys are ids. */
@@ -69,14 +81,23 @@ export class IdMap<V> {
 
   set({ limit, caller }: Id, value: V): void {
     let callers = this.limits.get(limit);
-    if (!callers) this.limits.set(limit, (callers = new Map()));
-    this.size -= callers.size;
-    this.size += callers.set(caller, value).size;
+    if (!callers) {
+      callers = new Map();
+      this.limits.set(limit, callers);
+    }
+
+    const sizeBefore = callers.size;
+    callers.set(caller, value);
+    this.size += callers.size - sizeBefore;
   }
 
   delete({ limit, caller }: Id): boolean {
     const callers = this.limits.get(limit);
-    if (!callers?.delete(caller)) return false;
+    if (!callers) return false;
+
+    const wasThere = callers.delete(caller);
+    if (!wasThere) return false;
+
     if (callers.size === 0) this.limits.delete(limit);
     this.size--;
     return true;
@@ -96,12 +117,16 @@ export class IdMap<V> {
     return this.limits.get(limit)?.values() ?? [];
   }
 
-  /** Of the limits that have a value: the one with this tag, and under `perHandler`, those of its handlers. */
+  /** This tag and, under `perHandler`, the tags of its handlers. Only the tags that have a value are listed. */
   tagsUnder(tag: string): string[] {
-    return [...this.limits.keys()].filter((limit) => limit.replace(HANDLER_PART, '') === tag);
+    return [...this.limits.keys()].filter((limit) => tagWithoutHandler(limit) === tag);
   }
 
   ids(): Id[] {
-    return [...this.limits].flatMap(([limit, callers]) => [...callers.keys()].map((caller) => ({ limit, caller })));
+    const ids: Id[] = [];
+    for (const [limit, callers] of this.limits) {
+      for (const caller of callers.keys()) ids.push({ limit, caller });
+    }
+    return ids;
   }
 }

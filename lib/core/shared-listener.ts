@@ -1,4 +1,4 @@
-/** Not on the source itself: sockets of two shapes slow down Node's own code, for every request. */
+/** We add no property to the source. Sockets would then have two shapes in V8, which slows Node for every request. */
 const listenersOf = new WeakMap<object, Set<() => void>>();
 
 /**
@@ -17,7 +17,7 @@ export function shareListener(
 
 function listenTo(source: object, subscribe: (notify: () => void) => void): Set<() => void> {
   const listeners = new Set<() => void>();
-  subscribe(() => listeners.forEach((each) => each()));
+  subscribe(() => listeners.forEach((listener) => listener()));
   listenersOf.set(source, listeners);
   return listeners;
 }

@@ -6,11 +6,13 @@ export interface State {
   /** Tokens in use at the time `at`. */
   level: number;
   at: number;
-  /** Counted from `at`, so that a clock that steps back cannot make a block longer. */
+  /** How long the caller stays blocked. It is counted from `at`, so that a clock that steps back cannot make a block longer. */
   blockedMs: number;
 }
 
 /** What is left of a state's block at `now`. */
 export function blockLeft(state: State | undefined, now: number): number {
-  return state ? Math.max(0, state.blockedMs - Math.max(0, now - state.at)) : 0;
+  if (!state) return 0;
+  const elapsedMs = Math.max(0, now - state.at);
+  return Math.max(0, state.blockedMs - elapsedMs);
 }

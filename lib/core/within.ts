@@ -2,8 +2,9 @@
 export async function within<T>(ms: number, work: Promise<T>): Promise<T> {
   let timer: NodeJS.Timeout | undefined;
   const timeout = new Promise<never>((_, reject) => {
-    // After a stall, a reply that has arrived is read before the timer counts.
-    timer = setTimeout(() => setImmediate(() => reject(new Error(`no answer in ${ms} ms`))), ms);
+    const giveUp = (): void => reject(new Error(`no answer in ${ms} ms`));
+    // After a stall, Node runs timers before it reads sockets. `setImmediate` lets a reply that has arrived win.
+    timer = setTimeout(() => setImmediate(giveUp), ms);
   });
   return Promise.race([work, timeout]).finally(() => clearTimeout(timer));
 }

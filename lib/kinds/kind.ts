@@ -1,5 +1,5 @@
 import type { Format } from '../core/format.js';
-import type { Rule, RuleOptions, Share } from '../core/rule.js';
+import type { Rule, RuleOptions, RuleChanges } from '../core/rule.js';
 import type { Settings } from '../core/settings.js';
 
 /** One kind of limit: how its options become a rule, and how to describe that rule. */
@@ -18,7 +18,7 @@ export interface Kind<R extends Rule = Rule, Name extends string = string> {
   readonly limitsGuessing: boolean;
   create(settings: Settings, common: RuleOptions): R;
   /** The rule with the numbers that `settings` has, and otherwise its own. */
-  vary(rule: R, settings: Settings, share: Share): R;
+  vary(rule: R, settings: Settings, changes: RuleChanges): R;
   /** Checks what a `plan` gave, and gives its capacity. */
   capacityOfPlan(rule: R, plan: Settings): number;
   /** Its numbers beside `capacity`, as a user would write them. */

@@ -1,4 +1,5 @@
-import { type Duration, type MaxWait, type Numeric, type Settings, writeDuration } from '../../core/settings.js';
+import { writeDuration } from '../../core/duration.js';
+import { type Duration, type MaxWait, type Numeric, type Settings } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { checkPeriodName, mayVary } from '../plan.js';
@@ -42,7 +43,8 @@ export const token: Kind<BucketRule, 'token'> = {
   limitsGuessing: true,
   create: (settings, common) =>
     new BucketRule({ ...common, ...readRate(settings, common.capacity), immediate: Infinity }),
-  vary: (rule, settings, share) => new BucketRule({ ...rule, ...share, ...readRate(settings, share.capacity, rule) }),
+  vary: (rule, settings, changes) =>
+    new BucketRule({ ...rule, ...changes, ...readRate(settings, changes.capacity, rule) }),
   capacityOfPlan(_, plan) {
     const capacity = plan.unbounded('capacity');
     if (capacity === 0 || capacity === Infinity) return capacity;

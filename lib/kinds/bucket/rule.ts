@@ -1,5 +1,5 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
+import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { BUCKET_FORMAT } from './format.js';
 import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
@@ -123,9 +123,9 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return this.drainMs(this.capacityUnits);
   }
 
-  dividedBy(processes: number, share: Share): BucketRule {
+  dividedBy(processes: number, changes: RuleChanges): BucketRule {
     const immediate = Math.max(this.immediate / processes, 1);
-    return new BucketRule({ ...this, ...share, immediate, periodMs: this.periodMs * processes });
+    return new BucketRule({ ...this, ...changes, immediate, periodMs: this.periodMs * processes });
   }
 
   shareOf(state: BucketState, processes: number): BucketState {

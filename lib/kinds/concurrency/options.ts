@@ -27,7 +27,7 @@ export const concurrency: Kind<ConcurrencyRule, 'concurrency'> = {
   format: CONCURRENCY_FORMAT,
   limitsGuessing: false,
   create: (_, common) => new ConcurrencyRule(common),
-  vary: (rule, _, share) => new ConcurrencyRule({ ...rule, ...share }),
+  vary: (rule, _, changes) => new ConcurrencyRule({ ...rule, ...changes }),
   capacityOfPlan: (_, plan) => plan.unbounded('capacity'),
   describe: () => ({}),
   summarize: () => [],

@@ -1,5 +1,5 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type Share } from '../../core/rule.js';
+import { type Correction, Rule, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, PARTS_OF_SLOT } from './format.js';
 
@@ -83,8 +83,8 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return undefined;
   }
 
-  dividedBy(_: number, share: Share): ConcurrencyRule {
-    return new ConcurrencyRule({ ...this, ...share });
+  dividedBy(_: number, changes: RuleChanges): ConcurrencyRule {
+    return new ConcurrencyRule({ ...this, ...changes });
   }
 
   shareOf(state: ConcurrencyState, processes: number): ConcurrencyState {

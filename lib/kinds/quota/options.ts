@@ -42,17 +42,17 @@ export const quota: Kind<QuotaRule, 'quota'> = {
     if (soft && !mayVary(settings)) checkSoft(settings, common);
     return new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)), soft, isClosed: false });
   },
-  vary(rule, settings, share) {
+  vary(rule, settings, changes) {
     const { period } = rule.calendar;
     if (settings.get('per') != null && readPeriod(settings) !== period) {
       settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
     }
     return new QuotaRule({
       ...rule,
-      ...share,
+      ...changes,
       calendar: readCalendar(settings, period, rule.calendar),
       soft: readSoft(settings, rule.soft),
-      isClosed: isClosed(rule, settings, share.capacity),
+      isClosed: isClosed(rule, settings, changes.capacity),
     });
   },
   capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),

@@ -1,5 +1,5 @@
 import type { Action, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
+import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import type { Calendar } from './calendar.js';
 import { QUOTA_FORMAT, type QuotaState } from './format.js';
@@ -85,8 +85,8 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
     return this.calendar.lengthAt(at);
   }
 
-  dividedBy(_: number, share: Share): QuotaRule {
-    return new QuotaRule({ ...this, ...share });
+  dividedBy(_: number, changes: RuleChanges): QuotaRule {
+    return new QuotaRule({ ...this, ...changes });
   }
 
   shareOf(state: QuotaState, processes: number): QuotaState {

@@ -1,4 +1,5 @@
-import { type Duration, type Numeric, writeDuration } from '../../core/settings.js';
+import { writeDuration } from '../../core/duration.js';
+import { type Duration, type Numeric } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { checkPeriodName } from '../plan.js';
@@ -32,10 +33,10 @@ export const window: Kind<WindowRule, 'window'> = {
   format: WINDOW_FORMAT,
   limitsGuessing: true,
   create: (settings, common) => new WindowRule({ ...common, perMs: settings.positiveDuration('per') }),
-  vary: (rule, settings, share) =>
+  vary: (rule, settings, changes) =>
     new WindowRule({
       ...rule,
-      ...share,
+      ...changes,
       perMs: settings.get('per') == null ? rule.perMs : settings.positiveDuration('per'),
     }),
   capacityOfPlan(_, plan) {

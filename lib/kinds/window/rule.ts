@@ -1,5 +1,5 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions, type Share } from '../../core/rule.js';
+import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { type Entry, MAX_ENTRIES, SLICES, WINDOW_FORMAT, type WindowState } from './format.js';
 
@@ -88,8 +88,8 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return this.perMs;
   }
 
-  dividedBy(_: number, share: Share): WindowRule {
-    return new WindowRule({ ...this, ...share });
+  dividedBy(_: number, changes: RuleChanges): WindowRule {
+    return new WindowRule({ ...this, ...changes });
   }
 
   shareOf(state: WindowState, processes: number): WindowState {
