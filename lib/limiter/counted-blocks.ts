@@ -4,6 +4,7 @@ import { relatedId } from '../core/id.js';
 import { adjust, type Demand, type Outcome, type Take } from '../core/operation.js';
 import type { Engine } from './engine.js';
 
+/** Whether the demand's take must not start a block by itself. `startBlocks` does that afterwards, if it is right. */
 export function holdsBackBlock({ counts, rule }: Demand): boolean {
   return counts !== undefined && rule.blockMs > 0;
 }
@@ -24,10 +25,13 @@ export function startBlocks(engine: Engine, takes: readonly Take[], outcomes: Ou
 
 async function startBlock(engine: Engine, take: Take, outcome: Outcome): Promise<Outcome> {
   const { rule, id } = take;
-  if (outcome.reason !== 'exhausted' || take.blockMs > 0 || rule.blockMs === 0) return outcome;
-  // The same take with nothing to add, so that its priority counts here too.
+  const wasHeldBack = take.blockMs === 0 && rule.blockMs > 0;
+  if (!wasHeldBack || outcome.reason !== 'exhausted') return outcome;
+
+  // We ask with the same take, and not with a peek, so that its priority counts here too. With 0 units it adds nothing.
   const [counted] = await engine.apply([{ ...take, id: relatedId(id, 'counted'), units: 0 }]);
   if (counted.reason !== 'exhausted') return outcome;
+
   const [blocked] = await engine.apply([{ ...take, units: 0, ...engine.blocksUnder(rule) }]);
   return blocked.reason ? blocked : outcome;
 }

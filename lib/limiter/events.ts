@@ -1,8 +1,6 @@
-import { Observable, type Observer, type OperatorFunction, Subscriber, type Subscription } from 'rxjs';
 import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
 import type { SheddingEvent } from '../overload/episodes.js';
-import { logErrors } from './logger.js';
 
 /** One limit's answer to one request. In a dry run it says what would have happened. */
 export interface DecisionEvent extends Decision {
@@ -22,7 +20,7 @@ export interface CorrectionEvent extends Pick<DecisionEvent, 'name' | 'dryRun' |
   type: 'correction';
   /** The difference, which is negative for a refund. */
   cost: number;
-  /** That of the decision, so that a correction belongs to the period of its charge. */
+  /** The time of the decision, so that a correction belongs to the period of its charge. */
   at: number;
 }
 
@@ -32,40 +30,12 @@ export type RateLimitEvent =
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';
 
-/** Each subscriber gets its own, because it may change it. */
+/** Each subscriber gets its own copy of an event, because a subscriber may change what it gets. */
 export function copyOf(event: RateLimitEvent): RateLimitEvent {
   if (event.type === 'overload') return { ...event, routes: [...event.routes] };
   if (event.type !== 'decision' && event.type !== 'correction') return { ...event };
+
+  // A property that is defined like this is not enumerable, so a logged event does not show the key.
   const { key, ...shown } = event;
   return Object.defineProperty(shown, 'key', { value: key }) as RateLimitEvent;
-}
-
-/** Logs what its subscribers throw. RxJS would rethrow it from a timer, and end the process. */
-export class SafeObservable<T> extends Observable<T> {
-  constructor(source: Observable<T>) {
-    super((subscriber) => source.subscribe(subscriber));
-  }
-
-  override pipe<R>(...operators: OperatorFunction<never, unknown>[]): Observable<R> {
-    return new SafeObservable(super.pipe(...(operators as [OperatorFunction<T, R>])));
-  }
-
-  override subscribe(
-    next?: Partial<Observer<T>> | ((value: T) => void) | null,
-    error?: ((error: unknown) => void) | null,
-    complete?: (() => void) | null,
-  ): Subscription {
-    // An operator's subscriber has its own way of passing errors on.
-    if (next instanceof Subscriber) return super.subscribe(next);
-    const observer = next && typeof next === 'object' ? next : { next, error, complete };
-    return super.subscribe({
-      next: (value) => safely(() => observer.next?.(value)),
-      error: (cause) => safely(() => (observer.error ? observer.error(cause) : Promise.reject(cause))),
-      complete: () => safely(() => observer.complete?.()),
-    });
-  }
-}
-
-function safely(call: () => unknown): void {
-  void logErrors('A subscriber of RateLimitService.events', call);
 }

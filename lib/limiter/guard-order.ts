@@ -5,7 +5,7 @@ export interface OrderOfLimit {
   orderReason: string;
 }
 
-/** What we have concluded about one limit and the app's guards, on all its handlers. It keeps the first reasons. */
+/** Whether one limit is checked before or after the app's guards, on all its handlers. It keeps the first reason for each. */
 export class GuardOrder {
   private before: string | undefined;
   private after: string | undefined;
@@ -20,8 +20,9 @@ export class GuardOrder {
 
   describe(): OrderOfLimit {
     const { before, after } = this;
-    if (before && after)
+    if (before && after) {
       return { order: 'varies', orderReason: `before the guards if ${before}; after them if ${after}` };
+    }
     if (before) return { order: 'beforeGuards', orderReason: before };
     if (after) return { order: 'afterGuards', orderReason: after };
     return { order: 'unknown', orderReason: 'no request has run its callbacks yet' };

@@ -2,7 +2,9 @@ import type { ParsedLimit } from '../config/parse-limit.js';
 import type { LimitKind } from '../kinds/index.js';
 import { GuardOrder, type OrderOfLimit } from './guard-order.js';
 
-const MAX_USED = 1000;
+/** An app may make up names as it runs, so we remember only so many of them. */
+const MAX_USED_NAMES = 1000;
+const SUGGESTED_NAMES = 5;
 
 /** One entry of `RateLimitService.limits()`. It has an `order` if some handler or the middleware has the limit. */
 export interface DeclaredLimit extends Partial<OrderOfLimit> {
@@ -19,6 +21,7 @@ export interface DeclaredLimit extends Partial<OrderOfLimit> {
   places: string[];
 }
 
+/** One limit, and all the places that declare it. */
 interface Entry {
   readonly limit: ParsedLimit;
   readonly places: Set<string>;
@@ -27,7 +30,7 @@ interface Entry {
 /** How the guard and the middleware use one limit. */
 export interface Uses {
   readonly order: GuardOrder;
-  /** Stands for each of its counts in ids. Under `perHandler`, there are several. */
+  /** The tags that its counts have in ids. Under `perHandler`, each handler has its own. */
   readonly counters: Set<string>;
   /** Whether it has a `key` anywhere. If not, it counts only addresses. */
   hasKey: boolean;
@@ -35,6 +38,7 @@ export interface Uses {
 
 /** The limits that the app declares. One name is one count, so it can have only one set of numbers. */
 export class LimitRegistry {
+  /** Several limits can have one name: a dry run beside the enforced limit, or limits that we have named. */
   private readonly byName = new Map<string, Entry[]>();
   private readonly usesByTag = new Map<string, Uses>();
   /** The limits that the service has been given, by name. The app need not have declared them. */
@@ -42,19 +46,13 @@ export class LimitRegistry {
 
   /** Adds the limits of one module option, class or method. */
   register(place: string, limits: readonly ParsedLimit[]): void {
-    limits.forEach((limit, i) => {
-      const { name, tag, dryRun } = limit.rule;
-      if (limits.findIndex(({ rule }) => rule.tag === tag) < i) {
-        throw new TypeError(`${limit.place}: the "name" ${name} is here twice. Give each its own.`);
-      }
-      const entries = this.byName.get(name) ?? [];
-      const isSame = ({ limit: other }: Entry): boolean =>
-        other.rule.tag === tag || (other.named && limit.named && other.rule.dryRun === dryRun);
-      const entry = entries.find(isSame);
-      if (entry) checkSameNumbers(limit, entry.limit);
-      if (entry) entry.places.add(place);
-      else this.byName.set(name, [...entries, { limit, places: new Set([place]) }]);
-    });
+    const tags = new Set<string>();
+    for (const limit of limits) {
+      const { name, tag } = limit.rule;
+      if (tags.has(tag)) throw new TypeError(`${limit.place}: the "name" ${name} is here twice. Give each its own.`);
+      tags.add(tag);
+      this.add(place, limit);
+    }
   }
 
   /** Notes that a handler or the middleware has the limit. */
@@ -72,8 +70,7 @@ export class LimitRegistry {
   }
 
   noteUsed(limit: ParsedLimit): void {
-    // An app may make up names as it runs.
-    if (this.used.size >= MAX_USED) this.used.delete(this.used.keys().next().value!);
+    if (this.used.size >= MAX_USED_NAMES) this.used.delete(this.used.keys().next().value!);
     this.used.set(limit.rule.name, limit);
   }
 
@@ -86,11 +83,12 @@ export class LimitRegistry {
     return this.byName.has(name);
   }
 
-  /** The first declaration with this name. An enforced limit comes before a dry run. */
+  /** The limit with this name. An enforced limit comes before a dry run. `place` begins an error's message. */
   find(place: string, name: string): ParsedLimit {
     const entries = this.byName.get(name) ?? this.byName.get(name.trim());
     if (!entries) throw new TypeError(`${place}: no limit is named "${name}". ${this.suggest(name)}`);
     if (entries.length === 1) return entries[0].limit;
+
     const enforced = entries.filter(({ limit }) => !limit.rule.dryRun);
     if (enforced.length === 1) return enforced[0].limit;
     const places = entries.map(({ limit }) => limit.place).join('; ');
@@ -109,11 +107,29 @@ export class LimitRegistry {
     }));
   }
 
-  private suggest(name: string): string {
-    const nearest = [...this.byName.keys()].sort((a, b) => likeness(b, name) - likeness(a, name)).slice(0, 5);
-    if (nearest.length === 0) return 'The app declares no limits. Add it to "definitions" in RateLimitModule.';
-    return `The nearest names are: ${nearest.join(', ')}.`;
+  private add(place: string, limit: ParsedLimit): void {
+    const entries = this.byName.get(limit.rule.name) ?? [];
+    const known = entries.find((entry) => isSameLimit(entry.limit, limit));
+    if (known) {
+      checkSameNumbers(limit, known.limit);
+      known.places.add(place);
+    } else {
+      this.byName.set(limit.rule.name, [...entries, { limit, places: new Set([place]) }]);
+    }
   }
+
+  private suggest(name: string): string {
+    const names = [...this.byName.keys()];
+    if (names.length === 0) return 'The app declares no limits. Add it to "definitions" in RateLimitModule.';
+    names.sort((first, second) => likeness(second, name) - likeness(first, name));
+    return `The nearest names are: ${names.slice(0, SUGGESTED_NAMES).join(', ')}.`;
+  }
+}
+
+/** For two limits with the same name. If the app has given both that name, it means one limit, whatever their tags. */
+function isSameLimit(first: ParsedLimit, second: ParsedLimit): boolean {
+  if (first.rule.tag === second.rule.tag) return true;
+  return first.named && second.named && first.rule.dryRun === second.rule.dryRun;
 }
 
 function checkSameNumbers(limit: ParsedLimit, other: ParsedLimit): void {
@@ -130,9 +146,15 @@ function summaryOf({ kind, rule }: ParsedLimit): string {
 }
 
 /** The share of pairs of letters that two names have in common. */
-function likeness(a: string, b: string): number {
-  const pairsOf = (text: string): string[] =>
-    [...` ${text}`.toLowerCase()].map((letter, i, all) => letter + (all[i + 1] ?? ' '));
-  const [first, second] = [pairsOf(a), pairsOf(b)];
-  return first.filter((pair) => second.includes(pair)).length / (first.length + second.length);
+function likeness(first: string, second: string): number {
+  const pairsOfFirst = letterPairs(first);
+  const pairsOfSecond = letterPairs(second);
+  const common = pairsOfFirst.filter((pair) => pairsOfSecond.includes(pair));
+  return common.length / (pairsOfFirst.length + pairsOfSecond.length);
+}
+
+/** With a space at each end, so that the first and the last letter count as much as the others. */
+function letterPairs(name: string): string[] {
+  const letters = [...` ${name} `.toLowerCase()];
+  return letters.slice(0, -1).map((letter, i) => letter + letters[i + 1]);
 }

@@ -57,7 +57,7 @@ export class Limiter {
     // These steps are chained only where they are needed, because each promise slows the hot path.
     let answer = engine.apply(takes);
     if (this.settings.redis && takes.some(({ lease }) => lease > 0)) {
-      answer = answer.then((outcomes) => this.slotRetries.after(takes, outcomes));
+      answer = answer.then((outcomes) => this.slotRetries.retryIfNeeded(takes, outcomes));
     }
     if (demands.some(holdsBackBlock)) answer = answer.then((outcomes) => startBlocks(engine, takes, outcomes));
 

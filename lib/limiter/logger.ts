@@ -13,9 +13,15 @@ export function escaped(value: unknown): string {
 
 /** Logs what the app's own code threw. The message is escaped, and the rest of the stack follows it. */
 export function logError(what: string, error: unknown): void {
-  const { stack, message } = types.isNativeError(error) ? error : { stack: undefined, message: '' };
-  const frames = stack?.includes(message) ? stack.slice(stack.indexOf(message) + message.length) : '';
-  logger.error(`${what} threw`, escaped(error) + frames);
+  logger.error(`${what} threw`, escaped(error) + stackFramesOf(error));
+}
+
+/** The stack without the message at its start, which may hold a client's text. */
+function stackFramesOf(error: unknown): string {
+  if (!types.isNativeError(error)) return '';
+  const { stack, message } = error;
+  if (!stack?.includes(message)) return '';
+  return stack.slice(stack.indexOf(message) + message.length);
 }
 
 /** Runs the app's own code, and logs what it throws or rejects with. */
@@ -27,7 +33,7 @@ export async function logErrors(what: string, call: () => unknown): Promise<void
   }
 }
 
-const logged = new WeakMap<object, Set<string>>();
+const loggedTopics = new WeakMap<object, Set<string>>();
 
 /** For a problem that every request would repeat. It is logged once for each `subject` and `topic`. */
 export function logOnce(
@@ -36,7 +42,9 @@ export function logOnce(
   topic: string,
   message: string | (() => string),
 ): void {
-  const topics = logged.get(subject) ?? new Set();
-  if (!topics.has(topic)) logger[level](typeof message === 'string' ? message : message());
-  logged.set(subject, topics.add(topic));
+  const topics = loggedTopics.get(subject) ?? new Set();
+  if (topics.has(topic)) return;
+  logger[level](typeof message === 'string' ? message : message());
+  topics.add(topic);
+  loggedTopics.set(subject, topics);
 }

@@ -1,7 +1,9 @@
 import { type Duration, type Numeric, Settings } from '../core/settings.js';
 
-/** The year 2001. As a pause, it would be 31 years. */
+/** A number from here on is a Unix time, in the year 2001 or later. As a pause, it would be 31 years. */
 const EARLIEST_UNIX_SECONDS = 1e9;
+const EARLIEST_UNIX_MS = EARLIEST_UNIX_SECONDS * 1000;
+const ISO_DATE = /^\d{4}-\d\d-\d\dT/;
 
 /** What a provider says about its own limit. Each value may be the text of a header, or missing. */
 export interface Observation {
@@ -13,28 +15,29 @@ export interface Observation {
 
 /** The tokens that are left, or Infinity if it does not say. */
 export function remainingIn(observation: Observation): number {
-  return readable(() => new Settings('observe', observation).unbounded('remaining')) ?? Infinity;
+  return tryToRead(() => new Settings('observe', observation).unbounded('remaining')) ?? Infinity;
 }
 
 /** The pause that it asks for, or 0. */
 export function blockMsIn(observation: Observation, now: number): number {
-  const seconds = readable(() => new Settings('observe', observation).unbounded('retryAfter'));
-  const retryAfter = seconds === undefined ? dateIfIso(observation?.retryAfter) : pauseOrDate(seconds);
-  return readable(() => new Settings('observe', { retryAfter }).durationOrDate('retryAfter', now)) ?? 0;
+  const asNumber = tryToRead(() => new Settings('observe', observation).unbounded('retryAfter'));
+  const retryAfter = asNumber === undefined ? dateIfIso(observation?.retryAfter) : pauseOrDate(asNumber);
+  return tryToRead(() => new Settings('observe', { retryAfter }).durationOrDate('retryAfter', now)) ?? 0;
 }
 
 /** Headers such as `x-ratelimit-reset` give a Unix time, in seconds or in milliseconds. */
 function pauseOrDate(number: number): Duration | Date {
   if (number < EARLIEST_UNIX_SECONDS) return `${number}s`;
-  return new Date(number < EARLIEST_UNIX_SECONDS * 1000 ? number * 1000 : number);
+  if (number < EARLIEST_UNIX_MS) return new Date(number * 1000);
+  return new Date(number);
 }
 
 function dateIfIso(value: unknown): unknown {
-  return typeof value === 'string' && /^\d{4}-\d\d-\d\dT/.test(value) ? new Date(value) : value;
+  return typeof value === 'string' && ISO_DATE.test(value) ? new Date(value) : value;
 }
 
 /** The values come from another server, so one that makes no sense counts as missing. */
-function readable(read: () => number): number | undefined {
+function tryToRead(read: () => number): number | undefined {
   try {
     return read();
   } catch {

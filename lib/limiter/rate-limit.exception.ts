@@ -20,14 +20,20 @@ export class RateLimitException extends HttpException {
     const statusCode = isUnavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
     const message = isUnavailable ? 'Service Unavailable' : 'Too Many Requests';
     super({ statusCode, message, error: message, retryAfter }, statusCode);
-    if (why) unlisted(this);
-    if (why) this.message = `Cannot wait for rate limit "${decision.name}": ${why}.`;
+
+    if (why) {
+      this.message = `Cannot wait for rate limit "${decision.name}": ${why}.`;
+      unlisted(this);
+    }
     this.retryAfter = retryAfter;
     this.headers = retryAfter === undefined ? {} : { 'Retry-After': String(retryAfter) };
   }
 }
 
-/** Marks a refusal whose limit is not to be added to the headers: the guard's own, or that of a call that the app made. */
+/**
+ * When the app throws a refusal, we add its limit to the `RateLimit` headers. This marks a refusal for which we must not:
+ * the guard lists its own limits, and a limit that the app has waited for is no business of the client's.
+ */
 export function unlisted(refusal: RateLimitException): RateLimitException {
   unlistedRefusals.add(refusal);
   return refusal;

@@ -1,14 +1,14 @@
 import { parseWithPlan } from '../config/define-limit.js';
-import { withOverride, withPlan } from '../config/numbers.js';
+import { withOverride } from '../config/numbers.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { bareAddress } from '../core/address.js';
 import { type Id, isSameId } from '../core/id.js';
 import { IpKey, KEY_KINDS, type RateLimitKey } from '../core/key.js';
 import { type Demand, isCost } from '../core/operation.js';
 import type { AnyLimit } from '../kinds/index.js';
-import type { RateLimitContext } from '../kinds/options.js';
 import type { Limiter } from './limiter.js';
 
+/** Begins the service's error messages. */
 export const PLACE = 'RateLimitService';
 /** A list is one atomic step in Redis, which serves nobody else meanwhile. */
 const MAX_ENTRIES = 256;
@@ -26,31 +26,37 @@ export interface Consumption {
 
 export interface ServiceDemand extends Demand {
   /** Its limit, if that has a `planByKey` to call. */
-  readonly planned: ParsedLimit | undefined;
+  readonly limitWithPlan: ParsedLimit | undefined;
 }
 
-/** Checks the limits, keys and costs that the service is given. */
+/** A list of entries as demands. Entries for one limit and key are added up in one demand. */
+export interface MergedEntries {
+  readonly demands: ServiceDemand[];
+  /** For each entry, the index of the demand that it is in. */
+  readonly demandIndexes: number[];
+}
+
+/** Checks the limits, keys and costs that the service is given, and turns them into ids and demands. */
 export class Targets {
   private readonly parsed = new WeakMap<AnyLimit, ParsedLimit>();
 
-  constructor(
-    private readonly limiter: Limiter,
-    private readonly ctx: Pick<RateLimitContext, 'get'>,
-  ) {}
+  constructor(private readonly limiter: Limiter) {}
 
-  limit(given: LimitOrName): ParsedLimit {
+  /** Finds a limit by its name, or parses it and tells the registry that it is in use. */
+  resolve(given: LimitOrName): ParsedLimit {
     if (typeof given === 'string') return this.limiter.registry.find(PLACE, given);
-    let limit = this.parsed.get(given);
-    if (!limit) {
-      limit = parseWithPlan(PLACE, given);
-      this.limiter.registry.noteUsed(limit);
-      if (Object.isFrozen(given)) this.parsed.set(given, limit);
-    }
+    const known = this.parsed.get(given);
+    if (known) return known;
+
+    const limit = parseWithPlan(PLACE, given);
+    this.limiter.registry.noteUsed(limit);
+    // A limit that is not frozen may have other numbers next time.
+    if (Object.isFrozen(given)) this.parsed.set(given, limit);
     return limit;
   }
 
   /** For a limit that the guard counts only by address, the text of an address is that address. */
-  id(limit: ParsedLimit, key: unknown): Id {
+  idOf(limit: ParsedLimit, key: unknown): Id {
     const { rule } = limit;
     const countsOnlyAddresses = !limit.key && this.limiter.registry.usesOf(limit)?.hasKey === false;
     if (countsOnlyAddresses && isRange(key)) {
@@ -58,22 +64,24 @@ export class Targets {
         `Rate limit "${rule.name}": give one address, not a range. An IPv6 address covers its subnet.`,
       );
     }
-    const id = this.limiter.idOf(rule, countsOnlyAddresses ? (addressIn(key) ?? key) : key);
+
+    const address = countsOnlyAddresses ? addressIn(key) : undefined;
+    const id = this.limiter.idOf(rule, address ?? key);
     if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
     return id;
   }
 
   /** Every caller that the key can mean. A declared limit with a `key` can count an address as well as its text. */
-  callers(limit: ParsedLimit, key: unknown): Id[] {
-    const own = this.id(limit, key);
+  callersOf(limit: ParsedLimit, key: unknown): Id[] {
+    const asGiven = this.idOf(limit, key);
     const address = this.limiter.registry.has(limit.rule.name) ? addressIn(key) : undefined;
-    const other = address && this.id(limit, address);
-    return other && !isSameId(other, own) ? [own, other] : [own];
+    if (!address) return [asGiven];
+    const asAddress = this.idOf(limit, address);
+    return isSameId(asAddress, asGiven) ? [asGiven] : [asGiven, asAddress];
   }
 
   /** Every count that the limit keeps for the key. Under `perHandler`, each handler has one, and so has the service. */
-  counts(given: LimitOrName, key: unknown): Id[] {
-    const limit = this.limit(given);
+  countsOf(limit: ParsedLimit, key: unknown): Id[] {
     const uses = this.limiter.registry.usesOf(limit);
     if (limit.perHandler && !uses) {
       throw new TypeError(
@@ -81,62 +89,60 @@ export class Targets {
           'its counts. Make this call in a process that has the controllers.',
       );
     }
+
     const counters = [...new Set([limit.rule.tag, ...(uses?.counters ?? [])])];
-    return this.callers(limit, key).flatMap(({ caller }) => counters.map((counter) => ({ limit: counter, caller })));
+    return this.callersOf(limit, key).flatMap(({ caller }) => counters.map((counter) => ({ limit: counter, caller })));
   }
 
-  demand(given: LimitOrName, key: RateLimitKey, givenCost: number | undefined, priority: number = 0): ServiceDemand {
-    const limit = this.limit(given);
-    const cost = givenCost !== undefined ? givenCost : typeof limit.cost === 'number' ? limit.cost : 1;
-    if (!isCost(cost))
+  toDemand(given: LimitOrName, key: RateLimitKey, givenCost?: number, priority: number = 0): ServiceDemand {
+    const limit = this.resolve(given);
+    const cost = givenCost === undefined ? defaultCostOf(limit) : givenCost;
+    if (!isCost(cost)) {
       throw new TypeError(`Rate limit "${limit.rule.name}": the cost must be a finite number, 0 or more.`);
+    }
+
     const { enabled } = this.limiter.settings;
     const rule = enabled ? limit.rule : withOverride(limit.kind, limit.rule, { capacity: Infinity });
-    return {
-      rule,
-      id: this.id(limit, key),
-      key,
-      cost,
-      priority,
-      planned: enabled && limit.planByKey ? limit : undefined,
-    };
+    const limitWithPlan = enabled && limit.planByKey ? limit : undefined;
+    return { rule, id: this.idOf(limit, key), key, cost, priority, limitWithPlan };
   }
 
-  /** The same demands under their callers' plans. Without any, they come at once, so that calls keep their order. */
-  planned(demands: ServiceDemand[]): Demand[] | Promise<Demand[]> {
-    if (!demands.some(({ planned }) => planned)) return demands;
-    return Promise.all(
-      demands.map(async (demand) => {
-        const { planned, key } = demand;
-        return planned ? { ...demand, rule: withPlan(planned, await planned.planByKey!(key, this.ctx)) } : demand;
-      }),
-    );
-  }
-
-  /** Adds up the entries for one limit and key. `indexes` says which demand each entry is in. */
-  demands(
-    method: string,
-    entries: readonly Consumption[],
-    priority?: number,
-  ): { demands: ServiceDemand[]; indexes: number[] } {
+  /** @param method The service's method, for an error message. */
+  toDemands(method: string, entries: readonly Consumption[], priority?: number): MergedEntries {
     if (!Array.isArray(entries) || entries.length > MAX_ENTRIES) {
       throw new TypeError(`${PLACE}: ${method} takes an array of at most ${MAX_ENTRIES} entries.`);
     }
-    const all = entries.map(({ limit, key, cost }: Consumption) => this.demand(limit, key, cost, priority));
-    if (all.length === 1) return { demands: all, indexes: [0] };
-    const demands: ServiceDemand[] = [];
-    const indexes = all.map((demand) => {
-      const index = demands.findIndex(({ id }) => isSameId(id, demand.id));
-      if (index < 0) return demands.push(demand) - 1;
-      demands[index] = { ...demands[index], cost: demands[index].cost + demand.cost };
-      return index;
-    });
-    return { demands, indexes };
+    return merge(entries.map(({ limit, key, cost }: Consumption) => this.toDemand(limit, key, cost, priority)));
   }
 }
 
+/** A `cost` callback needs a request, so the service cannot use it. */
+function defaultCostOf({ cost }: ParsedLimit): number {
+  return typeof cost === 'number' ? cost : 1;
+}
+
+function merge(entries: ServiceDemand[]): MergedEntries {
+  if (entries.length === 1) return { demands: entries, demandIndexes: [0] };
+
+  const demands: ServiceDemand[] = [];
+  const demandIndexes: number[] = [];
+  for (const entry of entries) {
+    const index = demands.findIndex(({ id }) => isSameId(id, entry.id));
+    if (index < 0) {
+      demandIndexes.push(demands.length);
+      demands.push(entry);
+    } else {
+      demandIndexes.push(index);
+      demands[index] = { ...demands[index], cost: demands[index].cost + entry.cost };
+    }
+  }
+  return { demands, demandIndexes };
+}
+
 function isRange(key: unknown): boolean {
-  return typeof key === 'string' && key.includes('/') && bareAddress(key.split('/', 1)[0]) !== undefined;
+  if (typeof key !== 'string' || !key.includes('/')) return false;
+  const beforeSlash = key.slice(0, key.indexOf('/'));
+  return bareAddress(beforeSlash) !== undefined;
 }
 
 function addressIn(key: unknown): IpKey | undefined {

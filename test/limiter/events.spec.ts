@@ -1,6 +1,8 @@
 import { expect, test } from '@jest/globals';
 import { tokenBucket } from 'nestjs-buckets';
 import { filter, firstValueFrom, map } from 'rxjs';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
+import { Limiter } from '../../lib/limiter/limiter.js';
 import { inTurn, ourLogs, recordEvents, settled, sharedRedis, startService } from '../support/harness.js';
 
 const redis = sharedRedis();
@@ -20,6 +22,24 @@ test('every decision is an event, those refused in the process too', async () =>
     ['once', false, 'exhausted', true],
   ]);
 });
+
+test.each([5, Infinity])(
+  'a shared charge that a later call counts is reported again, at capacity %d',
+  async (capacity) => {
+    const { app, limiter } = await startService({});
+    const corrections = recordEvents(limiter, 'correction');
+    await limiter.override(limit, { capacity });
+    const { rule } = parseDefinition('test', limit);
+    const inner = app.get(Limiter);
+    const counts = (status) => status === 200;
+    const reservation = await inner.reserve([
+      { rule, id: inner.idOf(rule, 'k'), key: 'k', cost: 1, priority: 0, counts },
+    ]);
+    reservation.isShared = true;
+    for (const status of [500, 200, 500]) reservation.count(status);
+    expect(corrections.map(({ cost }) => cost)).toEqual([-1, 1]);
+  },
+);
 
 test('a subscriber that throws is logged, and breaks neither the call nor other subscribers', async () => {
   const { limiter } = await startService(redis.options());

@@ -8,15 +8,21 @@ import { createOverride, type Override, type OverrideRecord, parseOverride } fro
 
 export const MAX_OVERRIDES = 10_000;
 
+/** The version that Redis reports when it has no overrides. */
+const EMPTY_VERSION = '';
+/** Redis never reports this version. So whatever it reports next, even that it is empty, makes us load again. */
+const UNKNOWN_VERSION = 'changed here';
+
 /** This process's copy of the overrides in Redis, by field. With it, a decision needs no call for them. */
 export class OverrideCopy {
   readonly byField = new Map<string, Override>();
   /** Gives the fields that have changed. */
   readonly changes = new Subject<string[]>();
+  /** The load that is under way, if there is one. */
   loading: Promise<void> | undefined;
-  /** The latest fields to be deleted. No override that was set until that time may come back. */
+  /** When the latest deletions were made, by field. A restore must not bring back what was set before then. */
   private readonly deletedAt = new Map<string, number>();
-  private version = '';
+  private version = EMPTY_VERSION;
   /** Redis may have lost changes, and we have yet to write ours back. */
   private needsRestore = false;
   /** While we load, the fields that this process changes. The load may have missed them. */
@@ -27,8 +33,10 @@ export class OverrideCopy {
   async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
     const override = { json: JSON.stringify(record), expiresAt: this.backend.now() + durationMs };
     const result = await this.send({ field, override });
-    const fits = result?.hasChanged ?? this.hasRoomFor(field);
+    // Without Redis, there is no result, and this copy is all that there is.
+    const fits = result ? result.hasChanged : this.makeRoomFor(field);
     if (!fits) throw new RangeError(`There are ${MAX_OVERRIDES} overrides already. Clear some, or use a "plan".`);
+
     this.byField.set(field, createOverride(record, result?.at ?? 0, override.expiresAt));
     this.noteChange(field);
   }
@@ -36,7 +44,9 @@ export class OverrideCopy {
   /** Resolves to whether there was one. */
   async delete(field: string): Promise<boolean> {
     const result = await this.send({ field });
-    if (!this.byField.delete(field) && !result?.hasChanged) return false;
+    const wasHere = this.byField.delete(field);
+    if (!wasHere && !result?.hasChanged) return false;
+
     if (result) this.noteDeletion(field, result.at);
     this.noteChange(field);
     return true;
@@ -44,56 +54,88 @@ export class OverrideCopy {
 
   /** Redis reports this version. If we cannot load it now, the next report makes us try again. */
   follow(version: string, dataWasLost: boolean): void {
-    this.needsRestore ||= dataWasLost && this.byField.size + this.deletedAt.size > 0;
+    const hasChangesToRestore = this.byField.size > 0 || this.deletedAt.size > 0;
+    if (dataWasLost && hasChangesToRestore) this.needsRestore = true;
     if (this.loading) return;
-    if (version === this.version && !this.needsRestore) return void this.dropExpired();
-    this.loading = this.load(version)
-      .catch((error: Error) => {
-        const message = `The overrides could not be read from Redis, so this process ignores changes to them: ${error.message}`;
-        if (!(error instanceof Unreachable)) logOnce('error', this, 'load', message);
-      })
-      .finally(() => (this.loading = this.changedWhileLoading = undefined));
+
+    const isUpToDate = version === this.version && !this.needsRestore;
+    if (isUpToDate) void this.dropExpired();
+    else this.loading = this.tryToLoad(version);
+  }
+
+  private async tryToLoad(version: string): Promise<void> {
+    this.changedWhileLoading = new Set();
+    try {
+      await this.load(version);
+    } catch (error) {
+      // An outage is logged elsewhere.
+      if (error instanceof Unreachable) return;
+      const problem = 'The overrides could not be read from Redis, so this process ignores changes to them';
+      logOnce('error', this, 'load', `${problem}: ${(error as Error).message}`);
+    } finally {
+      this.loading = undefined;
+      this.changedWhileLoading = undefined;
+    }
   }
 
   private async load(version: string): Promise<void> {
-    const changedHere = (this.changedWhileLoading = new Set());
     // The first report on a connection comes just before the connection is put to use.
     await nextTurnOfTheLoop();
     const isRestoring = this.needsRestore;
     if (isRestoring) await this.restore();
-    const stored = version === '' && !isRestoring ? new Map<string, Override>() : await this.read();
-    // Redis has come back again since we began, so this may not be the whole truth.
+
+    const isEmpty = version === EMPTY_VERSION && !isRestoring;
+    const stored = isEmpty ? new Map<string, Override>() : await this.read();
+    // Redis has lost data again since we began, so what we have read may not be complete.
     if (this.needsRestore) return;
-    const fields = [...new Set([...this.byField.keys(), ...stored.keys()])].filter(
-      (field) => !changedHere.has(field) && this.byField.get(field)?.json !== stored.get(field)?.json,
-    );
-    for (const field of fields) {
-      if (!stored.has(field)) this.noteDeletion(field, this.byField.get(field)!.setAt);
-      if (stored.has(field)) this.byField.set(field, stored.get(field)!);
-      else this.byField.delete(field);
-    }
+
+    const changedFields = this.fieldsThatDifferFrom(stored);
+    for (const field of changedFields) this.adopt(field, stored.get(field));
     this.version = version;
-    this.changes.next(fields);
+    this.changes.next(changedFields);
+  }
+
+  private fieldsThatDifferFrom(stored: Map<string, Override>): string[] {
+    const fields = new Set([...this.byField.keys(), ...stored.keys()]);
+    const differs = (field: string): boolean => this.byField.get(field)?.json !== stored.get(field)?.json;
+    return [...fields].filter((field) => differs(field) && !this.changedWhileLoading?.has(field));
+  }
+
+  /** Takes over what Redis has in this field, which may be nothing. */
+  private adopt(field: string, stored: Override | undefined): void {
+    if (stored) {
+      this.byField.set(field, stored);
+    } else {
+      this.noteDeletion(field, this.byField.get(field)!.setAt);
+      this.byField.delete(field);
+    }
   }
 
   /** Writes back each change that is newer than what Redis has. */
   private async restore(): Promise<void> {
     this.needsRestore = false;
     try {
-      const [stored, now] = [await this.read(), this.backend.now()];
-      const storedAt = (field: string): number => stored.get(field)?.setAt ?? -1;
-      const deletions = [...this.deletedAt].filter(([field, at]) => at >= storedAt(field));
-      const sets = [...this.byField].filter(
-        ([field, { setAt, expiresAt }]) => setAt > storedAt(field) && expiresAt > now,
-      );
-      await Promise.all([
-        ...deletions.map(([field, at]) => this.send({ field, restoredAt: at })),
-        ...sets.map(([field, override]) => this.send({ field, override, restoredAt: override.setAt })),
-      ]);
+      const stored = await this.read();
+      const changes = this.changesNewerThan(stored);
+      await Promise.all(changes.map((change) => this.send(change)));
     } catch (error) {
       this.needsRestore = true;
       throw error;
     }
+  }
+
+  private changesNewerThan(stored: Map<string, Override>): OverrideChange[] {
+    const now = this.backend.now();
+    const storedAt = (field: string): number => stored.get(field)?.setAt ?? -Infinity;
+    const changes: OverrideChange[] = [];
+    for (const [field, deletedAt] of this.deletedAt) {
+      if (deletedAt >= storedAt(field)) changes.push({ field, restoredAt: deletedAt });
+    }
+    for (const [field, override] of this.byField) {
+      const { setAt, expiresAt } = override;
+      if (setAt > storedAt(field) && expiresAt > now) changes.push({ field, override, restoredAt: setAt });
+    }
+    return changes;
   }
 
   private async read(): Promise<Map<string, Override>> {
@@ -114,26 +156,34 @@ export class OverrideCopy {
 
   private noteChange(field: string): void {
     this.changedWhileLoading?.add(field);
-    // Whatever Redis reports next, even that it is empty, is news.
-    this.version = 'changed here';
+    this.version = UNKNOWN_VERSION;
     this.changes.next([field]);
   }
 
   private noteDeletion(field: string, at: number): void {
+    // A Map keeps the order of insertion, so this moves the field to the end.
     this.deletedAt.delete(field);
     this.deletedAt.set(field, at);
-    if (this.deletedAt.size > MAX_OVERRIDES) this.deletedAt.delete(this.deletedAt.keys().next().value!);
+    if (this.deletedAt.size <= MAX_OVERRIDES) return;
+    const [oldestField] = this.deletedAt.keys();
+    this.deletedAt.delete(oldestField);
   }
 
-  private hasRoomFor(field: string): boolean {
+  /** Returns whether there is room now. */
+  private makeRoomFor(field: string): boolean {
     if (this.byField.size >= MAX_OVERRIDES) void this.dropExpired();
     return this.byField.size < MAX_OVERRIDES || this.byField.has(field);
   }
 
   private async dropExpired(): Promise<void> {
     const now = this.backend.now();
-    const fields = [...this.byField].filter(([, { expiresAt }]) => Math.ceil(expiresAt) <= now).map(([field]) => field);
+    const fields: string[] = [];
+    for (const [field, { expiresAt }] of this.byField) {
+      // Redis keeps the time rounded up, and would not drop the override before then.
+      if (Math.ceil(expiresAt) <= now) fields.push(field);
+    }
     if (fields.length === 0) return;
+
     for (const field of fields) this.byField.delete(field);
     this.changes.next(fields);
     // If this fails, the next process to load them tries again.

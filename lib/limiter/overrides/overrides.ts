@@ -14,46 +14,56 @@ const TEMPORARY = ':for';
 /** The overrides of one target, the permanent one first. */
 interface Layer {
   readonly overrides: readonly Override[];
-  /** The latest result, which saves the next decision from looking it up. */
+  /** The latest rule that was made with this layer, and what it was made from. It saves the next decision that work. */
   last?: { readonly planned: Rule; readonly forEveryone: Layer | undefined; readonly rule: Rule };
 }
 
-/** Applies the overrides. Their *target* is a limit's tag, or for one key, the text of the id. */
+/**
+ * Finds the overrides for a caller, and applies them to the caller's rule.
+ *
+ * An override's *target* says whom it is for: a limit's tag for everyone, or the text of an id for one key. It is stored
+ * in a *field* of a hash in Redis, which is named after the target.
+ */
 export class Overrides {
   readonly copy: OverrideCopy;
   /** Gives the id, or the limit's tag, whose overrides have changed. */
   readonly changes = new Subject<Id | string>();
   private readonly byLimit = new Map<string, Layer>();
   private readonly byId = new IdMap<Layer>();
-  private readonly varied = new WeakMap<Rule, Map<string, Rule>>();
+  /** For each planned rule, the rules that were made from it, by the overrides' numbers. */
+  private readonly sharedRules = new WeakMap<Rule, Map<string, Rule>>();
 
   constructor(
     private readonly backend: Pick<Backend, 'now' | 'overrides'>,
     private readonly enabled: boolean,
   ) {
     this.copy = new OverrideCopy(backend);
-    this.copy.changes.subscribe((fields) => fields.forEach((field) => this.index(field)));
+    this.copy.changes.subscribe((fields) => fields.forEach((field) => this.updateLayer(targetOf(field))));
   }
 
-  /** The caller's rule at this moment, from the rule of their plan. A related id comes with that done. */
+  /** The caller's rule at this moment. `planned` is the rule of their plan, or else the declared one. */
   apply(planned: Rule, given: Id): Rule {
     if (this.copy.byField.size === 0 || !this.enabled) return planned;
     const id = withoutHandler(given);
+    // A related id, such as that of a second bucket, comes with a rule that has its overrides already.
     if (id.limit !== planned.tag) return planned;
-    let rule = this.ruleFor(planned, this.byLimit.get(planned.tag), this.byId.get(id));
+
+    let rule = this.applyLayers(planned, this.byLimit.get(planned.tag), this.byId.get(id));
     while (rule.expiry && rule.expiry.at <= this.backend.now()) rule = rule.expiry.next;
     return rule;
   }
 
   async set(target: string, record: OverrideRecord, durationMs: number): Promise<void> {
-    await this.copy.set(durationMs < Infinity ? target + TEMPORARY : target, record, durationMs);
-    // The latest override is the one in force.
-    if (durationMs === Infinity) await this.copy.delete(target + TEMPORARY);
+    if (durationMs < Infinity) return this.copy.set(target + TEMPORARY, record, durationMs);
+    await this.copy.set(target, record, durationMs);
+    // The latest override must be the one in force, and a temporary one would hide it.
+    await this.copy.delete(target + TEMPORARY);
   }
 
   /** Resolves to whether there was one. */
   async clear(target: string): Promise<boolean> {
-    return (await Promise.all([target, target + TEMPORARY].map((field) => this.copy.delete(field)))).includes(true);
+    const deleted = await Promise.all(fieldsOf(target).map((field) => this.copy.delete(field)));
+    return deleted.includes(true);
   }
 
   list(): RateLimitOverride[] {
@@ -61,38 +71,51 @@ export class Overrides {
     return [...this.copy.byField.values()].filter(({ expiresAt }) => expiresAt > now).map(describeOverride);
   }
 
-  private index(field: string): void {
-    const target = field.endsWith(TEMPORARY) ? field.slice(0, -TEMPORARY.length) : field;
-    const overrides = [target, target + TEMPORARY].flatMap((each) => this.copy.byField.get(each) ?? []);
+  private updateLayer(target: string): void {
+    const overrides = fieldsOf(target).flatMap((field) => this.copy.byField.get(field) ?? []);
     const id = parseId(target);
-    if (overrides.length > 0 && id) this.byId.set(id, { overrides });
-    else if (overrides.length > 0) this.byLimit.set(target, { overrides });
-    else if (id) this.byId.delete(id);
-    else this.byLimit.delete(target);
+    if (overrides.length === 0) {
+      if (id) this.byId.delete(id);
+      else this.byLimit.delete(target);
+    } else {
+      if (id) this.byId.set(id, { overrides });
+      else this.byLimit.set(target, { overrides });
+    }
     this.changes.next(id ?? target);
   }
 
-  private ruleFor(planned: Rule, forEveryone: Layer | undefined, forKey: Layer | undefined): Rule {
+  private applyLayers(planned: Rule, forEveryone: Layer | undefined, forKey: Layer | undefined): Rule {
     const layer = forKey ?? forEveryone;
     if (!layer) return planned;
-    if (layer.last?.planned !== planned || layer.last.forEveryone !== forEveryone) {
-      const overrides = [...(forEveryone?.overrides ?? []), ...(forKey?.overrides ?? [])];
-      layer.last = { planned, forEveryone, rule: this.sharedRule(planned, overrides) };
-    }
-    return layer.last.rule;
+    const { last } = layer;
+    if (last?.planned === planned && last.forEveryone === forEveryone) return last.rule;
+
+    const overrides = [...(forEveryone?.overrides ?? []), ...(forKey?.overrides ?? [])];
+    const rule = this.findOrMakeRule(planned, overrides);
+    layer.last = { planned, forEveryone, rule };
+    return rule;
   }
 
   /** Callers with equal numbers get one rule, which a batch then sends only once. */
-  private sharedRule(planned: Rule, overrides: readonly Override[]): Rule {
-    let rules = this.varied.get(planned);
+  private findOrMakeRule(planned: Rule, overrides: readonly Override[]): Rule {
+    let rules = this.sharedRules.get(planned);
     if (!rules || rules.size > MAX_OVERRIDES) {
       rules = new Map();
-      this.varied.set(planned, rules);
+      this.sharedRules.set(planned, rules);
     }
     const numbers = JSON.stringify(overrides.map(numbersOf));
-    if (!rules.has(numbers)) rules.set(numbers, vary(planned, overrides));
+    if (!rules.has(numbers)) rules.set(numbers, withValidOverrides(planned, overrides));
     return rules.get(numbers)!;
   }
+}
+
+/** The permanent override's field, and the temporary one's. */
+function fieldsOf(target: string): string[] {
+  return [target, target + TEMPORARY];
+}
+
+function targetOf(field: string): string {
+  return field.endsWith(TEMPORARY) ? field.slice(0, -TEMPORARY.length) : field;
 }
 
 function numbersOf({ record, expiresAt }: Override): OverrideNumbers {
@@ -100,7 +123,7 @@ function numbersOf({ record, expiresAt }: Override): OverrideNumbers {
 }
 
 /** Redis may hold an override that is damaged, or that a later release has written. The others still apply. */
-function vary(planned: Rule, overrides: readonly Override[]): Rule {
+function withValidOverrides(planned: Rule, overrides: readonly Override[]): Rule {
   const accepted: OverrideNumbers[] = [];
   let rule = planned;
   for (const override of overrides) {

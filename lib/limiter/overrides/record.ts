@@ -1,8 +1,11 @@
+// An override in its three forms: as the app gives it, as it is stored, and as `overrides()` lists it.
 import { readScale, withOverride } from '../../config/numbers.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import { Settings } from '../../core/settings.js';
 import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';
+
+const NUMERIC_OPTIONS = ['capacity', 'rate', 'scale'];
 
 /** One entry of `RateLimitService.overrides()`. */
 export interface RateLimitOverride extends LimitNumbers {
@@ -37,13 +40,18 @@ export function parseOverride(stored: StoredOverride): Override {
   return { ...stored, setAt, record: { name, kind, keyDigest, numbers } };
 }
 
-export function describeOverride({ record: { name, keyDigest, numbers }, expiresAt }: Override): RateLimitOverride {
-  const typed = Object.entries(numbers).map(([option, text]) => [
-    option,
-    /^(capacity|rate|scale)$/.test(option) ? Number(text) : option === 'soft' ? text === 'true' : text,
-  ]);
-  const expiry = expiresAt < Infinity && { expiresAt: new Date(expiresAt) };
-  return { name, ...Object.fromEntries(typed), ...(keyDigest && { keyDigest }), ...expiry };
+export function describeOverride({ record, expiresAt }: Override): RateLimitOverride {
+  const numbers = Object.entries(record.numbers).map(([option, text]) => [option, parseValue(option, text)]);
+  const described: RateLimitOverride = { name: record.name, ...Object.fromEntries(numbers) };
+  if (record.keyDigest) described.keyDigest = record.keyDigest;
+  if (expiresAt < Infinity) described.expiresAt = new Date(expiresAt);
+  return described;
+}
+
+function parseValue(option: string, text: string): number | boolean | string {
+  if (NUMERIC_OPTIONS.includes(option)) return Number(text);
+  if (option === 'soft') return text === 'true';
+  return text;
 }
 
 /** Checks the numbers, and writes them in one clean form. */
@@ -55,13 +63,14 @@ export function toRecord(
   const varied = withOverride(kind, rule, given);
   const clean: Record<string, unknown> = { capacity: varied.capacity, soft: false, ...kind.describe(varied) };
   if (given.scale !== undefined) clean.scale = readScale(new Settings(rule.name, given));
-  const numbers = Object.entries(clean).filter(([option]) => given[option as keyof LimitNumbers] != null);
-  if (numbers.length === 0)
+
+  const numbers: Record<string, string> = {};
+  for (const [option, value] of Object.entries(clean)) {
+    const wasGiven = given[option as keyof LimitNumbers] != null;
+    if (wasGiven) numbers[option] = String(value);
+  }
+  if (Object.keys(numbers).length === 0) {
     throw new TypeError(`The override of rate limit "${rule.name}" has no numbers. Give a "capacity".`);
-  return {
-    name: rule.name,
-    kind: kind.name,
-    keyDigest,
-    numbers: Object.fromEntries(numbers.map(([option, value]) => [option, String(value)])),
-  };
+  }
+  return { name: rule.name, kind: kind.name, keyDigest, numbers };
 }
