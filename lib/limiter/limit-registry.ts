@@ -70,8 +70,10 @@ export class LimitRegistry {
   }
 
   noteUsed(limit: ParsedLimit): void {
-    if (this.used.size >= MAX_USED_NAMES) this.used.delete(this.used.keys().next().value!);
     this.used.set(limit.rule.name, limit);
+    if (this.used.size <= MAX_USED_NAMES) return;
+    const [oldestName] = this.used.keys();
+    this.used.delete(oldestName);
   }
 
   /** The limit behind a decision with this name. */
