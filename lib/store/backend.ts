@@ -14,8 +14,9 @@ import type { Store } from './store.js';
 
 export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem'>;
 
-/** The stores that the settings call for, stacked. Nothing connects until `open`. */
+/** The stores that the settings call for, stacked on each other. Nothing connects until `open`. */
 export interface Backend {
+  /** The outermost store. */
   readonly store: Store;
   /** The id under which this process holds slots. */
   readonly lease: number;
@@ -51,27 +52,30 @@ function inMemory({ clock }: ModuleSettings): Backend {
   };
 }
 
+/** An operation passes the refusal cache, the split store, the lease keeper and the fallback, and then goes to Redis. */
 function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: BackendListener): Backend {
   const { clock } = settings;
-  // We apply the client's own key prefix ourselves, because slots depend on whole keys.
+  // We apply the client's own key prefix ourselves, because a Cluster slot depends on the whole key.
   const prefix = `${client.options.keyPrefix ?? ''}${settings.prefix}:`;
-  const context = new RedisContext(
-    { ...settings, prefix },
-    {
-      ...listener,
-      onHealth(cause) {
-        void fallback.catchUpAll();
-        if (!cause) leases.renewAll();
-        listener.onHealth(cause);
-      },
-      onAnswer(outcomes, now) {
-        fallback.record(outcomes, now);
-        refusals.follow(outcomes);
-      },
-      onDataLost: (loss) => fallback.recovery.begin(loss),
-      onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
+
+  // Redis reports to the stores above it. They are all made below, before anything connects.
+  const remoteListener: RemoteListener = {
+    ...listener,
+    onHealth(outageCause) {
+      // In a Cluster, one master may be back while another is still down.
+      void fallback.catchUp.sendAll();
+      if (!outageCause) leases.renewAll();
+      listener.onHealth(outageCause);
     },
-  );
+    onAnswer(outcomes, now) {
+      fallback.record(outcomes, now);
+      refusals.record(outcomes);
+    },
+    onDataLost: (loss) => fallback.recovery.begin(loss),
+    onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
+  };
+
+  const context = new RedisContext({ ...settings, prefix }, remoteListener);
   const redis = client.isCluster
     ? new ClusterStore(client as Cluster, context)
     : new SingleStore((client as Redis).options, context);
@@ -80,9 +84,10 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
   const split = new SplitStore(
     leases,
     (id) => redis.groupOf(id),
-    (outcomes) => refusals.follow(outcomes),
+    (outcomes) => refusals.record(outcomes),
   );
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
+
   return {
     store: refusals,
     lease: leases.lease,
@@ -91,7 +96,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     open: () => redis.open(),
     async close() {
       await leases.close();
-      await fallback.catchUpAll();
+      await fallback.catchUp.sendAll();
       await redis.close();
       fallback.clear();
     },

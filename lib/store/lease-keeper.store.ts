@@ -5,33 +5,46 @@ import { type Operation, type Outcome, randomLease, type Settle, type Take, type
 import { within } from '../core/within.js';
 import type { Store } from './store.js';
 
-/** Two renewals can fail before a lease ends. */
+/** At this pace, two renewals can fail before a lease ends. */
 const RENEW_EVERY_MS = 4000;
 const CLOSE_WITHIN_MS = 10_000;
 
-/** What this process holds of one limit and key. */
-interface Holding {
-  readonly target: Target;
-  slots: number;
-  /** The slots of the takes on their way. */
-  asked: number;
-  /** The holders, and the takes on their way. */
-  users: number;
+/** A take asks for slots, and a settle releases them. */
+type SlotOperation = Take | Settle;
+
+/** What this process holds for one id. */
+class Holding {
+  heldSlots = 0;
+  /** The slots of the takes that have no answer yet. */
+  askedSlots = 0;
+  /** The takes that hold slots, and those that have no answer yet. */
+  holders = 0;
   /** The takes and releases that have no answer yet. */
-  calls: number;
-  /** Counts the calls that Redis may have missed, since it last confirmed our count. */
-  doubts: number;
-  /** With a doubt: when Redis's count expires by itself. */
-  doubtEndsAt: number;
+  unanswered = 0;
+  /** The operations that Redis may have missed, since it last confirmed our count. */
+  missed = 0;
+  /** If Redis may have missed one: the time at which its count expires by itself. */
+  staleUntil = 0;
+
+  constructor(readonly target: Target) {}
+
+  needsRenewal(now: number): boolean {
+    const mayBeWrongInRedis = this.missed > 0 && this.staleUntil > now;
+    return this.holders > 0 || mayBeWrongInRedis;
+  }
 }
 
-/** Counts the slots that this process holds, and renews its leases with that count, which mends any call that was lost. */
+/**
+ * Counts the slots that this process holds, and renews its leases. Each renewal carries that count, which corrects
+ * Redis if it has missed a take or a release.
+ */
 export class LeaseKeeperStore implements Store {
   readonly lease = randomLease();
   private readonly holdings = new IdMap<Holding>();
-  private users = 0;
+  /** Of all the holdings together. */
+  private holders = 0;
   private onIdle: (() => void) | undefined;
-  private cancelTimer: (() => void) | undefined;
+  private cancelRenewal: (() => void) | undefined;
 
   constructor(
     private readonly inner: Store,
@@ -39,87 +52,122 @@ export class LeaseKeeperStore implements Store {
   ) {}
 
   apply(operations: readonly Operation[]): Promise<Outcome[]> {
-    if (!operations.some(this.isOurs)) return this.inner.apply(operations);
-    const holdings = operations.map((operation) => this.isOurs(operation) && this.onSent(operation));
+    if (!operations.some(this.changesOurLease)) return this.inner.apply(operations);
+
+    const holdings = operations.map((operation) =>
+      this.changesOurLease(operation) ? this.countSent(operation) : undefined,
+    );
     return this.inner.apply(operations).then((outcomes) => {
-      holdings.forEach((holding, i) => holding && this.onAnswer(holding, operations[i] as Take | Settle, outcomes[i]));
-      if (this.users === 0) this.onIdle?.();
+      holdings.forEach((holding, i) => {
+        if (holding) this.countAnswer(holding, operations[i] as SlotOperation, outcomes[i]);
+      });
+      if (this.holders === 0) this.onIdle?.();
       return outcomes;
     });
   }
 
-  /** Also called when Redis is back, so that it learns of the slots taken and released meanwhile. */
+  /** It runs on a timer, and when Redis is back, so that Redis learns of the slots taken and released meanwhile. */
   renewAll(): void {
-    this.cancelTimer?.();
-    this.cancelTimer = undefined;
+    this.cancelRenewal?.();
+    this.cancelRenewal = undefined;
+
+    const now = this.clock.now();
     for (const holding of this.holdings.values()) {
-      if (holding.users > 0 || (holding.doubts > 0 && holding.doubtEndsAt > this.clock.now())) void this.renew(holding);
-      else if (holding.calls === 0) this.holdings.delete(holding.target.id);
+      if (holding.needsRenewal(now)) void this.renew(holding);
+      else if (holding.unanswered === 0) this.holdings.delete(holding.target.id);
     }
     if (this.holdings.size > 0) this.scheduleRenewal();
   }
 
-  /** Waits for the work that holds slots. A slot whose work still runs after that is left to expire. */
+  /** Waits a while for the work that holds slots. If some work still runs after that, its slot is left to expire. */
   async close(): Promise<void> {
-    if (this.users > 0) {
-      await within(CLOSE_WITHIN_MS, new Promise<void>((resolve) => (this.onIdle = resolve))).catch(() => {});
+    if (this.holders > 0) {
+      const idle = new Promise<void>((resolve) => {
+        this.onIdle = resolve;
+      });
+      await within(CLOSE_WITHIN_MS, idle).catch(() => {});
     }
-    this.cancelTimer?.();
-    await Promise.all(this.holdings.values().map((holding) => holding.doubts > 0 && this.renew(holding)));
+    this.cancelRenewal?.();
+
+    const unconfirmed = this.holdings.values().filter((holding) => holding.missed > 0);
+    await Promise.all(unconfirmed.map((holding) => this.renew(holding)));
   }
 
-  private readonly isOurs = (operation: Operation): operation is Take | Settle =>
-    (operation.type === 'take' || operation.type === 'settle') &&
-    operation.lease === this.lease &&
-    operation.units !== 0;
+  private readonly changesOurLease = (operation: Operation): operation is SlotOperation => {
+    if (operation.type !== 'take' && operation.type !== 'settle') return false;
+    return operation.lease === this.lease && operation.units !== 0;
+  };
 
-  private onSent(operation: Take | Settle): Holding {
-    const { rule, id, units } = operation;
-    let holding = this.holdings.get(id);
-    if (!holding) {
-      holding = { target: { rule, id }, slots: 0, asked: 0, users: 0, calls: 0, doubts: 0, doubtEndsAt: 0 };
-      this.holdings.set(id, holding);
-      this.scheduleRenewal();
+  private countSent(operation: SlotOperation): Holding {
+    const holding = this.holdings.get(operation.id) ?? this.addHolding(operation);
+    holding.unanswered++;
+    if (operation.type === 'take') {
+      holding.askedSlots += slotsOf(operation);
+      this.addHolder(holding);
+    } else {
+      holding.heldSlots += slotsOf(operation);
+      this.removeHolder(holding);
     }
-    holding.calls++;
-    holding[operation.type === 'take' ? 'asked' : 'slots'] += units / rule.unitsPerToken;
-    this.count(holding, operation.type === 'take' ? 1 : -1);
     return holding;
   }
 
-  private onAnswer(holding: Holding, { type, rule, id, units }: Take | Settle, { taken, degraded }: Outcome): void {
-    if (type === 'take') {
-      holding.asked -= units / rule.unitsPerToken;
-      if (taken) holding.slots += units / rule.unitsPerToken;
-      else this.count(holding, -1);
+  private countAnswer(holding: Holding, operation: SlotOperation, outcome: Outcome): void {
+    holding.unanswered--;
+    if (operation.type === 'take') {
+      holding.askedSlots -= slotsOf(operation);
+      if (outcome.taken) holding.heldSlots += slotsOf(operation);
+      else this.removeHolder(holding);
     }
-    holding.calls--;
-    if (degraded) holding.doubts++;
-    if (holding.doubts > 0) holding.doubtEndsAt = this.clock.now() + LEASE_MS;
-    else if (holding.users === 0 && holding.calls === 0) this.holdings.delete(id);
+
+    if (outcome.degraded) holding.missed++;
+    if (holding.missed > 0) holding.staleUntil = this.clock.now() + LEASE_MS;
+    else if (holding.holders === 0 && holding.unanswered === 0) this.holdings.delete(operation.id);
   }
 
-  private count(holding: Holding, change: 1 | -1): void {
-    this.users += change;
-    holding.users += change;
-    // Fractions can leave a little over.
-    if (holding.users === 0) holding.slots = holding.asked = 0;
+  private addHolding({ rule, id }: Target): Holding {
+    const holding = new Holding({ rule, id });
+    this.holdings.set(id, holding);
+    this.scheduleRenewal();
+    return holding;
+  }
+
+  private addHolder(holding: Holding): void {
+    this.holders++;
+    holding.holders++;
+  }
+
+  private removeHolder(holding: Holding): void {
+    this.holders--;
+    holding.holders--;
+    // Sums of fractions can leave a little over.
+    if (holding.holders === 0) {
+      holding.heldSlots = 0;
+      holding.askedSlots = 0;
+    }
   }
 
   private async renew(holding: Holding): Promise<void> {
-    const { target, slots, asked, doubts } = holding;
-    const renewal = {
+    const { target, heldSlots, askedSlots, missed: missedBefore } = holding;
+    const renewal: Operation = {
       type: 'renew',
       ...target,
       lease: this.lease,
-      leastSlots: slots,
-      mostSlots: slots + asked,
-    } as const;
-    const [{ degraded }] = await this.inner.apply([renewal]);
-    if (!degraded && asked === 0 && holding.doubts === doubts) holding.doubts = 0;
+      leastSlots: heldSlots,
+      mostSlots: heldSlots + askedSlots,
+    };
+    const [outcome] = await this.inner.apply([renewal]);
+
+    const redisHasExactCount = !outcome.degraded && askedSlots === 0;
+    const hasMissedMore = holding.missed !== missedBefore;
+    if (redisHasExactCount && !hasMissedMore) holding.missed = 0;
   }
 
   private scheduleRenewal(): void {
-    this.cancelTimer ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), { background: true });
+    this.cancelRenewal ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), { background: true });
   }
+}
+
+/** It is negative for a release. */
+function slotsOf({ units, rule }: SlotOperation): number {
+  return units / rule.unitsPerToken;
 }

@@ -3,13 +3,13 @@ import type { Id } from '../core/id.js';
 import type { Operation, Outcome } from '../core/operation.js';
 import type { Unreachable } from './store.js';
 
-/** Gives the answer that Redis did not give. Unlike a `catch`, it costs no second promise for each decision. */
+/** Answers a call that Redis did not answer. A `catch` could do the same, but would cost a promise for each decision. */
 export type OnFailure = (failure: Unreachable) => Promise<Outcome[]>;
 
-/** A store that can be down. */
+/** A store that can be down. redis/ implements it, and outage/ answers in its place. */
 export interface RemoteStore {
   apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
-  /** How many processes share it. */
+  /** How many processes share this store. */
   readonly processes: number;
   /** What to add to the process's clock to get Redis's. */
   readonly clockOffset: number;
@@ -34,13 +34,14 @@ export interface DataLoss extends ServerReturn {
   readonly remainingMs: number;
 }
 
+/** What a remote store reports. backend.ts passes each report on to the part that needs it. */
 export interface RemoteListener {
-  /** Says why a part of the store is down, or that none is. It may repeat itself. */
+  /** Gives the reason why a part of the store is down, or undefined if all is up. The same report may come twice. */
   onHealth(cause: Unreachable | undefined): void;
   /** Redis has answered a list in time. `now` is on the process's clock. */
   onAnswer(outcomes: Outcome[], now: number): void;
   onDataLost(loss: DataLoss): void;
-  /** Somebody emptied a running server. */
+  /** Somebody has emptied a running server. That was on purpose, so nothing is restored. */
   onDataCleared(isAffected: (id: Id) => boolean): void;
   /** The overrides in Redis have this version, which is empty if there have never been any. */
   onOverrides(version: string, dataWasLost: boolean): void;
@@ -48,4 +49,5 @@ export interface RemoteListener {
   onProblem(message: string): void;
 }
 
+/** For a call that nobody answers in Redis's place. */
 export const rethrow: OnFailure = (failure) => Promise.reject(failure);

@@ -5,11 +5,11 @@ import { type Operation, type Outcome, undo } from '../core/operation.js';
 import type { Store } from './store.js';
 
 /**
- * All or nothing, on a store that is atomic only within a group of ids, such as a Cluster slot. It charges the groups
- * side by side, and refunds them if one refuses. Another request may be refused before the refund arrives.
+ * Keeps a list all or nothing, on a store that is atomic only within a group of ids, such as a Cluster slot. It charges
+ * the groups side by side, and refunds them if one refuses. Another request may be refused before the refund arrives.
  */
 export class SplitStore implements Store {
-  /** @param onRefusal Gets the whole of a list that was split and refused. */
+  /** @param onRefusal Gets all the outcomes of a list that was split and refused. */
   constructor(
     private readonly inner: Store,
     private readonly groupOf: (id: Id) => unknown,
@@ -28,21 +28,28 @@ export class SplitStore implements Store {
 
   private async applyInGroups(operations: readonly Operation[]): Promise<Outcome[]> {
     const groups = groupBy(operations, ({ id }) => this.groupOf(id));
-    const answers = (await Promise.all(groups.map((group) => this.inner.apply(group)))).flat();
-    const byId = new Map(answers.map((outcome) => [idText(outcome.operation.id), outcome]));
-    const outcomes = operations.map(({ id }) => byId.get(idText(id))!);
+    const outcomesByGroup = await Promise.all(groups.map((group) => this.inner.apply(group)));
+    const outcomes = inOrderOf(operations, outcomesByGroup.flat());
     if (!outcomes.some(refuses)) return outcomes;
+
     const refunded = outcomes.map((outcome, i) => this.refund(operations[i], outcome));
     this.onRefusal?.(refunded);
     return refunded;
   }
 
-  /** The refusal does not wait for the refund, or a decision could take two round trips. */
+  /** Returns the outcome as if nothing had been taken. */
   private refund(operation: Operation, outcome: Outcome): Outcome {
     if (operation.type !== 'take' || !outcome.taken) return outcome;
+    // The refusal does not wait for the refund, or a decision could take two round trips.
     if (outcome.added > 0) this.inner.apply([undo(operation, outcome)]).catch(() => {});
+
     const used = outcome.used - outcome.added;
     const state = { ...outcome.state, level: used / outcome.operation.rule.unitsPerToken };
     return { ...outcome, state, used, added: 0, taken: false };
   }
+}
+
+function inOrderOf(operations: readonly Operation[], outcomes: Outcome[]): Outcome[] {
+  const byId = new Map(outcomes.map((outcome) => [idText(outcome.operation.id), outcome]));
+  return operations.map(({ id }) => byId.get(idText(id))!);
 }

@@ -6,7 +6,7 @@ import type { Store } from '../store.js';
 import { RelatedValues } from './related-values.js';
 import { StateTable } from './state-table.js';
 
-/** State in this process alone. */
+/** Keeps state in this process alone. */
 export class MemoryStore implements Store {
   private readonly related = new RelatedValues();
 
@@ -22,7 +22,8 @@ export class MemoryStore implements Store {
   decide(operations: readonly Operation[]): Outcome[] {
     const now = this.clock.now();
     const states = operations.map(({ id }) => this.table.get(id)?.state);
-    const outcomes = applyAll(operations, states, now + this.clock.epochOffset(now), this.related.of(operations));
+    const outcomes = applyAll(operations, states, this.sinceEpoch(now), this.related.of(operations));
+
     for (const outcome of outcomes) {
       if (outcome.changed) this.table.save(this.table.get(outcome.operation.id), outcome, now);
       this.related.save(outcome);
@@ -30,17 +31,22 @@ export class MemoryStore implements Store {
     return outcomes;
   }
 
-  /** `decide` for one take with no lease: see limiter/consume.ts. */
+  /** A fast path for limiter/consume.ts. It does what `decide` does, for one take with no lease. */
   takeOne(take: Take): Outcome {
     if (usesBlockHistory(take)) return this.decide([take])[0];
     const now = this.clock.now();
     const entry = this.table.get(take.id);
-    const outcome = apply(take, entry?.state, now + this.clock.epochOffset(now));
+    const outcome = apply(take, entry?.state, this.sinceEpoch(now));
     if (outcome.changed) this.table.save(entry, outcome, now);
     return outcome;
   }
 
   clear(): void {
     this.table.clear();
+  }
+
+  /** States are dated in milliseconds since 1970, as they are in Redis. */
+  private sinceEpoch(now: number): number {
+    return now + this.clock.epochOffset(now);
   }
 }

@@ -3,12 +3,12 @@ import { needsLog, type Operation, type Outcome } from '../../core/operation.js'
 import { BlockHistories } from './block-histories.js';
 import { RefundLogs } from './refund-logs.js';
 
-/** What Redis keeps under a state's related keys, for the decisions that are made in the process. */
+/** The values that some operations need beside their state. Redis keeps these under related keys: see `relatedId`. */
 export class RelatedValues {
   readonly histories = new BlockHistories();
   private readonly refundLogs = new RefundLogs();
 
-  /** One for each operation, as `applyAll` takes them. Undefined if no operation has any. */
+  /** One value for each operation, as `applyAll` takes them. Undefined if no operation needs one. */
   of(operations: readonly Operation[]): unknown[] | undefined {
     if (!operations.some(hasRelatedValue)) return undefined;
     return operations.map((operation) =>

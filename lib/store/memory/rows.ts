@@ -4,12 +4,21 @@ import type { Id } from '../../core/id.js';
 import { detached } from '../../core/key.js';
 import type { Rule } from '../../core/rule.js';
 import type { State } from '../../core/state.js';
-import { RowIndex } from './row-index.js';
+import { FIRST_ROW_COUNT, RowIndex } from './row-index.js';
 
-/** The cells of a row. `SAVED_AT` and `EXPIRES_AT` are on the process's clock. The last four are for `Rule.pack`. */
-const [SAVED_AT, EXPIRES_AT, WEIGHT, MARK, STATE, WIDTH] = [0, 1, 2, 3, 4, 8];
+// The cells of a row. `Entry` says what each one means.
+const SAVED_AT = 0;
+const EXPIRES_AT = 1;
+const WEIGHT = 2;
+const MARK = 3;
+/** The first of the four cells that `Rule.pack` may use. */
+const STATE = 4;
+const WIDTH = 8;
 
-/** What a table keeps for one id. It is valid until a row is removed. */
+/** The array shrinks when it has this many times the rows that are in use. */
+const SHRINK_AT = 8;
+
+/** A view of one row, which is what a table keeps for one id. It is valid only until any row is removed. */
 export class Entry {
   constructor(
     private readonly rows: Rows,
@@ -28,20 +37,22 @@ export class Entry {
     return this.rule.unpack(this.rows.cells, this.row * WIDTH + STATE, this.rows.objects[this.row]);
   }
 
+  /** On the process's clock. */
   get savedAt(): number {
     return this.rows.cells[this.row * WIDTH + SAVED_AT];
   }
 
+  /** On the process's clock. */
   get expiresAt(): number {
     return this.rows.cells[this.row * WIDTH + EXPIRES_AT];
   }
 
-  /** How much it gives away to forget this state, for each millisecond that it has left. */
+  /** How much we would give away by forgetting this state, for each millisecond that it has left. */
   get weight(): number {
     return this.rows.cells[this.row * WIDTH + WEIGHT];
   }
 
-  /** A number for the table's owner. */
+  /** A number that the owner of the table keeps with the state, and may use as it likes. */
   get mark(): number {
     return this.rows.cells[this.row * WIDTH + MARK];
   }
@@ -60,9 +71,11 @@ export class Entry {
 
 /** The states of one limit, by caller. */
 export class Rows {
-  cells = new Float64Array(2 * WIDTH);
+  cells = new Float64Array(FIRST_ROW_COUNT * WIDTH);
   readonly index = new RowIndex();
+  /** By row. */
   readonly rules: Rule[] = [];
+  /** By row: the part of its state that `Rule.pack` did not put in the cells. */
   readonly objects: unknown[] = [];
 
   constructor(readonly limit: string) {}
@@ -82,7 +95,8 @@ export class Rows {
 
   /** The entry must be `set` next. */
   add(caller: string): Entry {
-    if (this.size * WIDTH === this.cells.length) this.resize(2 * this.size);
+    const isFull = this.size * WIDTH === this.cells.length;
+    if (isFull) this.resize(2 * this.size);
     return this.reuse(this.size, caller);
   }
 
@@ -92,21 +106,27 @@ export class Rows {
     return this.at(row);
   }
 
-  /** The last row fills the gap. */
+  /** The last row moves into the gap. */
   remove(row: number): void {
-    const [caller, last] = [this.index.pop(), this.size];
-    if (row < last) this.index.set(row, caller);
-    this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
-    this.rules[row] = this.rules[last];
-    this.objects[row] = this.objects[last];
-    this.rules.length = this.objects.length = last;
-    if (last > 0 && 8 * last * WIDTH === this.cells.length) this.resize(2 * last);
+    const last = this.size - 1;
+    const lastCaller = this.index.pop();
+    if (row < last) {
+      this.index.set(row, lastCaller);
+      this.cells.copyWithin(row * WIDTH, last * WIDTH, (last + 1) * WIDTH);
+      this.rules[row] = this.rules[last];
+      this.objects[row] = this.objects[last];
+    }
+    this.rules.length = this.size;
+    this.objects.length = this.size;
+
+    const isMostlyEmpty = SHRINK_AT * this.size * WIDTH === this.cells.length;
+    if (isMostlyEmpty) this.resize(2 * this.size);
   }
 
-  private resize(rows: number): void {
-    const before = this.cells.subarray(0, this.size * WIDTH);
-    this.cells = new Float64Array(rows * WIDTH);
-    this.cells.set(before);
-    this.index.resize(rows);
+  private resize(rowCount: number): void {
+    const usedCells = this.cells.subarray(0, this.size * WIDTH);
+    this.cells = new Float64Array(rowCount * WIDTH);
+    this.cells.set(usedCells);
+    this.index.resize(rowCount);
   }
 }

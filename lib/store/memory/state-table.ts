@@ -7,20 +7,24 @@ import { type Entry, Rows } from './rows.js';
 
 const MAX_ENTRIES = 250_000;
 const SWEEP_EVERY_MS = 5000;
-const ENTRIES_PER_SWEEP = 2000;
+const ENTRIES_PER_SWEEP_STEP = 2000;
 const EVICTION_SAMPLES = 12;
 /** To forget a block or a lease gives away much more than to forget use. */
 const BLOCK_WEIGHT = 100;
 
-/** States in the process, never more than `maxEntries`. */
+/**
+ * Keeps states in the process, and never more than `maxEntries`. A timer sweeps out the states that have expired.
+ * When the table is full, a new state evicts one that is worth little.
+ */
 export class StateTable {
   size = 0;
   private readonly limits = new Map<string, Rows>();
-  /** It gives up a state when the table is full, so that a flood on one limit spares the callers of the others. */
+  /** We evict from the limit that has most states, so that a flood on one limit spares the callers of the others. */
   private largest = new Rows('');
   private cancelSweep: (() => void) | undefined;
   private seed = 1;
 
+  /** @param onDrop Hears of each state that leaves the table, for any reason. */
   constructor(
     private readonly clock: Clock,
     private readonly onDrop?: (id: Id) => void,
@@ -38,19 +42,25 @@ export class StateTable {
   }
 
   idsSavedSince(time: number): Id[] {
-    return [...this.entries()].filter(({ savedAt }) => savedAt >= time).map(({ id }) => id);
+    const recent = [...this.entries()].filter(({ savedAt }) => savedAt >= time);
+    return recent.map(({ id }) => id);
   }
 
-  /** `entry` is what `get` gave for the outcome's id. The state is kept while it matters, and `keepMs` at least. */
+  /**
+   * Keeps the outcome's state for as long as it matters.
+   * @param entry What `get` gave for the outcome's id. To pass it saves a second search.
+   * @param mark See `Entry.mark`.
+   * @param keepMs Keeps the state for at least this long, even if it is empty.
+   */
   save(entry: Entry | undefined, outcome: Outcome, now: number, mark: number = 0, keepMs: number = 0): void {
-    const { operation, state, used } = outcome;
-    const { rule } = operation;
+    const { operation, state } = outcome;
     const keptMs = Math.max(lifetimeMs(outcome), keepMs);
     if (!entry && keptMs === 0) return;
-    const share = used < rule.capacityUnits ? used / rule.capacityUnits : 1;
-    const blockedShare = rule.holdsSlots ? 1 : state.blockedMs && state.blockedMs / keptMs;
+
+    const expiresAt = now + keptMs;
+    const weight = weightOf(outcome, keptMs);
     entry ??= this.add(operation.id, now);
-    entry.set(rule, state, now, now + keptMs, share * share + BLOCK_WEIGHT * blockedShare, mark);
+    entry.set(operation.rule, state, now, expiresAt, weight, mark);
   }
 
   delete(id: Id): void {
@@ -66,16 +76,25 @@ export class StateTable {
 
   private add({ limit, caller }: Id, now: number): Entry {
     if (this.size === this.maxEntries) {
-      const evicted = this.leastValuable(now);
-      if (this.largest.limit === limit) return (this.onDrop?.(evicted.id), this.largest.reuse(evicted.row, caller));
+      const evicted = this.chooseEviction(now);
+      if (this.largest.limit === limit) {
+        this.onDrop?.(evicted.id);
+        return this.largest.reuse(evicted.row, caller);
+      }
       this.remove(evicted);
     }
-    let rows = this.limits.get(limit);
-    if (!rows) this.limits.set(limit, (rows = new Rows(limit)));
+
+    const rows = this.limits.get(limit) ?? this.addLimit(limit);
     if (rows.size >= this.largest.size) this.largest = rows;
     this.size++;
-    this.cancelSweep ??= this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), { background: true });
+    if (!this.cancelSweep) this.scheduleSweep();
     return rows.add(caller);
+  }
+
+  private addLimit(limit: string): Rows {
+    const rows = new Rows(limit);
+    this.limits.set(limit, rows);
+    return rows;
   }
 
   private remove({ id, row }: Entry): void {
@@ -86,43 +105,72 @@ export class StateTable {
     this.onDrop?.(id);
   }
 
-  /** Among a few entries at random, the one that gives least away: it is nearly empty, or it ends soon. */
-  private leastValuable(now: number): Entry {
-    if (this.largest.size === 0) this.findLargest();
-    let [chosen, least] = [0, Infinity];
+  /** Of a few entries at random, picks the one that gives least away: it is nearly empty, or it ends soon. */
+  private chooseEviction(now: number): Entry {
+    if (this.largest.size === 0) this.updateLargest();
+
+    let chosenRow = 0;
+    let leastValue = Infinity;
     for (let i = 0; i < EVICTION_SAMPLES; i++) {
-      this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
-      const { row, expiresAt, weight } = this.largest.at(Math.floor(((this.seed >>> 0) / 2 ** 32) * this.largest.size));
+      const row = Math.floor(this.drawRandom() * this.largest.size);
+      const { expiresAt, weight } = this.largest.at(row);
       const value = (expiresAt - now) * weight;
-      if (value < least) [chosen, least] = [row, value];
-    }
-    return this.largest.at(chosen);
-  }
-
-  private findLargest(): void {
-    for (const rows of this.limits.values()) if (rows.size > this.largest.size) this.largest = rows;
-  }
-
-  /** Drops the entries that have expired, a few at a time. */
-  private sweep(left: Iterator<Entry> = this.entries()): void {
-    const now = this.clock.now();
-    for (let i = 0; i < ENTRIES_PER_SWEEP; i++) {
-      const { done, value: entry } = left.next();
-      if (done) {
-        this.findLargest();
-        this.cancelSweep =
-          this.size > 0 ? this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(), { background: true }) : undefined;
-        return;
+      if (value < leastValue) {
+        chosenRow = row;
+        leastValue = value;
       }
+    }
+    return this.largest.at(chosenRow);
+  }
+
+  /** Like `Math.random`, but the same in each run. It is a linear congruential generator. */
+  private drawRandom(): number {
+    this.seed = (Math.imul(this.seed, 1_664_525) + 1_013_904_223) | 0;
+    return (this.seed >>> 0) / 2 ** 32;
+  }
+
+  private updateLargest(): void {
+    for (const rows of this.limits.values()) {
+      if (rows.size > this.largest.size) this.largest = rows;
+    }
+  }
+
+  private scheduleSweep(): void {
+    this.cancelSweep = this.clock.schedule(SWEEP_EVERY_MS, () => this.sweep(this.entries()), { background: true });
+  }
+
+  /** Drops the entries that have expired. It goes in steps, so that it does not hold up the event loop. */
+  private sweep(remaining: Iterator<Entry>): void {
+    const now = this.clock.now();
+    for (let i = 0; i < ENTRIES_PER_SWEEP_STEP; i++) {
+      const { done, value: entry } = remaining.next();
+      if (done) return this.endSweep();
       if (entry.expiresAt <= now) this.remove(entry);
     }
-    this.cancelSweep = this.clock.schedule(0, () => this.sweep(left), { background: true });
+    this.cancelSweep = this.clock.schedule(0, () => this.sweep(remaining), { background: true });
   }
 
-  /** From the last row to the first, so that entries can be removed on the way. */
+  private endSweep(): void {
+    this.updateLargest();
+    this.cancelSweep = undefined;
+    if (this.size > 0) this.scheduleSweep();
+  }
+
+  /** Goes from the last row to the first, so that any number of entries can be removed on the way. */
   private *entries(): Generator<Entry> {
     for (const rows of this.limits.values()) {
       for (let row = rows.size - 1; row >= 0; row = Math.min(row, rows.size) - 1) yield rows.at(row);
     }
   }
+}
+
+/** See `Entry.weight`. */
+function weightOf({ operation, state, used }: Outcome, keptMs: number): number {
+  const { capacityUnits, holdsSlots } = operation.rule;
+  const usedFraction = used < capacityUnits ? used / capacityUnits : 1;
+  const useWeight = usedFraction * usedFraction;
+  if (holdsSlots) return useWeight + BLOCK_WEIGHT;
+
+  const blockedFraction = state.blockedMs > 0 ? state.blockedMs / keptMs : 0;
+  return useWeight + BLOCK_WEIGHT * blockedFraction;
 }

@@ -6,14 +6,18 @@ import type { Entry } from '../memory/rows.js';
 import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 
-/** After this many requests with no use by another process between them, a caller counts as ours alone. */
-const SOLE_AFTER = 16;
-/** Another process may remember the use or the block from before a reset or a credit for as long as that lasts. */
-const CORRECTION_KEPT_MS = 366 * 86_400_000;
+const STICKY_AFTER_STREAK = 16;
+/** Another process may remember the use or the block from before a reset or a credit, for as long as that lasts. */
+const LOWERED_STATE_KEPT_MS = 366 * 86_400_000;
+const ROUNDING_MARGIN_UNITS = 1;
 
-/** What this process last saw in Redis for each caller. */
+/**
+ * What this process last saw in Redis for each id. An outage starts from it, and a restore sends it back to Redis.
+ *
+ * It also counts each caller's *streak*: the requests in a row with no use through another process between them.
+ */
 export class LastSeen {
-  /** An entry's mark counts the requests in a row that came only through this process. */
+  /** The mark of each state is its streak. */
   private readonly table: StateTable;
 
   constructor(
@@ -24,51 +28,69 @@ export class LastSeen {
   }
 
   record(outcome: Outcome, now: number): void {
-    const { type, id, rule } = outcome.operation;
+    const { id, rule } = outcome.operation;
     const entry = this.table.get(id);
     const streak = entry ? this.streakAfter(outcome, entry) : 0;
+
     // A streak must outlive the level, or a caller who stays well under the limit would never build one.
     const streakMs = streak > 0 ? rule.lifetimeMs(outcome.state) * this.remote.processes : 0;
-    // An empty state must be kept too, or an older one that another process saw would be restored in its place.
-    const isLowered = outcome.changed && (type === 'reset' || (type === 'adjust' && outcome.added < 0));
-    const olderMs = isLowered ? CORRECTION_KEPT_MS : entry ? entry.expiresAt - now : 0;
-    this.table.save(entry, outcome, now, streak, Math.max(streakMs, olderMs));
+    // Even an empty state must outlive the older ones, or another process would restore one of those in its place.
+    const previousMs = entry ? entry.expiresAt - now : 0;
+    const olderStatesMs = isResetOrCredit(outcome) ? LOWERED_STATE_KEPT_MS : previousMs;
+
+    const keepMs = Math.max(streakMs, olderStatesMs);
+    this.table.save(entry, outcome, now, streak, keepMs);
   }
 
+  /** The state is dated by our present estimate of Redis's clock, as local states are. */
   get(id: Id): State | undefined {
     return this.table.stateOf(id, this.remote.clockOffset);
   }
 
-  /** Whether this caller's recent requests all came through this process. */
-  isSoleCaller(id: Id): boolean {
-    return (this.table.get(id)?.mark ?? 0) >= SOLE_AFTER;
-  }
-
-  /** Its state is dated on Redis's clock. */
+  /** The entry's state has the time that Redis itself gave it. */
   entryOf(id: Id): Entry | undefined {
     return this.table.get(id);
   }
 
+  /** Whether this caller's recent requests all came through this process. Such a caller gets the whole limit here. */
+  isStickyCaller(id: Id): boolean {
+    const streak = this.table.get(id)?.mark ?? 0;
+    return streak >= STICKY_AFTER_STREAK;
+  }
+
+  /** @param time On the process's clock. */
   idsSeenSince(time: number): Id[] {
     return this.table.idsSavedSince(time);
   }
 
   forget(isAffected: (id: Id) => boolean): void {
-    for (const id of this.table.idsSavedSince(-Infinity)) if (isAffected(id)) this.table.delete(id);
+    const allIds = this.table.idsSavedSince(-Infinity);
+    for (const id of allIds) {
+      if (isAffected(id)) this.table.delete(id);
+    }
   }
 
   clear(): void {
     this.table.clear();
   }
 
-  private streakAfter({ operation: { rule }, used, added, state: { at }, taken }: Outcome, before: Entry): number {
-    const { state } = before;
-    const { level, at: since } = state;
-    const expected = rule.levelAt(state, at);
-    // The margin is for rounding.
-    if (used - added > rule.round(expected) + 1) return 0;
-    // If the level has been 0 for most of the time, other processes' use may have come and gone unseen.
-    const canTell = expected > 0 || rule.remainderOf(level * this.remote.processes, since, at) > 0;
-    return taken && canTell ? before.mark + 1 : before.mark;
+  private streakAfter(outcome: Outcome, previous: Entry): number {
+    const { rule } = outcome.operation;
+    const { state: seen, mark: streak } = previous;
+    const now = outcome.state.at;
+
+    const expectedLevel = rule.levelAt(seen, now);
+    const foundUnits = outcome.used - outcome.added;
+    const wasUsedElsewhere = foundUnits > rule.round(expectedLevel) + ROUNDING_MARGIN_UNITS;
+    if (wasUsedElsewhere) return 0;
+
+    // If the level has been 0 for most of the time, use through other processes may have come and gone unseen.
+    const canTell = expectedLevel > 0 || rule.remainderOf(seen.level * this.remote.processes, seen.at, now) > 0;
+    return outcome.taken && canTell ? streak + 1 : streak;
   }
+}
+
+function isResetOrCredit({ operation, changed, added }: Outcome): boolean {
+  if (!changed) return false;
+  return operation.type === 'reset' || (operation.type === 'adjust' && added < 0);
 }

@@ -1,38 +1,37 @@
 import { LEASE_MS } from '../../core/action.js';
-import { apply, applyAll } from '../../core/apply.js';
+import { applyAll } from '../../core/apply.js';
 import { historyLifetimeMs } from '../../core/block-history.js';
 import type { Clock } from '../../core/clock.js';
-import { type Id, IdMap } from '../../core/id.js';
-import { adjust, type Operation, type Outcome } from '../../core/operation.js';
+import type { Id } from '../../core/id.js';
+import type { Operation, Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import { RelatedValues } from '../memory/related-values.js';
 import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 import type { LateReply } from '../store.js';
-import { type Debt, Debts } from './debts.js';
+import { DebtCalculator } from './debt-calculator.js';
+import { type Debt, debtAfter, Debts } from './debts.js';
 import type { LastSeen } from './last-seen.js';
-import { operationShare } from './share.js';
+import { localOperation } from './share.js';
 
 /** Decides in an outage. It starts from what the process last saw, follows its share, and notes what it owes Redis. */
 export class LocalLimiter {
-  /** A debt lives no longer than its state, so the table's cap bounds both. */
+  /** A debt is dropped with its local state, so the bound of the table holds for the debts too. */
   readonly debts = new Debts();
-  /** Its histories of blocks also follow Redis's answers, so that an outage goes on with the next step. */
-  readonly related = new RelatedValues();
-  /** An entry's mark is the number of shares that the caller's limit was divided into. */
+  /** The local states. The mark of each is the number of shares that its limit was divided into. */
   private readonly table: StateTable;
-  /** The part of a caller's refunds that was more than this process's share of their use. */
-  private readonly refundedElsewhere = new IdMap<{ tokens: number; at: number }>();
-  private decided = 0;
+  private readonly related = new RelatedValues();
+  private readonly calculator: DebtCalculator;
 
   constructor(
     private readonly clock: Clock,
     private readonly remote: Pick<RemoteStore, 'processes' | 'clockOffset'>,
     private readonly lastSeen: LastSeen,
   ) {
-    this.table = new StateTable(clock, (id) => {
-      this.debts.delete(id);
-      this.refundedElsewhere.delete(id);
+    this.calculator = new DebtCalculator(lastSeen);
+    this.table = new StateTable(clock, (droppedId) => {
+      this.debts.delete(droppedId);
+      this.calculator.forget(droppedId);
     });
   }
 
@@ -41,111 +40,97 @@ export class LocalLimiter {
     return this.clock.now() + this.remote.clockOffset;
   }
 
-  /** If Redis may have got the operations too, what we owe is known only with its `late` reply. */
+  /** @param late Set if Redis may have got the operations too. Then we know what we owe only when it resolves. */
   decide(operations: readonly Operation[], late: Promise<LateReply> | undefined): Outcome[] {
-    const shares = operations.map(({ id }) => this.sharesOf(id));
-    const local = operations.map((operation, i) => operationShare(asLocal(operation), shares[i]));
-    const states = local.map((operation, i) => this.load(operation, shares[i]));
-    const outcomes = applyAll(local, states, this.now(), this.related.of(local));
+    const shareCounts = operations.map(({ id }) => this.shareCountOf(id));
+    const localOperations = operations.map((operation, i) => localOperation(operation, shareCounts[i]));
+    const states = localOperations.map((operation, i) => this.load(operation, shareCounts[i]));
+    const outcomes = applyAll(localOperations, states, this.now(), this.related.of(localOperations));
+
     outcomes.forEach((outcome, i) => {
-      const debt = this.debtFor(operations[i], outcome, shares[i]);
+      const { id, rule } = operations[i];
+      const shareCount = shareCounts[i];
+      const debt = this.calculator.add(operations[i], outcome, shareCount);
+      if (shareCount > 1) outcome.whole = { capacity: rule.capacity, level: debt.expectedLevel };
+
       const isChanged = outcome.changed || debt.owed !== 0;
-      if (shares[i] > 1) outcome.whole = { capacity: debt.rule.capacity, level: debt.expected };
-      if (late) void late.then((reply) => this.debts.add(outcome.operation.id, reconcile(debt, reply, i), this.now()));
-      else if (isChanged) this.debts.add(outcome.operation.id, debt, outcome.state.at);
-      if (isChanged) this.save(outcome, shares[i], debt.owed < 0);
+      if (late) void late.then((reply) => this.debts.add(id, debtAfter(reply, debt, i), this.now()));
+      else if (isChanged) this.debts.add(id, debt, outcome.state.at);
+      if (isChanged) this.save(outcome, shareCount, debt);
     });
     return outcomes;
   }
 
-  /** Removes a caller's debt, for paying it. Use that no longer counts here is not owed. */
-  withdrawDebt(id: Id): Debt | undefined {
-    const [now, state] = [this.now(), this.table.stateOf(id, this.remote.clockOffset)];
-    const debt = this.debts.withdraw(id, now);
-    return debt && state ? { ...debt, owed: Math.min(debt.owed, debt.share.levelAt(state, now)) } : debt;
+  /** Call it with each of Redis's answers, so that blocks that grow go on with their next step in an outage. */
+  followHistory(outcome: Outcome): void {
+    this.related.histories.save(outcome);
   }
 
-  /** Takes back a debt whose payment failed. */
+  /** Removes a debt, in order to repay it. */
+  withdrawDebt(id: Id): Debt | undefined {
+    const now = this.now();
+    const debt = this.debts.withdraw(id, now);
+    const state = this.table.stateOf(id, this.remote.clockOffset);
+    if (!debt || !state) return debt;
+
+    // Use that no longer counts here is not owed.
+    const stillCounted = debt.share.levelAt(state, now);
+    return { ...debt, owed: Math.min(debt.owed, stillCounted) };
+  }
+
+  /** Takes back a debt whose repayment got no answer in time. */
   async putBack(id: Id, debt: Debt, late: Promise<LateReply> | undefined): Promise<void> {
     const reply = late ? await late : 'rejected';
-    const paid = { ...debt, owed: 0, doubtful: 0, blockedMs: 0, history: undefined };
-    this.debts.add(id, Array.isArray(reply) ? paid : reconcile(debt, reply, 0), this.now());
+    const wasRepaid = Array.isArray(reply);
+    // An empty debt is still sent. Its answer tells us the state, which a late reply does not.
+    const emptyDebt = { ...debt, owed: 0, doubtful: 0, blockedMs: 0, history: undefined };
+    this.debts.add(id, wasRepaid ? emptyDebt : debtAfter(reply, debt, 0), this.now());
   }
 
-  /** From now on, Redis knows more about this caller than we do. */
-  forget(id: Id): void {
-    if (!this.debts.has(id)) this.table.delete(id);
+  /** Once Redis has all our changes, it knows more about this id than we do. */
+  forgetIfRepaid(id: Id): void {
+    if (!this.debts.get(id)) this.table.delete(id);
   }
 
   clear(): void {
     this.table.clear();
   }
 
-  private sharesOf(id: Id): number {
-    return this.table.get(id)?.mark ?? (this.lastSeen.isSoleCaller(id) ? 1 : this.remote.processes);
+  /** Into how many shares this caller's limit is divided. The number stays the same while the local state lives. */
+  private shareCountOf(id: Id): number {
+    const entry = this.table.get(id);
+    if (entry) return entry.mark;
+    return this.lastSeen.isStickyCaller(id) ? 1 : this.remote.processes;
   }
 
-  private load({ rule, id }: Operation, shares: number): State | undefined {
-    const own = this.table.stateOf(id, this.remote.clockOffset);
-    const seen = own ? undefined : this.lastSeen.get(id);
-    return seen ? rule.shareOf(seen, shares) : own;
+  /** The local state, or else our share of the state that we last saw in Redis. */
+  private load({ rule, id }: Operation, shareCount: number): State | undefined {
+    const local = this.table.stateOf(id, this.remote.clockOffset);
+    if (local) return local;
+    const seen = this.lastSeen.get(id);
+    return seen && rule.shareOf(seen, shareCount);
   }
 
-  private save(outcome: Outcome, shares: number, isRefund: boolean): void {
+  private save(outcome: Outcome, shareCount: number, newDebt: Debt): void {
     const { id, rule } = outcome.operation;
-    // A refund that Redis owes must outlive a state that it has emptied.
-    const refundMs = isRefund || this.debts.isRefund(id) ? (rule.windowMs(outcome.state) ?? 0) : 0;
-    // So must a history of blocks that Redis has yet to hear of.
-    const history = this.debts.historyOf(id) ?? outcome.history;
-    const historyMs = history ? historyLifetimeMs(history, outcome.state.at) : 0;
     // Slots that are all released must stay so, or we would start again from the lease that we last saw in Redis.
     const releaseMs = rule.holdsSlots ? LEASE_MS : 0;
-    const keepMs = Math.max(refundMs, historyMs, releaseMs);
-    this.table.save(this.table.get(id), outcome, this.clock.now(), shares, keepMs);
+    const keepMs = Math.max(releaseMs, this.debtLifetimeMs(outcome, newDebt));
+    this.table.save(this.table.get(id), outcome, this.clock.now(), shareCount, keepMs);
     this.related.save(outcome);
   }
 
-  private debtFor(operation: Operation, outcome: Outcome, shares: number): Debt {
-    const { rule, id } = operation;
-    const share = outcome.operation.rule;
-    const { at, level } = outcome.state;
-    const added = outcome.added / share.unitsPerToken;
-    // Slots are not owed. Their holders renew or release them.
-    const owed = rule.holdsSlots ? 0 : (this.wholeRefund(operation, shares, at) ?? added);
-    const before = this.refundedElsewhere.get(id);
-    const refunded = (before ? rule.remainderOf(before.tokens, before.at, at) : 0) + (owed < 0 ? added - owed : 0);
-    if (owed < 0 && refunded > 0) this.refundedElsewhere.set(id, { tokens: refunded, at });
-    const seen = shares > 1 ? apply(adjust(rule, id, 0), this.lastSeen.get(id), at).state.level : 0;
-    const expected = Math.max(0, level + seen - seen / shares - refunded);
-    const refusalBlockMs = outcome.reason === 'exhausted' ? outcome.state.blockedMs : 0;
-    const blockedMs = operation.type === 'observe' ? operation.blockMs : refusalBlockMs;
-    const history = blockedMs > 0 ? outcome.history : undefined;
-    return { rule, share, at, owed, doubtful: 0, expected, order: this.decided++, blockedMs, history };
+  /** How long we may owe Redis something that the state does not show: a refund, or a history of blocks. */
+  private debtLifetimeMs(outcome: Outcome, newDebt: Debt): number {
+    const { operation, state } = outcome;
+    const totalDebt = this.debts.get(operation.id);
+
+    const owesRefund = newDebt.owed < 0 || (totalDebt !== undefined && totalDebt.owed < 0);
+    const windowMs = operation.rule.windowMs(state) ?? 0;
+    const refundMs = owesRefund ? windowMs : 0;
+
+    const history = totalDebt?.history ?? outcome.history;
+    const historyMs = history ? historyLifetimeMs(history, state.at) : 0;
+    return Math.max(refundMs, historyMs);
   }
-
-  /** Redis has all of a charge that was made there, so its refund must not be cut to our share. */
-  private wholeRefund(operation: Operation, shares: number, now: number): number | undefined {
-    if (shares === 1 || operation.type !== 'settle' || operation.units >= 0) return undefined;
-    const { charge, id, rule } = operation;
-    const seen = this.lastSeen.get(id);
-    // A charge from an earlier outage is there too, because we pay our debts before Redis answers anything else.
-    const isInRedis = !charge.degraded || (seen !== undefined && seen.at > charge.state.at);
-    return isInRedis ? apply(asLocal(operation), seen, now).added / rule.unitsPerToken : undefined;
-  }
-}
-
-/** We have not seen the refunds of other processes, so we assume that no use is ahead of a charge made in Redis. */
-function asLocal(operation: Operation): Operation {
-  if (operation.type !== 'settle' || operation.charge.degraded) return operation;
-  return { ...operation, charge: { ...operation.charge, levelBefore: 0 } };
-}
-
-/** What is still owed for the operation at `index`, now that we know what Redis made of it. */
-function reconcile(debt: Debt, reply: LateReply, index: number): Debt {
-  if (reply === 'rejected') return debt;
-  if (reply === 'unknown') return { ...debt, owed: 0, doubtful: debt.doubtful + debt.owed };
-  const { added, operation } = reply[index];
-  // These set a level, and Redis has set it.
-  const isSettled = debt.rule.holdsSlots || operation.type === 'observe';
-  return { ...debt, owed: isSettled ? 0 : debt.owed - added / debt.rule.unitsPerToken };
 }

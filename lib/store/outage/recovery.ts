@@ -1,27 +1,41 @@
 import type { RestoreAction, ServerReturn } from '../../core/action.js';
 import { type Id, IdMap } from '../../core/id.js';
 import type { Operation, Target } from '../../core/operation.js';
+import type { Rule } from '../../core/rule.js';
 import type { DataLoss } from '../remote-store.js';
 import type { LastSeen } from './last-seen.js';
 
 export type Restore = Operation<RestoreAction>;
 
-const NOTHING = Buffer.alloc(0);
-/** Beyond this many, we send a key's restore again, which does no harm. */
-const MAX_DONE = 250_000;
+const NO_STATE = Buffer.alloc(0);
+/** The `seenAt` of a restore that loses to every state that another process saw. */
+const BEFORE_ALL = -Infinity;
+/** The `seenAt` of a restore that wins over all of them. */
+const AFTER_ALL = Infinity;
+/** Beyond this many ids, a restore is sent again before each use of its id. That does no harm. */
+const MAX_SENT = 250_000;
 
-/** Says what to restore after Redis has come back with older data or none. lua/restore.ts explains how that works. */
+/**
+ * Says which restores to send after Redis has come back with older data or none. catch-up.ts sends them.
+ *
+ * redis/registry.ts notices the loss, in each process. Each one then sends the states that it last saw. For each id,
+ * Redis keeps the newest of those, and adds the use since its return: see redis/lua/restore.ts.
+ *
+ * To tell that use from older use, Redis must note what it has before anybody adds to it. So while the recovery lasts,
+ * a restore goes before our first use of every id. If we have no state to give, that restore is empty.
+ */
 export class Recovery {
-  /** The ids that we have yet to restore, and how their server came back. */
+  /** The ids whose last seen state we have yet to send, and how their server came back. */
   private readonly lost = new IdMap<ServerReturn>();
-  private readonly done = new IdMap<true>();
-  /** Newest first. */
+  /** The ids that have had their restore. */
+  private readonly sent = new IdMap<true>();
+  /** The losses that the processes are still recovering from, newest first. */
   private losses: DataLoss[] = [];
 
   constructor(private readonly lastSeen: LastSeen) {}
 
   get isUnderWay(): boolean {
-    return this.losses.length + this.lost.size > 0;
+    return this.losses.length > 0 || this.lost.size > 0;
   }
 
   lostIds(): Id[] {
@@ -29,51 +43,83 @@ export class Recovery {
   }
 
   isLost(id: Id): boolean {
-    return this.lost.has(id);
+    return this.lost.size > 0 && this.lost.has(id);
   }
 
   begin(loss: DataLoss): void {
+    const leftFromEarlierLoss = this.lost.ids();
     // To restore what we saw after the return would count that use twice.
-    const wasSeenBefore = (id: Id): boolean => this.lastSeen.entryOf(id)!.state.at < loss.until;
-    // What an earlier return left to do is still lost.
-    const ids = [...this.lost.ids(), ...this.lastSeen.idsSeenSince(loss.since).filter(wasSeenBefore)];
-    for (const id of ids) if (loss.isAffected(id)) this.lost.set(id, returnOf(loss));
-    this.done.clear();
-    this.losses.unshift(loss);
-    setTimeout(() => {
-      this.losses = this.losses.filter((other) => other !== loss);
-      this.done.clear();
-    }, loss.remainingMs).unref();
-  }
-
-  /** What must go to Redis before this id is used. `next` is the operation that will use it, if there is one. */
-  restoreFor(id: Id, next?: Target & { type?: string }): Restore | undefined {
-    const lostIn = this.lost.get(id);
-    const loss = this.losses.find((each) => each.isAffected(id));
-    const cause = lostIn ?? (loss && returnOf(loss));
-    const isReset = next?.type === 'reset';
-    if (!cause || (!lostIn && !isReset && this.done.has(id))) return undefined;
-    this.lost.delete(id);
-    if (this.done.size < MAX_DONE && this.losses.length > 0) this.done.set(id, true);
-
-    const entry = lostIn && !isReset ? this.lastSeen.entryOf(id) : undefined;
-    if (entry) {
-      const { rule, state } = entry;
-      return { type: 'restore', rule, id, ...cause, seenAt: state.at, seen: rule.format.encode(state) };
+    const wasSeenBeforeReturn = (id: Id): boolean => this.lastSeen.entryOf(id)!.state.at < loss.until;
+    const missing = this.lastSeen.idsSeenSince(loss.since).filter(wasSeenBeforeReturn);
+    for (const id of [...leftFromEarlierLoss, ...missing]) {
+      if (loss.isAffected(id)) this.lost.set(id, returnOf(loss));
     }
-    // Nothing that was seen before a reset may come back after it.
-    const seenAt = isReset ? Infinity : -Infinity;
-    return next && { type: 'restore', rule: next.rule, id, ...cause, seenAt, seen: NOTHING };
+
+    this.sent.clear();
+    this.losses.unshift(loss);
+    setTimeout(() => this.end(loss), loss.remainingMs).unref();
   }
 
-  /** The restore did not reach Redis. */
+  /** Gives the restore that must reach Redis before this operation, if any. From now on it counts as sent. */
+  withdrawBefore(operation: Operation): Restore | undefined {
+    if (operation.type !== 'reset') return this.withdraw(operation.id, operation.rule);
+
+    // Nothing that any process saw before a reset may come back after it.
+    const serverReturn = this.lastReturnFor(operation.id);
+    if (!serverReturn) return undefined;
+    this.markAsSent(operation.id);
+    return emptyRestore(operation, serverReturn, AFTER_ALL);
+  }
+
+  /**
+   * Gives the restore that is due for this id, if any. From now on it counts as sent.
+   * @param rule Set if the id is about to be used. Only then is an empty restore needed.
+   */
+  withdraw(id: Id, rule: Rule | undefined): Restore | undefined {
+    const isLost = this.lost.has(id);
+    const isDue = isLost || !this.sent.has(id);
+    const serverReturn = this.lastReturnFor(id);
+    if (!isDue || !serverReturn) return undefined;
+    this.markAsSent(id);
+
+    const entry = isLost ? this.lastSeen.entryOf(id) : undefined;
+    if (!entry) return rule && emptyRestore({ rule, id }, serverReturn, BEFORE_ALL);
+
+    const { state } = entry;
+    const seen = entry.rule.format.encode(state);
+    return { type: 'restore', rule: entry.rule, id, ...serverReturn, seenAt: state.at, seen };
+  }
+
+  /** Takes back a restore that may not have reached Redis. */
   putBack(restore: Restore): void {
     const { id, seen } = restore;
-    this.done.delete(id);
-    if (seen.length > 0 && !this.lost.has(id)) this.lost.set(id, returnOf(restore));
+    this.sent.delete(id);
+    const hadState = seen.length > 0;
+    if (hadState && !this.lost.has(id)) this.lost.set(id, returnOf(restore));
+  }
+
+  private end(loss: DataLoss): void {
+    this.losses = this.losses.filter((other) => other !== loss);
+    this.sent.clear();
+  }
+
+  /** How the server of this id came back. Undefined if there is nothing to recover from. */
+  private lastReturnFor(id: Id): ServerReturn | undefined {
+    const cause = this.lost.get(id) ?? this.losses.find((loss) => loss.isAffected(id));
+    return cause && returnOf(cause);
+  }
+
+  private markAsSent(id: Id): void {
+    this.lost.delete(id);
+    if (this.losses.length > 0 && this.sent.size < MAX_SENT) this.sent.set(id, true);
   }
 }
 
+function emptyRestore({ rule, id }: Target, serverReturn: ServerReturn, seenAt: number): Restore {
+  return { type: 'restore', rule, id, ...serverReturn, seenAt, seen: NO_STATE };
+}
+
+/** Copies only these fields, out of a loss or a restore. */
 function returnOf({ returnedAt, wasEmpty, isFailover }: ServerReturn): ServerReturn {
   return { returnedAt, wasEmpty, isFailover };
 }
