@@ -1,4 +1,3 @@
-import { LEASE_MS } from '../../core/action.js';
 import { applyAll } from '../../core/apply.js';
 import { historyLifetimeMs } from '../../core/block-history.js';
 import type { Clock } from '../../core/clock.js';
@@ -111,12 +110,16 @@ export class LocalLimiter {
     return seen && rule.shareOf(seen, shareCount);
   }
 
+  /**
+   * Even an empty local state must outlive two things. One is the state that we last saw, or `load` would start from
+   * that again, and undo a refund or a release. The other is its own debt, which is dropped with it.
+   */
   private save(outcome: Outcome, shareCount: number, newDebt: Debt): void {
-    const { id, rule } = outcome.operation;
-    // Slots that are all released must stay so, or we would start again from the lease that we last saw in Redis.
-    const releaseMs = rule.holdsSlots ? LEASE_MS : 0;
-    const keepMs = Math.max(releaseMs, this.debtLifetimeMs(outcome, newDebt));
-    this.table.save(this.table.get(id), outcome, this.clock.now(), shareCount, keepMs);
+    const { id } = outcome.operation;
+    const now = this.clock.now();
+    const lastSeenMs = (this.lastSeen.entryOf(id)?.expiresAt ?? now) - now;
+    const keepMs = Math.max(lastSeenMs, this.debtLifetimeMs(outcome, newDebt));
+    this.table.save(this.table.get(id), outcome, now, shareCount, keepMs);
     this.related.save(outcome);
   }
 

@@ -1,0 +1,29 @@
+import { expect, test } from '@jest/globals';
+import { ManualClock, tokenBucket } from 'nestjs-buckets';
+import { parseDefinition } from '../../lib/config/parse-limit.js';
+import { apply } from '../../lib/core/apply.js';
+import { adjust, peek } from '../../lib/core/operation.js';
+import { LastSeen } from '../../lib/store/outage/last-seen.js';
+import { LocalLimiter } from '../../lib/store/outage/local-limiter.js';
+
+const { rule } = parseDefinition('test', tokenBucket({ name: 'ten', capacity: 10, rate: 1 }));
+const id = { limit: 'ten', caller: 'k' };
+const ONE_PROCESS = { processes: 1, clockOffset: 0 };
+
+function afterSeeing(level) {
+  const clock = new ManualClock();
+  const lastSeen = new LastSeen(clock, ONE_PROCESS);
+  lastSeen.record(apply(adjust(rule, id, level), undefined, clock.now()), clock.now());
+  return { clock, lastSeen };
+}
+
+test('use that was refunded in an outage does not come back from the state that was last seen', () => {
+  const { clock, lastSeen } = afterSeeing(30);
+  const local = new LocalLimiter(clock, ONE_PROCESS, lastSeen);
+  local.decide([adjust(rule, id, -30)], undefined);
+
+  clock.advance(15_000);
+  const [outcome] = local.decide([peek(rule, id)], undefined);
+  expect(outcome.state.level).toBe(0);
+  expect(local.withdrawDebt(id).owed).toBe(-15);
+});
