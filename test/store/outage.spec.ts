@@ -2,9 +2,10 @@ import { expect, test } from '@jest/globals';
 import { ManualClock, tokenBucket } from 'nestjs-buckets';
 import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { apply } from '../../lib/core/apply.js';
-import { adjust, peek } from '../../lib/core/operation.js';
+import { adjust, peek, take } from '../../lib/core/operation.js';
 import { LastSeen } from '../../lib/store/outage/last-seen.js';
 import { LocalLimiter } from '../../lib/store/outage/local-limiter.js';
+import { Recovery } from '../../lib/store/outage/recovery.js';
 
 const { rule } = parseDefinition('test', tokenBucket({ name: 'ten', capacity: 10, rate: 1 }));
 const id = { limit: 'ten', caller: 'k' };
@@ -26,4 +27,17 @@ test('use that was refunded in an outage does not come back from the state that 
   const [outcome] = local.decide([peek(rule, id)], undefined);
   expect(outcome.state.level).toBe(0);
   expect(local.withdrawDebt(id).owed).toBe(-15);
+});
+
+test('a restore goes before the first use of an id, also if catching up had nothing to send for it', () => {
+  const { clock, lastSeen } = afterSeeing(1);
+  const recovery = new Recovery(lastSeen);
+  const serverReturn = { returnedAt: clock.now() + 1, wasEmpty: false, isFailover: false };
+  recovery.begin({ ...serverReturn, isAffected: () => true, since: -Infinity, until: Infinity, remainingMs: 0 });
+
+  clock.advance(5000);
+  expect(recovery.withdraw(id, undefined)).toBeUndefined();
+  expect(recovery.lostIds()).toEqual([]);
+  expect(recovery.withdrawBefore(take(rule, id, 1))).toMatchObject({ ...serverReturn, seenAt: -Infinity });
+  expect(recovery.withdrawBefore(take(rule, id, 1))).toBeUndefined();
 });

@@ -2,6 +2,7 @@ import type { RestoreAction, ServerReturn } from '../../core/action.js';
 import { type Id, IdMap } from '../../core/id.js';
 import type { Operation, Target } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
+import type { Entry } from '../memory/rows.js';
 import type { DataLoss } from '../remote-store.js';
 import type { LastSeen } from './last-seen.js';
 
@@ -76,18 +77,22 @@ export class Recovery {
    * @param rule Set if the id is about to be used. Only then is an empty restore needed.
    */
   withdraw(id: Id, rule: Rule | undefined): Restore | undefined {
-    const isLost = this.lost.has(id);
-    const isDue = isLost || !this.sent.has(id);
+    const isDue = this.lost.has(id) || !this.sent.has(id);
     const serverReturn = this.lastReturnFor(id);
     if (!isDue || !serverReturn) return undefined;
-    this.markAsSent(id);
 
-    const entry = isLost ? this.lastSeen.entryOf(id) : undefined;
-    if (!entry) return rule && emptyRestore({ rule, id }, serverReturn, BEFORE_ALL);
-
-    const { state } = entry;
-    const seen = entry.rule.format.encode(state);
-    return { type: 'restore', rule: entry.rule, id, ...serverReturn, seenAt: state.at, seen };
+    const entry = this.lost.has(id) ? this.lastSeen.entryOf(id) : undefined;
+    if (entry) {
+      this.markAsSent(id);
+      return restoreOf(entry, serverReturn);
+    }
+    if (rule) {
+      this.markAsSent(id);
+      return emptyRestore({ rule, id }, serverReturn, BEFORE_ALL);
+    }
+    // We have no state to give. The empty restore can wait until the id is used.
+    this.lost.delete(id);
+    return undefined;
   }
 
   /** Takes back a restore that may not have reached Redis. */
@@ -113,6 +118,10 @@ export class Recovery {
     this.lost.delete(id);
     if (this.losses.length > 0 && this.sent.size < MAX_SENT) this.sent.set(id, true);
   }
+}
+
+function restoreOf({ rule, id, state }: Entry, serverReturn: ServerReturn): Restore {
+  return { type: 'restore', rule, id, ...serverReturn, seenAt: state.at, seen: rule.format.encode(state) };
 }
 
 function emptyRestore({ rule, id }: Target, serverReturn: ServerReturn, seenAt: number): Restore {
