@@ -1,10 +1,13 @@
 import type { ByteReader } from './bytes.js';
+import type { Layout } from './layout.js';
 import type { State } from './state.js';
 
 /** How Redis stores one algorithm's states, and its part of the script. docs/storage.md describes the bytes. */
 export interface Format<S extends State = State> {
   /** Goes in front of a limit's identity, so that each format has keys of its own. */
   readonly keySpace: string;
+  /** The numbers that the rule's `scriptNumbers` gives. */
+  readonly numbers: Layout<Record<string, 'double'>>;
   /** The twins of the rule's methods, as Lua functions. `a` to `e` are the rule's `scriptNumbers`. */
   readonly lua: {
     /**

@@ -122,10 +122,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
 
   /**
-   * Up to five numbers for this kind's Lua.
+   * The numbers that this kind's Lua needs. `format.numbers` lists their names.
    * @param redisTime Our estimate of Redis's clock.
    */
-  abstract scriptNumbers(action: Action, redisTime: number): number[];
+  abstract scriptNumbers(action: Action, redisTime: number): Readonly<Record<string, number>>;
 
   /** How long from `state.at` until at most `units` are in use. Blocks are left out. It may be 0 or less. */
   abstract msUntil(state: S, units: number): number;

@@ -1,13 +1,24 @@
 import { encodeDoubles } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
+import { Layout, type ValuesOf } from '../../core/layout.js';
 import { CORRECT_LUA, decodeRefunds } from './refunds.lua.js';
 import type { BucketState } from './state.js';
 
 const PLAIN = 0xb1;
 const BLOCKED = 0xb2;
 
+/** What the rule's `scriptNumbers` gives to the Lua below. */
+const NUMBERS = new Layout({
+  /** The tokens that drain each millisecond under the rule. The stored rate may be another. */
+  declaredRate: 'double',
+  /** For a settle: the rate that was stored with its charge. */
+  rateAtCharge: 'double',
+});
+export type BucketNumbers = ValuesOf<typeof NUMBERS>;
+
 export const BUCKET_FORMAT: Format<BucketState> = {
   keySpace: '',
+  numbers: NUMBERS,
 
   lua: {
     read: `function(value, now, type, declaredRate)

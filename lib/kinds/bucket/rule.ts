@@ -1,7 +1,7 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { BUCKET_FORMAT } from './format.js';
+import { BUCKET_FORMAT, type BucketNumbers } from './format.js';
 import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
 import type { BucketState, RefundLog } from './state.js';
 
@@ -101,8 +101,9 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return assumeWorst(log, charge);
   }
 
-  scriptNumbers(action: Action): number[] {
-    return [this.tokensPerMs, action.type === 'settle' ? (action.charge.state as BucketState).rate : 0];
+  scriptNumbers(action: Action): BucketNumbers {
+    const rateAtCharge = action.type === 'settle' ? (action.charge.state as BucketState).rate : 0;
+    return { declaredRate: this.tokensPerMs, rateAtCharge };
   }
 
   msUntil({ level, rate }: BucketState, units: number): number {

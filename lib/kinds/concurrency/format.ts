@@ -1,6 +1,7 @@
 import { LEASE_MS } from '../../core/action.js';
 import { ByteWriter } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
+import { Layout, type ValuesOf } from '../../core/layout.js';
 import type { State } from '../../core/state.js';
 
 export interface ConcurrencyState extends State {
@@ -22,8 +23,20 @@ const FORMAT = 0xd1;
 const HEADER_BYTES = 21;
 const LEASE_BYTES = 25;
 
+/** What the rule's `scriptNumbers` gives to the Lua below. */
+const NUMBERS = new Layout({
+  /** The id of this process's lease, or 0 if the operation is not about one lease. */
+  lease: 'double',
+  /** The slots that a take or a settle adds to the lease. For a renewal: the fewest slots that the lease holds. */
+  slots: 'double',
+  /** For a renewal: the most slots that the lease holds. */
+  mostSlots: 'double',
+});
+export type ConcurrencyNumbers = ValuesOf<typeof NUMBERS>;
+
 export const CONCURRENCY_FORMAT: Format<ConcurrencyState> = {
   keySpace: 'concurrency ',
+  numbers: NUMBERS,
 
   lua: {
     // Leases stay bytes. We take out our own lease, and those that have expired.

@@ -1,7 +1,13 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { CONCURRENCY_FORMAT, type ConcurrencyState, type Lease, PARTS_OF_SLOT } from './format.js';
+import {
+  CONCURRENCY_FORMAT,
+  type ConcurrencyNumbers,
+  type ConcurrencyState,
+  type Lease,
+  PARTS_OF_SLOT,
+} from './format.js';
 
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
@@ -27,7 +33,7 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
 
   write(state: ConcurrencyState, action: Action, taken: boolean): void {
     const { at } = state;
-    const [lease, slots, mostSlots] = this.scriptNumbers(action);
+    const { lease, slots, mostSlots } = this.scriptNumbers(action);
     const held = heldLease(state, lease);
     const own = { id: lease, slots: held?.slots ?? 0, expiresAt: held?.expiresAt ?? at, waiting: false };
     const leases = action.type === 'reset' ? [] : state.leases.filter(({ id }) => id !== lease);
@@ -58,11 +64,10 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return { units: Math.max(units, 0 - this.round(heldLease(state, lease)?.slots ?? 0)) };
   }
 
-  /** The lease, the slots, and for a renewal the most slots. */
-  scriptNumbers(action: Action): number[] {
-    if (action.type === 'renew') return [action.lease, action.leastSlots, action.mostSlots];
+  scriptNumbers(action: Action): ConcurrencyNumbers {
+    if (action.type === 'renew') return { lease: action.lease, slots: action.leastSlots, mostSlots: action.mostSlots };
     const slots = 'units' in action ? action.units / this.unitsPerToken : 0;
-    return [leaseOf(action), slots, 0];
+    return { lease: leaseOf(action), slots, mostSlots: 0 };
   }
 
   msUntil({ level }: ConcurrencyState, units: number): number {

@@ -1,5 +1,6 @@
 import { encodeDoubles } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
+import { Layout, type ValuesOf } from '../../core/layout.js';
 import type { State } from '../../core/state.js';
 
 export interface QuotaState extends State {
@@ -11,8 +12,21 @@ const FORMAT = 0xc1;
 /** A stored period that has longer than this to run is damaged. */
 const LONGEST_PERIOD_MS = 3 * 366 * 86_400_000;
 
+/** What the rule's `scriptNumbers` gives to the Lua below. */
+const NUMBERS = new Layout({
+  /** Lua has no calendar, so it is told when three periods in a row begin and end. */
+  firstStart: 'double',
+  firstEnd: 'double',
+  secondEnd: 'double',
+  thirdEnd: 'double',
+  /** No period of the calendar is longer than this. */
+  longestMs: 'double',
+});
+export type QuotaNumbers = ValuesOf<typeof NUMBERS>;
+
 export const QUOTA_FORMAT: Format<QuotaState> = {
   keySpace: 'quota ',
+  numbers: NUMBERS,
 
   lua: {
     // Lua has no calendar, so it is told when three periods begin and end.

@@ -2,7 +2,7 @@ import type { Action, SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import type { Calendar } from './calendar.js';
-import { QUOTA_FORMAT, type QuotaState } from './format.js';
+import { QUOTA_FORMAT, type QuotaNumbers, type QuotaState } from './format.js';
 
 /** Redis's clock may be this far behind our estimate of it. */
 const MARGIN_MS = 30_000;
@@ -48,8 +48,9 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
     return { units: this.endOf(charge.state) > at ? units : 0 };
   }
 
-  scriptNumbers(_: Action, redisTime: number): number[] {
-    return [...this.calendar.boundsAt(redisTime - MARGIN_MS), this.calendar.longestMs];
+  scriptNumbers(_: Action, redisTime: number): QuotaNumbers {
+    const [firstStart, firstEnd, secondEnd, thirdEnd] = this.calendar.boundsAt(redisTime - MARGIN_MS);
+    return { firstStart, firstEnd, secondEnd, thirdEnd, longestMs: this.calendar.longestMs };
   }
 
   override pack({ level, at, blockedMs, resetAt }: QuotaState, cells: Float64Array, start: number): void {

@@ -1,5 +1,6 @@
 import { ByteWriter } from '../../core/bytes.js';
 import type { Format } from '../../core/format.js';
+import { Layout, type ValuesOf } from '../../core/layout.js';
 import type { State } from '../../core/state.js';
 
 export interface WindowState extends State {
@@ -27,10 +28,25 @@ const HEADER_BYTES = 43;
 const ENTRY_BYTES = 24;
 
 /** The twin of `mayHold` in rule.ts. */
-const MAY_HOLD = '(lastAt >= chargedAt and (knowsEntry == 0 or firstAt <= chargedAt))';
+const MAY_HOLD = '(lastAt >= chargedAt and (isDegraded == 1 or firstAt <= chargedAt))';
+
+/** What the rule's `scriptNumbers` gives to the Lua below. */
+const NUMBERS = new Layout({
+  /** The length of the window under the rule. The stored length may be another. */
+  declaredMs: 'double',
+  unitsPerToken: 'double',
+  /** 1 if each charge gets an entry of its own, and 0 if the charges of one slice share an entry. */
+  isExact: 'double',
+  /** For a settle: when its charge was made, on the clock of the entries. */
+  chargedAt: 'double',
+  /** For a settle: 1 if its charge was made in an outage, and otherwise 0. */
+  isDegraded: 'double',
+});
+export type WindowNumbers = ValuesOf<typeof NUMBERS>;
 
 export const WINDOW_FORMAT: Format<WindowState> = {
   keySpace: 'window ',
+  numbers: NUMBERS,
 
   lua: {
     // Entries stay bytes, and a take usually looks only at the oldest and the newest.
@@ -59,7 +75,7 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       return writtenAt, level, blockedMs, { type, value, start, level, perMs, offsetMs }
     end`,
 
-    write: `function(level, blockedMs, window, now, taken, declaredMs, unitsPerToken, isExact, chargedAt, knowsEntry)
+    write: `function(level, blockedMs, window, now, taken, declaredMs, unitsPerToken, isExact, chargedAt, isDegraded)
       local type, value, oldest, levelBefore, perMs, offsetMs = unpack(window)
       local floor = math.floor
       local time = now + offsetMs
@@ -152,7 +168,7 @@ export const WINDOW_FORMAT: Format<WindowState> = {
       return encode('<BdddddH', ${FORMAT}, level, now, blockedMs, perMs, offsetMs, #list / ${ENTRY_BYTES}) .. list, lifetimeMs
     end`,
 
-    correct: `function(settle, _, window, now, _, _, _, _, chargedAt, knowsEntry)
+    correct: `function(settle, _, window, now, _, _, _, _, chargedAt, isDegraded)
       local _, value, oldest, _, perMs, offsetMs = unpack(window)
       if settle.units >= 0 then return chargedAt + perMs > now + offsetMs and settle.units or 0 end
       local refundable = 0

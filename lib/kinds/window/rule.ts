@@ -1,7 +1,7 @@
 import type { Action, PastCharge, SettleAction } from '../../core/action.js';
 import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { type Entry, MAX_ENTRIES, SLICES, WINDOW_FORMAT, type WindowState } from './format.js';
+import { type Entry, MAX_ENTRIES, SLICES, WINDOW_FORMAT, type WindowNumbers, type WindowState } from './format.js';
 
 export interface WindowOptions extends RuleOptions {
   readonly perMs: number;
@@ -55,10 +55,15 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return { units: Math.max(units, 0 - this.round(sumOf(state.entries.filter((entry) => mayHold(entry, charge))))) };
   }
 
-  scriptNumbers(action: Action): number[] {
-    const numbers = [this.perMs, this.unitsPerToken, Number(this.isExact)];
-    if (action.type !== 'settle') return numbers;
-    return [...numbers, timeOf(action.charge.state as WindowState), Number(!action.charge.degraded)];
+  scriptNumbers(action: Action): WindowNumbers {
+    const charge = action.type === 'settle' ? (action.charge as PastCharge<WindowState>) : undefined;
+    return {
+      declaredMs: this.perMs,
+      unitsPerToken: this.unitsPerToken,
+      isExact: Number(this.isExact),
+      chargedAt: charge ? timeOf(charge.state) : 0,
+      isDegraded: charge?.degraded ? 1 : 0,
+    };
   }
 
   msUntil(state: WindowState, units: number): number {

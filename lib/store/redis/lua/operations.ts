@@ -28,7 +28,6 @@ export function bytesOf(operation: Operation): number {
 /** @param relatedKey Its place in KEYS, or 0. */
 export function writeOperation(input: ByteWriter, operation: Operation, relatedKey: number, redisTime: number): void {
   const { type, rule } = operation;
-  const [a = 0, b = 0, c = 0, d = 0, e = 0] = rule.scriptNumbers(operation, redisTime);
   input
     .text(type)
     .byte(0)
@@ -39,12 +38,9 @@ export function writeOperation(input: ByteWriter, operation: Operation, relatedK
     .double(rule.unitsPerToken)
     .double('units' in operation ? operation.units : 0)
     .double('blockMs' in operation ? operation.blockMs : 0)
-    .double('ceiling' in operation ? operation.ceiling : 0)
-    .double(a)
-    .double(b)
-    .double(c)
-    .double(d)
-    .double(e);
+    .double('ceiling' in operation ? operation.ceiling : 0);
+  rule.format.numbers.write(input, rule.scriptNumbers(operation, redisTime));
+  for (let bytes = rule.format.numbers.bytes; bytes < 5 * 8; bytes += 8) input.double(0);
   const claim = claimOf(operation);
   if (claim) writeClaim(input, claim);
   if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
