@@ -1,3 +1,4 @@
+// The options of `RateLimitModule`: as users give them, and as we keep them once they are checked.
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { type Clock, type ManualClock, systemClock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
@@ -114,21 +115,22 @@ const OPTIONS: (keyof RateLimitModuleOptions)[] = [
   'clock',
 ];
 
+const IPV6_BITS = 128;
+const DEFAULT_IPV6_SUBNET = 56;
+
 export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettings {
   const settings = new Settings('RateLimitModule', options).allowOnly(OPTIONS);
-  const whole = (most: number) => (value: number) => Number.isInteger(value) && value >= 1 && value <= most;
-
   const enabled = settings.choice('enabled', [true, false]);
-  const prefix = settings.text('prefix', 'rl');
-  if (/[{}]/.test(prefix)) settings.reject('prefix', 'Leave out the braces: they would put every caller in one slot.');
-  const clock = settings.get('clock', systemClock) as Clock | null;
-  if (typeof clock?.schedule !== 'function') return settings.reject('clock', 'Give new ManualClock().');
-  const headers = settings.choice('headers', ['standard', 'legacy', 'both', false, true]);
+  const prefix = readPrefix(settings);
+  const clock = readClock(settings);
+  const headers = readHeaders(settings);
+  // `redis: undefined` counts as given. It is usually an unset variable, and must not mean the memory store.
+  const usesRedis = enabled && 'redis' in options;
 
   return {
     ...readProxies(settings),
     enabled,
-    redis: enabled && 'redis' in options ? readRedisTarget(options.redis) : undefined,
+    redis: usesRedis ? readRedisTarget(options.redis) : undefined,
     credentials: readCredentials(settings),
     limits: readLimits(settings, 'limits'),
     definitions: readLimits(settings, 'definitions'),
@@ -140,13 +142,42 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
     timeoutMs: settings.positiveDuration('timeout', '300ms'),
-    instances: settings.has('instances')
-      ? settings.number('instances', 'a whole number of 1 or more', whole(Infinity))
-      : undefined,
-    ipv6Subnet: settings.number('ipv6Subnet', 'a whole number from 1 to 128, such as 56', whole(128), 56),
-    headers: headers === true ? 'standard' : headers,
+    instances: readInstances(settings),
+    ipv6Subnet: readIpv6Subnet(settings),
+    headers,
     clock,
   };
+}
+
+function readPrefix(settings: Settings): string {
+  const prefix = settings.text('prefix', 'rl');
+  if (/[{}]/.test(prefix)) settings.reject('prefix', 'Leave out the braces: they would put every caller in one slot.');
+  return prefix;
+}
+
+function readClock(settings: Settings): Clock {
+  const clock = settings.get('clock', systemClock) as Clock | null;
+  if (typeof clock?.schedule !== 'function') settings.reject('clock', 'Give new ManualClock().');
+  return clock;
+}
+
+function readHeaders(settings: Settings): HeaderStyle {
+  const style = settings.choice('headers', ['standard', 'legacy', 'both', false, true]);
+  return style === true ? 'standard' : style;
+}
+
+function readInstances(settings: Settings): number | undefined {
+  if (!settings.has('instances')) return undefined;
+  return settings.number('instances', 'a whole number of 1 or more', isCount);
+}
+
+function readIpv6Subnet(settings: Settings): number {
+  const isSubnet = (bits: number): boolean => isCount(bits) && bits <= IPV6_BITS;
+  return settings.number('ipv6Subnet', 'a whole number from 1 to 128, such as 56', isSubnet, DEFAULT_IPV6_SUBNET);
+}
+
+function isCount(value: number): boolean {
+  return Number.isInteger(value) && value >= 1;
 }
 
 function readLimits(settings: Settings, option: string): ParsedLimit[] {
@@ -155,16 +186,17 @@ function readLimits(settings: Settings, option: string): ParsedLimit[] {
   return limits.map((limit: AnyLimit, i) => parseDefinition(`RateLimitModule ${option}[${i}]`, limit));
 }
 
+/** Wraps the app's callback, so that each of its answers is checked. */
 function readCredentials(settings: Settings): ModuleSettings['credentials'] {
-  const ask = settings.callback<RateLimitModuleOptions['credentials']>(
-    'credentials',
-    'async () => ({ username, password })',
-  );
-  if (!ask) return undefined;
+  const example = 'async () => ({ username, password })';
+  const askApp = settings.callback<RateLimitModuleOptions['credentials']>('credentials', example);
+  if (!askApp) return undefined;
+
   return async () => {
-    const { username, password } = (await ask()) ?? {};
-    if (typeof password !== 'string')
+    const { username, password } = (await askApp()) ?? {};
+    if (typeof password !== 'string') {
       throw new TypeError('"credentials" must give { password } or { username, password }');
+    }
     return username ? { username, password } : { password };
   };
 }

@@ -1,3 +1,4 @@
+// Reads the options that every kind of limit has. The limit's `Kind` reads the others.
 import { limitTag } from '../core/key.js';
 import type { Rule, RuleOptions } from '../core/rule.js';
 import { Settings } from '../core/settings.js';
@@ -9,8 +10,9 @@ export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'planB
   /** Where it was declared, for messages. */
   readonly place: string;
   readonly kind: KnownKind;
-  /** As they were given. */
+  /** The options as they were given. */
   readonly options: object;
+  /** False for a decorator that was given no name. */
   readonly named: boolean;
   readonly rule: Rule;
   readonly cost: number | RateLimitCallback<AnyRequest, number>;
@@ -22,18 +24,20 @@ export interface ParsedLimit extends Pick<CommonOptions, 'key' | 'plan' | 'planB
   /** Whether the guard waits for a slot instead of refusing. */
   readonly waitsForSlot: boolean;
   readonly maxHoldMs: number;
+  /** Whether it has `whenLimited: 'drop'`. */
   readonly dropsEvents: boolean;
+  /** Whether it has `charge: 'operation'`. */
   readonly perOperation: boolean;
 }
 
 export interface ParseOptions {
-  /** What an unnamed decorator goes by. */
+  /** For a decorator without a name: the name that users see, and the text that keeps its count apart from others. */
   readonly unnamed?: { readonly name: string; readonly identity: string };
   /** Whether the limit may carry a plan's numbers, and so a capacity of 0 or Infinity. */
   readonly mayHavePlan?: boolean;
 }
 
-const COMMON = [
+const COMMON_OPTIONS = [
   'name',
   'key',
   'cost',
@@ -59,49 +63,89 @@ const COUNTS = {
 
 export function parseLimit(place: string, kind: KnownKind, options: unknown, how: ParseOptions = {}): ParsedLimit {
   const settings = new Settings(place, options);
-  if (settings.get('kind', kind.name) !== kind.name)
+  if (settings.get('kind', kind.name) !== kind.name) {
     settings.reject('kind', `Give a ${kind.title} here, or use the other kind.`);
-  settings.allowOnly(['capacity', ...kind.options, ...COMMON]);
+  }
+  settings.allowOnly(['capacity', ...kind.options, ...COMMON_OPTIONS]);
 
-  const unnamed = settings.has('name') ? undefined : how.unnamed;
-  const name = unnamed?.name ?? settings.text('name');
-  const dryRun = settings.choice('dryRun', [false, true]);
-  const capacity = how.mayHavePlan ? settings.unbounded('capacity') : settings.positive('capacity');
-  const isReserve = (value: number): boolean => value >= 0 && (value < capacity || how.mayHavePlan === true);
-  const rule = kind.create(settings, {
-    name,
-    tag: tagOf(kind, unnamed ? `route ${unnamed.identity}` : `name ${name}`, dryRun),
-    capacity,
-    reserved: settings.number('reserved', 'a number of 0 or more, below capacity', isReserve, 0),
-    maxQueue: settings.unbounded('maxQueue', Infinity),
-    maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
-    ...readBlocks(settings),
-    dryRun,
-  });
+  const rule = kind.create(settings, readRuleOptions(settings, kind, how));
   if (settings.has('plan') && settings.has('planByKey')) settings.reject('planByKey', 'Give either this or "plan".');
-  const isFunction = (option: string): boolean => typeof settings.get(option) === 'function';
+
   return {
     place,
     kind,
     options: options as object,
-    named: !unnamed,
+    named: settings.has('name'),
     rule,
-    cost: isFunction('cost')
-      ? settings.callback<ParsedLimit['cost']>('cost')!
-      : settings.number('cost', 'a number of 0 or more, or a function', (value) => value >= 0, 1),
+    cost: readCost(settings),
     key: settings.callback('key'),
     plan: settings.callback('plan'),
     planByKey: settings.callback('planByKey', '(key, { get }) => ...'),
     skipIf: settings.callback('skipIf'),
-    counts: isFunction('count')
-      ? settings.callback('count')
-      : COUNTS[settings.choice('count', ['all', 'failures', 'successes'], '(status) => status === 401')],
+    counts: readCounts(settings),
     ...readOrder(settings),
     waitsForSlot: rule.holdsSlots && settings.has('maxWait') && rule.maxWaitMs > 0,
     maxHoldMs: settings.unboundedDuration('maxHold', '15m'),
     dropsEvents: settings.choice('whenLimited', ['wait', 'drop']) === 'drop',
     ...readScope(settings),
   };
+}
+
+/** Parses what should be the result of a function like `tokenBucket`, or a spread of one. */
+export function parseDefinition(place: string, limit: AnyLimit, how?: ParseOptions): ParsedLimit {
+  const kind = kindNamed(limit?.kind);
+  if (kind) return parseLimit(place, kind, limit, how);
+
+  const factories = KINDS.map(({ factory }) => factory).join(', ');
+  throw new TypeError(`${place}: this is not a limit. Make one with ${factories}.`);
+}
+
+export function hasPlan({ plan, planByKey }: ParsedLimit): boolean {
+  return plan !== undefined || planByKey !== undefined;
+}
+
+function readRuleOptions(settings: Settings, kind: KnownKind, how: ParseOptions): RuleOptions {
+  const { name, identity } = readName(settings, how);
+  const dryRun = settings.choice('dryRun', [false, true]);
+  const capacity = how.mayHavePlan ? settings.unbounded('capacity') : settings.positive('capacity');
+
+  // A plan's capacity may be below the declared reserve. `parseWithPlan` checks that case.
+  const reserveBelow = how.mayHavePlan ? Infinity : capacity;
+  const isReserve = (value: number): boolean => value >= 0 && value < reserveBelow;
+
+  // A dry run, and each stored format, has keys of its own.
+  const dryRunSpace = dryRun ? 'dry ' : '';
+
+  return {
+    name,
+    tag: limitTag(`${dryRunSpace}${kind.format.keySpace}${identity}`),
+    capacity,
+    reserved: settings.number('reserved', 'a number of 0 or more, below capacity', isReserve, 0),
+    maxQueue: settings.unbounded('maxQueue', Infinity),
+    maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
+    ...readBlocks(settings),
+    dryRun,
+  };
+}
+
+/** Limits with the same identity share their counts. Redis keys are made from it, so its text must not change. */
+function readName(settings: Settings, { unnamed }: ParseOptions): { name: string; identity: string } {
+  if (unnamed && !settings.has('name')) return { name: unnamed.name, identity: `route ${unnamed.identity}` };
+
+  const name = settings.text('name');
+  return { name, identity: `name ${name}` };
+}
+
+function readCost(settings: Settings): ParsedLimit['cost'] {
+  if (settings.isFunction('cost')) return settings.callback<ParsedLimit['cost']>('cost')!;
+  return settings.number('cost', 'a number of 0 or more, or a function', (value) => value >= 0, 1);
+}
+
+function readCounts(settings: Settings): ParsedLimit['counts'] {
+  if (settings.isFunction('count')) return settings.callback('count');
+
+  const choice = settings.choice('count', ['all', 'failures', 'successes'], '(status) => status === 401');
+  return COUNTS[choice];
 }
 
 function readOrder(settings: Settings): Pick<ParsedLimit, 'beforeGuards' | 'afterGuards'> {
@@ -135,22 +179,4 @@ function readBlocks(settings: Settings): Pick<RuleOptions, 'blockMs' | 'blockSte
     settings.reject('blockFor', `Give from 1 to ${MAX_BLOCK_STEPS} durations, such as ['1m', '10m', '1h'].`);
   }
   return { blockMs: steps[0], blockSteps: steps.length > 1 ? steps : undefined };
-}
-
-/** Parses what should be the result of a function like `tokenBucket`, or a spread of one. */
-export function parseDefinition(place: string, limit: AnyLimit, how?: ParseOptions): ParsedLimit {
-  const kind = kindNamed(limit?.kind);
-  if (kind) return parseLimit(place, kind, limit, how);
-  throw new TypeError(
-    `${place}: this is not a limit. Make one with ${KINDS.map(({ factory }) => factory).join(', ')}.`,
-  );
-}
-
-export function hasPlan({ plan, planByKey }: ParsedLimit): boolean {
-  return plan !== undefined || planByKey !== undefined;
-}
-
-/** A dry run, and each stored format, has keys of its own. */
-function tagOf(kind: KnownKind, identity: string, dryRun: boolean): string {
-  return limitTag(`${dryRun ? 'dry ' : ''}${kind.format.keySpace}${identity}`);
 }

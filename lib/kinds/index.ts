@@ -1,3 +1,4 @@
+// The list of the kinds. Add a new kind to `KINDS` and `AnyLimit`, and any new option of its `numbers` to `LimitNumbers`.
 import type { Rule } from '../core/rule.js';
 import type { Numeric } from '../core/settings.js';
 import { leaky, type Limit, type RateLimitPlan, token } from './bucket/options.js';
@@ -17,7 +18,7 @@ export type AnyLimit<Req = AnyRequest> =
 /** The numbers of a limit of any kind. An override may give only some of them. */
 export type LimitNumbers = Partial<RateLimitPlan> &
   QuotaPlan & {
-    /** In place of the others: multiplies each caller's own capacity and rate. */
+    /** Multiplies each caller's own capacity and rate. Give it alone. */
     scale?: Numeric;
   };
 

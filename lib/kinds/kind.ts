@@ -2,34 +2,61 @@ import type { Format } from '../core/format.js';
 import type { Rule, RuleOptions, RuleChanges } from '../core/rule.js';
 import type { Settings } from '../core/settings.js';
 
-/** One kind of limit: how its options become a rule, and how to describe that rule. */
+/**
+ * One kind of limit: how its options become a rule, and how to describe that rule. A new kind must have every member
+ * but `normalize`. quota/options.ts is a good one to copy. The examples here are those of the token bucket.
+ */
 export interface Kind<R extends Rule = Rule, Name extends string = string> {
+  /** The `kind` of a defined limit: `'token'`. */
   readonly name: Name;
-  /** For messages. */
+  /** What messages call the kind: `'token bucket'`. */
   readonly title: string;
+  /** The name of its decorator in limits.ts, for messages: `'@TokenBucket'`. */
   readonly decorator: string;
+  /** The name of its function in limits.ts, for messages: `'tokenBucket'`. */
   readonly factory: string;
-  /** Beside the options that every kind has. */
+  /** The options that it accepts, beside `capacity` and the `CommonOptions`. Any other option is an error. */
   readonly options: readonly string[];
-  /** What a plan or an override may change, beside `capacity`. */
+  /** Those of its options that an override may change, beside `capacity`: `['rate', 'per']`. */
   readonly numbers: readonly string[];
+  /** The same as the `format` of its rules. The Redis script has the Lua of every kind in `KINDS`. */
   readonly format: Format;
-  /** Whether it counts password guesses. That needs a limit that soon forgets, or it would lock callers out for long. */
+  /**
+   * Whether a request with a password pays this limit a deposit before the app's guards. Say true only if use is soon
+   * forgotten, or a few wrong passwords would lock a caller out for long.
+   */
   readonly limitsGuessing: boolean;
+
+  /** Reads and checks the kind's own options, and makes the declared rule. `common` has been read already. */
   create(settings: Settings, common: RuleOptions): R;
-  /** The rule with the numbers that `settings` has, and otherwise its own. */
+
+  /**
+   * Makes the rule for a plan or an override: `new MyRule({ ...rule, ...changes, myNumber })`. Each of the kind's own
+   * numbers comes from `settings` if it is there, and else from `rule`. The new capacity is in `changes`.
+   */
   vary(rule: R, settings: Settings, changes: RuleChanges): R;
-  /** Checks what a `plan` gave, and gives its capacity. */
+
+  /** Checks that the result of a `plan` callback is complete, and gives its capacity. `vary` is called next. */
   capacityOfPlan(rule: R, plan: Settings): number;
-  /** Its numbers beside `capacity`, as a user would write them. */
+
+  /**
+   * The rule's own numbers as options: `{ rate: 5, per: '1s' }`. `limits()` shows them, and overrides are stored in this
+   * form, so `vary` must be able to read them. If one is called `rate`, an override's `scale` multiplies it.
+   */
   describe(rule: R): Record<string, unknown>;
-  /** The same as text, which is equal for equal numbers, however they were written. */
+
+  /**
+   * The rule's own numbers as phrases: `['5 a second']`. Two limits with one name must agree on them. So equal numbers
+   * must give equal text, however they were written.
+   */
   summarize(rule: R): string[];
-  /** All its numbers in words, for the clients of an API. */
+
+  /** All the rule's numbers in words, for the Swagger page: `'bursts of 10, then 5 every 1s'`. */
   explain(rule: R): string;
-  /** What a defined limit shows in place of the options as they were typed. */
+
+  /** Values that a defined limit shows in place of the options as they were typed: `rate: 5` for `rate: '5'`. */
   normalize?(rule: R, options: Settings): object;
 }
 
-/** The options of the limits that count requests over time. */
+/** Add these to `options` if the kind counts requests over time. Their types are in `CountingOptions`. */
 export const COUNTING = ['count', 'blockFor'];

@@ -1,3 +1,4 @@
+// The public types of the options that all kinds of limit share.
 import type { Abstract, ExecutionContext, Type } from '@nestjs/common';
 import type { RateLimitKey } from '../core/key.js';
 import type { Duration, Numeric } from '../core/settings.js';

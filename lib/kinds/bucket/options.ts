@@ -1,5 +1,6 @@
+// The options of the token bucket and the leaky bucket. Both become a `BucketRule`.
 import { writeDuration } from '../../core/duration.js';
-import { type Duration, type MaxWait, type Numeric, type Settings } from '../../core/settings.js';
+import type { Duration, MaxWait, Numeric, Settings } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { checkPeriodName, mayVary } from '../plan.js';
@@ -32,6 +33,11 @@ export interface LeakyBucketOptions<Req = AnyRequest> extends TokenBucketOptions
 export type Limit<Req = AnyRequest> = Readonly<Omit<LeakyBucketOptions<Req>, 'capacity' | 'rate'>> &
   Defined<'token' | 'leaky'> & { readonly rate: number };
 
+type Rate = Pick<BucketRule, 'rate' | 'periodMs'>;
+
+/** For a bucket that needs no rate, and was given none. */
+const UNUSED_RATE: Rate = { rate: 1, periodMs: 1000 };
+
 export const token: Kind<BucketRule, 'token'> = {
   name: 'token',
   title: 'token bucket',
@@ -41,21 +47,37 @@ export const token: Kind<BucketRule, 'token'> = {
   numbers: ['rate', 'per'],
   format: BUCKET_FORMAT,
   limitsGuessing: true,
-  create: (settings, common) =>
-    new BucketRule({ ...common, ...readRate(settings, common.capacity), immediate: Infinity }),
-  vary: (rule, settings, changes) =>
-    new BucketRule({ ...rule, ...changes, ...readRate(settings, changes.capacity, rule) }),
-  capacityOfPlan(_, plan) {
+
+  create(settings, common) {
+    const rate = readRate(settings, common.capacity);
+    return new BucketRule({ ...common, ...rate, immediate: Infinity });
+  },
+
+  vary(rule, settings, changes) {
+    const rate = readRate(settings, changes.capacity, rule);
+    return new BucketRule({ ...rule, ...changes, ...rate });
+  },
+
+  capacityOfPlan(_rule, plan) {
     const capacity = plan.unbounded('capacity');
-    if (capacity === 0 || capacity === Infinity) return capacity;
-    // A new capacity with the declared rate is more often a mistake than not.
-    plan.positive('rate');
-    checkPeriodName(plan);
+    if (needsRate(capacity)) {
+      // A new capacity with the declared rate is usually a mistake, so we throw if the plan has no rate.
+      plan.positive('rate');
+      checkPeriodName(plan);
+    }
     return capacity;
   },
+
   describe: ({ rate, periodMs }) => ({ rate, per: writeDuration(periodMs) }),
-  summarize: ({ tokensPerMs }) => [`${Number((tokensPerMs * 1000).toPrecision(12))} a second`],
+
+  summarize({ tokensPerMs }) {
+    // The rounding makes 60 a minute and 1 a second give the same text.
+    const perSecond = Number((tokensPerMs * 1000).toPrecision(12));
+    return [`${perSecond} a second`];
+  },
+
   explain: ({ capacity, rate, periodMs }) => `bursts of ${capacity}, then ${rate} every ${writeDuration(periodMs)}`,
+
   normalize: ({ rate }, options) => ({ rate, per: options.get('per', '1s') }),
 };
 
@@ -66,23 +88,45 @@ export const leaky: Kind<BucketRule, 'leaky'> = {
   decorator: '@LeakyBucket',
   factory: 'leakyBucket',
   options: [...token.options, 'immediate', 'maxWait'],
+
   create(settings, common) {
-    const most = common.capacity === 0 || mayVary(settings) ? Infinity : Math.max(1, common.capacity);
-    const immediate = settings.number('immediate', 'a number from 1 to capacity', (n) => n >= 1 && n <= most, 1);
-    return new BucketRule({ ...common, ...readRate(settings, common.capacity), immediate });
+    const immediate = readImmediate(settings, common.capacity);
+    const rate = readRate(settings, common.capacity);
+    return new BucketRule({ ...common, ...rate, immediate });
   },
+
   explain: ({ capacity, rate, periodMs }) =>
     `${rate} every ${writeDuration(periodMs)}, evenly spaced, with up to ${capacity} queued`,
 };
 
-function readRate(settings: Settings, capacity: number, base?: BucketRule): { rate: number; periodMs: number } {
-  // A bucket that refuses or admits everything needs no rate. If it has one, an override of its capacity keeps that.
-  const needsRate = capacity > 0 && capacity < Infinity;
-  const given = needsRate || settings.get('rate') === null ? 0 : settings.unbounded('rate', 0);
-  if (!needsRate && (given === 0 || given === Infinity))
-    return { rate: base?.rate ?? 1, periodMs: base?.periodMs ?? 1000 };
+function readImmediate(settings: Settings, capacity: number): number {
+  // With a plan, some callers may have a larger capacity than this one. A capacity of 0 comes from a plan too.
+  const hasPlan = capacity === 0 || mayVary(settings);
+  const most = hasPlan ? Infinity : Math.max(1, capacity);
+  return settings.number('immediate', 'a number from 1 to capacity', (value) => value >= 1 && value <= most, 1);
+}
+
+/** What `settings` leaves out is taken from `base`. */
+function readRate(settings: Settings, capacity: number, base?: Rate): Rate {
+  // A bucket that needs no rate still keeps one that it is given, because an override of its capacity will need it.
+  if (!needsRate(capacity) && !hasUsableRate(settings)) {
+    const { rate, periodMs } = base ?? UNUSED_RATE;
+    return { rate, periodMs };
+  }
+
   return {
     rate: base && !settings.has('rate') ? base.rate : settings.positive('rate'),
-    periodMs: base && settings.get('per') == null ? base.periodMs : settings.positiveDuration('per', '1s'),
+    periodMs: base && !settings.hasValue('per') ? base.periodMs : settings.positiveDuration('per', '1s'),
   };
+}
+
+/** A bucket that refuses everything, or admits everything, needs no rate. */
+function needsRate(capacity: number): boolean {
+  return capacity > 0 && capacity < Infinity;
+}
+
+function hasUsableRate(settings: Settings): boolean {
+  if (!settings.hasValue('rate')) return false;
+  const rate = settings.unbounded('rate');
+  return rate > 0 && rate < Infinity;
 }

@@ -78,7 +78,7 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     const due = Math.min(-units, this.round(refundable(charge, log, rate, now)));
     const refund = Math.min(due, used);
     if (due < -units) log = addPayment(log, charge, (-units - due) / this.unitsPerToken / rate, now);
-    if (refund > 0) log = { ...log, entries: addEntry(log.entries, settle, refund / this.unitsPerToken, now) };
+    if (refund > 0) log = addEntry(log, settle, refund / this.unitsPerToken, now);
     return { units: 0 - refund, log };
   }
 

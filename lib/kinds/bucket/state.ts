@@ -1,7 +1,7 @@
 import type { State } from '../../core/state.js';
 
 export interface BucketState extends State {
-  /** The tokens that drain each millisecond. It may no longer be the limit's rate. */
+  /** The tokens that drain each millisecond. The last take set it, so it may no longer be the limit's rate. */
   rate: number;
 }
 
@@ -14,11 +14,13 @@ export interface RefundLog {
   readonly paidUntil: number;
 }
 
+/** One refund, or several that were merged. */
 export interface Refund {
   readonly tokens: number;
   readonly refundedAt: number;
   /** Among operations with the same time, the higher order came later. */
   readonly refundOrder: number;
+  /** The time and the order of the charge that was refunded. */
   readonly chargedAt: number;
   readonly chargeOrder: number;
 }

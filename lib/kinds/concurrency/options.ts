@@ -1,3 +1,4 @@
+// The options of the concurrency limit. config/parse-limit.ts reads `maxWait` and `maxHold`.
 import type { Duration, MaxWait, Numeric } from '../../core/settings.js';
 import type { Kind } from '../kind.js';
 import type { AnyRequest, CommonOptions, Defined } from '../options.js';
@@ -26,9 +27,9 @@ export const concurrency: Kind<ConcurrencyRule, 'concurrency'> = {
   numbers: [],
   format: CONCURRENCY_FORMAT,
   limitsGuessing: false,
-  create: (_, common) => new ConcurrencyRule(common),
-  vary: (rule, _, changes) => new ConcurrencyRule({ ...rule, ...changes }),
-  capacityOfPlan: (_, plan) => plan.unbounded('capacity'),
+  create: (_settings, common) => new ConcurrencyRule(common),
+  vary: (rule, _settings, changes) => new ConcurrencyRule({ ...rule, ...changes }),
+  capacityOfPlan: (_rule, plan) => plan.unbounded('capacity'),
   describe: () => ({}),
   summarize: () => [],
   explain: ({ capacity }) => `${capacity} running at once`,

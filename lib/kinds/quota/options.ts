@@ -1,3 +1,4 @@
+// The options of a quota: their public types, and the `Kind` that turns them into a `QuotaRule`.
 import type { RuleOptions } from '../../core/rule.js';
 import type { Numeric, Settings } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
@@ -37,50 +38,65 @@ export const quota: Kind<QuotaRule, 'quota'> = {
   numbers: ['timeZone', 'anchor', 'soft'],
   format: QUOTA_FORMAT,
   limitsGuessing: false,
+
   create(settings, common) {
-    const soft = readSoft(settings, false);
+    const soft = readSoft(settings) ?? false;
     if (soft && !mayVary(settings)) checkSoft(settings, common);
-    return new QuotaRule({ ...common, calendar: readCalendar(settings, readPeriod(settings)), soft, isClosed: false });
+
+    const calendar = readCalendar(settings, readPeriod(settings));
+    return new QuotaRule({ ...common, calendar, soft, isClosed: false });
   },
+
   vary(rule, settings, changes) {
     const { period } = rule.calendar;
-    if (settings.get('per') != null && readPeriod(settings) !== period) {
+    if (settings.hasValue('per') && readPeriod(settings) !== period) {
       settings.reject('per', `A quota's period cannot change. It is one ${period}.`);
     }
+
     return new QuotaRule({
       ...rule,
       ...changes,
       calendar: readCalendar(settings, period, rule.calendar),
-      soft: readSoft(settings, rule.soft),
+      soft: readSoft(settings) ?? rule.soft,
       isClosed: isClosed(rule, settings, changes.capacity),
     });
   },
+
+  // A plan may give only a time zone or an anchor, and keep the declared capacity.
   capacityOfPlan: (rule, plan) => plan.unbounded('capacity', rule.capacity),
-  describe: ({ calendar: { period, zone, anchor }, soft }) => ({
-    per: period,
-    timeZone: zone.name,
-    ...(anchor !== undefined && { anchor: new Date(anchor).toISOString() }),
-    ...(soft && { soft }),
-  }),
-  summarize: (rule) => Object.entries(quota.describe(rule)).map((entry) => entry.join(' ')),
+
+  describe({ calendar, soft }) {
+    const numbers: Record<string, unknown> = { per: calendar.period, timeZone: calendar.zone.name };
+    if (calendar.anchor !== undefined) numbers.anchor = new Date(calendar.anchor).toISOString();
+    if (soft) numbers.soft = true;
+    return numbers;
+  },
+
+  summarize: (rule) => Object.entries(quota.describe(rule)).map(([option, value]) => `${option} ${value}`),
+
   explain(rule) {
     const { per, timeZone, anchor } = quota.describe(rule);
-    return `${rule.capacity} in each ${per} (${timeZone}${anchor ? `, counted from ${anchor}` : ''})${rule.soft ? ', and more is not refused' : ''}`;
+    const countedFrom = anchor ? `, counted from ${anchor}` : '';
+    const ifSoft = rule.soft ? ', and more is not refused' : '';
+    return `${rule.capacity} in each ${per} (${timeZone}${countedFrom})${ifSoft}`;
   },
 };
 
+/** Undefined if the option has no value. */
+function readSoft(settings: Settings): boolean | undefined {
+  return settings.hasValue('soft') ? settings.choice('soft', [false, true]) : undefined;
+}
+
+/** Throws for an option that has no effect on a soft quota. */
 function checkSoft(settings: Settings, { blockMs, reserved }: RuleOptions): void {
   const advice = 'Remove one of the two.';
   if (blockMs > 0) settings.reject('blockFor', `A "soft" quota never refuses, so no block would ever start. ${advice}`);
   if (reserved > 0) settings.reject('reserved', `A "soft" quota never refuses, so it can keep nothing back. ${advice}`);
 }
 
-/** A capacity of 0 shuts a caller out, unless it comes with `soft`. */
+/** A plan or an override with a capacity of 0 shuts a caller out of a soft quota too, unless it also gives `soft`. */
 function isClosed(rule: QuotaRule, settings: Settings, capacity: number): boolean {
-  if (capacity > 0 || settings.get('soft') != null) return false;
+  if (capacity > 0 || settings.hasValue('soft')) return false;
+  // If these settings give no capacity, the 0 is from earlier ones, and those have decided.
   return settings.has('capacity') || rule.isClosed;
-}
-
-function readSoft(settings: Settings, fallback: boolean): boolean {
-  return settings.get('soft') == null ? fallback : settings.choice('soft', [false, true]);
 }

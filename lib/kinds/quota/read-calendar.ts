@@ -1,3 +1,4 @@
+// Reads a quota's `per`, `timeZone` and `anchor`.
 import { types } from 'node:util';
 import { DateTime, Info } from 'luxon';
 import type { Settings } from '../../core/settings.js';
@@ -13,43 +14,64 @@ const SPELLINGS: Record<Period, RegExp> = {
   year: /^(1 *)?(y|yrs?|years?)$|^12 *months$|^yearly$/,
 };
 
-/** To check a zone is slow, and takes memory outside the heap. So each is checked once. */
-const zones = new Map<string, Zone>();
+/** Such as `UTC`, `UTC+2` or `UTC-03:30`. */
+const FIXED_OFFSET = /^UTC([+-](0?\d|1[0-4])(:[0-5]\d)?)?$/i;
+const STARTS_WITH_DATE = /^\d{4}-\d\d-\d\d/;
+/** About 3,000 years from 1970. We cannot count periods from a time near the end of the range of `Date`. */
+const FURTHEST_ANCHOR_MS = 1e14;
+
+/** To check a zone is slow, and takes memory outside the heap. So each is checked once. Names are in lower case. */
+const zonesByName = new Map<string, Zone>();
 
 export function readPeriod(settings: Settings): Period {
   const text = settings.typed('per');
   if (/^(1 *)?M$/.test(text)) settings.reject('per', "M could be minutes or months: write 'minute' or 'month'.");
-  const period = (Object.keys(SPELLINGS) as Period[]).find((name) => SPELLINGS[name].test(text.toLowerCase()));
+
+  const periods = Object.keys(SPELLINGS) as Period[];
+  const period = periods.find((name) => SPELLINGS[name].test(text.toLowerCase()));
+  if (period) return period;
+
   const advice = "Give 'minute', 'hour', 'day', 'week', 'month' or 'year'. For another length, use a sliding window.";
-  return period ?? settings.reject('per', advice);
+  return settings.reject('per', advice);
 }
 
-/** What `settings` leaves out is taken from `base`. A database row may have null for it. */
+/** What `settings` leaves out is taken from `base`. */
 export function readCalendar(settings: Settings, period: Period, base?: Calendar): Calendar {
-  const zone = base && settings.get('timeZone') == null ? base.zone : readZone(settings);
-  const anchor = settings.get('anchor') == null ? base?.anchor : readAnchor(settings, zone.name);
-  return base && zone === base.zone && anchor === base.anchor ? base : new Calendar(period, zone, anchor);
+  const zone = base && !settings.hasValue('timeZone') ? base.zone : readZone(settings);
+  const anchor = settings.hasValue('anchor') ? readAnchor(settings, zone) : base?.anchor;
+
+  // A calendar remembers its current periods, so we use the same one again if we can.
+  if (base && zone === base.zone && anchor === base.anchor) return base;
+  return new Calendar(period, zone, anchor);
 }
 
 function readZone(settings: Settings): Zone {
-  const name = settings.get('timeZone') == null ? 'UTC' : settings.text('timeZone');
-  let zone = zones.get(name.toLowerCase());
-  if (zone) return zone;
-  if (!/^UTC([+-](0?\d|1[0-4])(:[0-5]\d)?)?$/i.test(name) && !Info.isValidIANAZone(name)) {
-    settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
-  }
-  zones.set(name.toLowerCase(), (zone = new Zone(name)));
+  const name = settings.hasValue('timeZone') ? settings.text('timeZone') : 'UTC';
+  const known = zonesByName.get(name.toLowerCase());
+  if (known) return known;
+
+  const isValid = FIXED_OFFSET.test(name) || Info.isValidIANAZone(name);
+  if (!isValid) settings.reject('timeZone', "Give an IANA name, such as 'Europe/Berlin' or 'UTC'.");
+
+  const zone = new Zone(name);
+  zonesByName.set(name.toLowerCase(), zone);
   return zone;
 }
 
-/** Text without an offset is read in the quota's time zone. Databases write a space in place of the T. */
-function readAnchor(settings: Settings, zone: string): number {
+function readAnchor(settings: Settings, zone: Zone): number {
   const given = settings.get('anchor');
-  const fromText = (text: string): number =>
-    /^\d{4}-\d\d-\d\d/.test(text) ? DateTime.fromISO(text.replace(' ', 'T'), { zone }).toMillis() : NaN;
   // A Date from another realm, as under Jest, is no `instanceof Date`.
-  const time = types.isDate(given) ? given.getTime() : fromText(settings.typed('anchor'));
-  // We cannot count from a date near the end of its range.
-  if (Math.abs(time) < 1e14) return time;
+  const time = types.isDate(given) ? given.getTime() : parseTime(settings.typed('anchor'), zone);
+
+  if (Math.abs(time) < FURTHEST_ANCHOR_MS) return time;
   return settings.reject('anchor', "Give a Date, or ISO 8601 text such as '2026-01-31T09:30:00Z'.");
+}
+
+/** NaN if the text is not a date. Text without an offset is read in the quota's time zone. */
+function parseTime(text: string, zone: Zone): number {
+  if (!STARTS_WITH_DATE.test(text)) return NaN;
+
+  // Databases write a space in place of the T.
+  const iso = text.replace(' ', 'T');
+  return DateTime.fromISO(iso, { zone: zone.name }).toMillis();
 }

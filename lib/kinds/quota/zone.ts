@@ -1,39 +1,60 @@
 import { Info, type Zone as LuxonZone } from 'luxon';
 
+export const MINUTE_MS = 60_000;
+export const HOUR_MS = 3_600_000;
 export const DAY_MS = 86_400_000;
-/** Enough for anchors from any day of 50 years. */
+/** How many days' offsets we keep. It is enough for anchors from any day of 50 years. */
 const MAX_DAYS = 20_000;
 
-/** A time zone that remembers its offset on each day. To ask `Intl` takes longer than a whole decision. */
+/**
+ * A time zone that remembers its offset on each day, because to ask `Intl` takes longer than a whole decision.
+ * A *local* time is what the zone's clocks show, written as if it were a time in UTC.
+ */
 export class Zone {
   private readonly zone: LuxonZone;
-  private readonly offsets = new Map<number, number>();
+  private readonly offsetsByDay = new Map<number, number>();
 
   constructor(readonly name: string) {
     this.zone = Info.normalizeZone(name);
   }
 
-  /** What to add to `time` to get the time that the zone's clocks show. */
+  /** What to add to `time` to get the local time. */
   offsetAt(time: number): number {
     const day = Math.floor(time / DAY_MS);
-    const offset = this.offsetOn(day);
-    return offset === this.offsetOn(day + 1) ? offset : this.zone.offset(time) * 60_000;
+    const offset = this.offsetAtStartOf(day);
+    const changesThatDay = offset !== this.offsetAtStartOf(day + 1);
+    return changesThatDay ? this.lookUpOffset(time) : offset;
   }
 
-  /** When the clocks first show this. If they skip it, as much later as they skip. */
+  /**
+   * When the clocks show this local time. If they show it twice, this is the first time. If they skip it, this is as
+   * much later as they skip: when they jump from 2:00 to 3:00, we take 3:30 for 2:30.
+   */
   timeShowing(local: number): number {
-    const [before, after] = [this.offsetAt(local - DAY_MS), this.offsetAt(local + DAY_MS)];
-    const isAfter =
-      before !== after && this.offsetAt(local - before) !== before && this.offsetAt(local - after) === after;
-    return local - (isAfter ? after : before);
+    const offsetBefore = this.offsetAt(local - DAY_MS);
+    const offsetAfter = this.offsetAt(local + DAY_MS);
+    if (offsetBefore === offsetAfter) return local - offsetBefore;
+
+    const isShownOnlyAfter = !this.showsWith(local, offsetBefore) && this.showsWith(local, offsetAfter);
+    return local - (isShownOnlyAfter ? offsetAfter : offsetBefore);
   }
 
-  private offsetOn(day: number): number {
-    let offset = this.offsets.get(day);
-    if (offset === undefined) {
-      if (this.offsets.size >= MAX_DAYS) this.offsets.clear();
-      this.offsets.set(day, (offset = this.zone.offset(day * DAY_MS) * 60_000));
-    }
+  /** Whether the clocks show this local time while they have this offset. */
+  private showsWith(local: number, offset: number): boolean {
+    return this.offsetAt(local - offset) === offset;
+  }
+
+  private offsetAtStartOf(day: number): number {
+    const known = this.offsetsByDay.get(day);
+    if (known !== undefined) return known;
+
+    if (this.offsetsByDay.size >= MAX_DAYS) this.offsetsByDay.clear();
+    const offset = this.lookUpOffset(day * DAY_MS);
+    this.offsetsByDay.set(day, offset);
     return offset;
+  }
+
+  private lookUpOffset(time: number): number {
+    return this.zone.offset(time) * MINUTE_MS;
   }
 }

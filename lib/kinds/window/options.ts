@@ -1,5 +1,6 @@
+// The options of the sliding window.
 import { writeDuration } from '../../core/duration.js';
-import { type Duration, type Numeric } from '../../core/settings.js';
+import type { Duration, Numeric } from '../../core/settings.js';
 import { COUNTING, type Kind } from '../kind.js';
 import type { AnyRequest, CountingOptions, Defined } from '../options.js';
 import { checkPeriodName } from '../plan.js';
@@ -32,17 +33,19 @@ export const window: Kind<WindowRule, 'window'> = {
   numbers: ['per'],
   format: WINDOW_FORMAT,
   limitsGuessing: true,
+
   create: (settings, common) => new WindowRule({ ...common, perMs: settings.positiveDuration('per') }),
-  vary: (rule, settings, changes) =>
-    new WindowRule({
-      ...rule,
-      ...changes,
-      perMs: settings.get('per') == null ? rule.perMs : settings.positiveDuration('per'),
-    }),
-  capacityOfPlan(_, plan) {
+
+  vary(rule, settings, changes) {
+    const perMs = settings.hasValue('per') ? settings.positiveDuration('per') : rule.perMs;
+    return new WindowRule({ ...rule, ...changes, perMs });
+  },
+
+  capacityOfPlan(_rule, plan) {
     checkPeriodName(plan);
     return plan.unbounded('capacity');
   },
+
   describe: ({ perMs }) => ({ per: writeDuration(perMs) }),
   summarize: ({ perMs }) => [`a length of ${writeDuration(perMs)}`],
   explain: ({ capacity, perMs }) => `at most ${capacity} in any ${writeDuration(perMs)}`,
