@@ -10,6 +10,11 @@ export class GuardOrder {
   private before: string | undefined;
   private after: string | undefined;
 
+  /** Whether `noteAfter` has been called. If so, there is no need to put another reason into words. */
+  get hasReasonAfter(): boolean {
+    return this.after !== undefined;
+  }
+
   noteBefore(reason: string): void {
     this.before ??= reason;
   }
