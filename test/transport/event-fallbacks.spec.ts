@@ -20,6 +20,7 @@ const start = async (...decorators) => startConsumer({}, await tcpTransport(), d
 test.each([
   ['key', { key: fail }],
   ['key', { key: ({ id }) => ({ id }) }],
+  ['key', { key: () => Buffer.alloc(0) }],
   ['plan', { plan: fail }],
   ['plan', { plan: () => ({ capacity: 'many' }) }],
   ['planByKey', { key: () => 'k', planByKey: async () => fail({ text: 'k' }) }],

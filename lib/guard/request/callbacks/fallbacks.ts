@@ -87,7 +87,7 @@ function guarded<T>(
 }
 
 function checkKey(key: unknown): void {
-  const isValid = key === undefined || key === null || key instanceof IpKey || textOf(key) !== undefined;
+  const isValid = key === undefined || key === null || key === '' || key instanceof IpKey || Boolean(textOf(key));
   if (!isValid) throw new TypeError('it must give one string or number');
 }
 
