@@ -9,19 +9,26 @@ export class ByteReader {
   }
 
   byte(): number {
-    return this.buffer.readUInt8(this.offset++);
+    return this.buffer.readUInt8(this.advance(1));
   }
 
   uint16(): number {
-    return this.buffer.readUInt16LE((this.offset += 2) - 2);
+    return this.buffer.readUInt16LE(this.advance(2));
   }
 
   uint32(): number {
-    return this.buffer.readUInt32LE((this.offset += 4) - 4);
+    return this.buffer.readUInt32LE(this.advance(4));
   }
 
   double(): number {
-    return this.buffer.readDoubleLE((this.offset += 8) - 8);
+    return this.buffer.readDoubleLE(this.advance(8));
+  }
+
+  /** Moves past so many bytes, and returns where they start. */
+  private advance(bytes: number): number {
+    const start = this.offset;
+    this.offset += bytes;
+    return start;
   }
 }
 
@@ -39,7 +46,7 @@ export class ByteWriter {
     return this.buffer.subarray(0, this.offset);
   }
 
-  /** One byte for each character. On short texts, this loop is faster than `Buffer.write`. */
+  /** Writes one byte for each character. On short texts, this loop is faster than `Buffer.write`. */
   text(text: string): this {
     const { buffer, offset } = this;
     for (let i = 0; i < text.length; i++) buffer[offset + i] = text.charCodeAt(i);
@@ -48,7 +55,8 @@ export class ByteWriter {
   }
 
   byte(value: number): this {
-    this.buffer[this.offset++] = value;
+    this.buffer[this.offset] = value;
+    this.offset += 1;
     return this;
   }
 
@@ -71,11 +79,4 @@ export class ByteWriter {
     this.offset += value.copy(this.buffer, this.offset);
     return this;
   }
-}
-
-/** A format's byte, and then doubles. */
-export function encodeDoubles(format: number, numbers: readonly number[]): Buffer {
-  const writer = new ByteWriter(1 + 8 * numbers.length).byte(format);
-  for (const number of numbers) writer.double(number);
-  return writer.toBuffer();
 }

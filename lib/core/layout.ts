@@ -23,6 +23,8 @@ export type ValuesOf<L> = L extends Layout<infer F> ? Values<F> : never;
  *
  *   TypeScript   POINT.write(writer, { x, y })            const { x, y } = POINT.read(reader)
  *   Lua          encode(${POINT.struct}, ${POINT.names})  local ${POINT.names} = decode(${POINT.struct}, bytes)
+ *
+ * Lua's `decode` may be told at which byte to start, counted from 1. After the fields, it returns the next byte's place.
  */
 export class Layout<F extends Fields = Fields> {
   /** The size of one record. */
@@ -31,7 +33,9 @@ export class Layout<F extends Fields = Fields> {
   readonly names: string;
   /** For Lua: the fields of a table that is made from variables with those names, as in `x = x, y = y`. */
   readonly tableFields: string;
-  /** For Lua: the format string of `struct`, with its quotes, as in `'<dd'`. */
+  /** For Lua: the letters by which `struct` knows the fields, as in `dd`. */
+  readonly letters: string;
+  /** For Lua: the whole format string of `struct`, with its quotes, as in `'<dd'`. */
   readonly struct: string;
   private readonly fields: readonly { name: string; type: FieldType }[];
 
@@ -42,7 +46,18 @@ export class Layout<F extends Fields = Fields> {
     this.bytes = types.reduce((sum, { bytes }) => sum + bytes, 0);
     this.names = names.join(', ');
     this.tableFields = names.map((name) => `${name} = ${name}`).join(', ');
-    this.struct = `'<${types.map(({ letter }) => letter).join('')}'`;
+    this.letters = types.map(({ letter }) => letter).join('');
+    this.struct = `'<${this.letters}'`;
+  }
+
+  /** How many bytes of a record come before this field. */
+  offsetOf(field: string): number {
+    let offset = 0;
+    for (const { name, type } of this.fields) {
+      if (name === field) return offset;
+      offset += FIELD_TYPES[type].bytes;
+    }
+    throw new Error(`the layout has no field "${field}"`);
   }
 
   write(writer: ByteWriter, values: Values<F>): void {

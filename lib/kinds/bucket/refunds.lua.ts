@@ -1,80 +1,133 @@
+// How Redis stores a bucket's log of refunds, and the Lua twin of refunds.ts. That file explains the arithmetic.
 import type { ByteReader } from '../../core/bytes.js';
+import { Layout } from '../../core/layout.js';
 import { NEGLIGIBLE_TOKENS } from '../../core/rule.js';
 import { EMPTY_LOG, MAX_REFUNDS, MERGE_FROM, MERGE_WITHIN, PAID_WITHIN } from './refunds.js';
 import type { RefundLog } from './state.js';
 
-/** The log is this byte, a count, its expiry and its paid span, and then five doubles for each entry. */
-const REFUND_LOG = 0xb3;
-const [HEADER_BYTES, ENTRY_BYTES] = [26, 40];
+/** A stored log is this byte, then a header, and then `count` entries, the newest first. */
+const FORMAT = 0xb3;
+const HEADER = new Layout({ count: 'byte', expiresAt: 'double', paidFrom: 'double', paidUntil: 'double' });
+const ENTRY = new Layout({
+  tokens: 'double',
+  refundedAt: 'double',
+  refundOrder: 'double',
+  chargedAt: 'double',
+  chargeOrder: 'double',
+});
+const BYTES_BEFORE_ENTRIES = 1 + HEADER.bytes;
+/** A log is damaged if the squares of the times in its header add up to this. */
+const LARGEST_SQUARED_TIMES = 1e40;
 
-/** The twin of refunds.ts. */
-export const CORRECT_LUA = `function(settle, used, rate, now, log, _, rateAtCharge)
-  if settle.units >= 0 then return settle.units end
-
+/**
+ * Refunds as much of a charge as has not drained.
+ *
+ * Input:
+ *   settle        the settle, whose units are negative: see core/format.ts
+ *   used          the units in use now
+ *   rate          the tokens that drain each millisecond now
+ *   rateAtCharge  the same when the charge was made
+ *   now           Redis's time
+ *   log           the stored log, or false
+ *
+ * Output:
+ *   added          the units to add, which are 0 or negative
+ *   foundLog       the log as it was found, or nil if it is missing or damaged
+ *   newLog         the log to store, or nil to leave it as it is
+ *   logLifetimeMs  how long to keep the new log
+ */
+export const REFUND_LUA = `function(settle, used, rate, rateAtCharge, now, log)
+  -- The inner functions get all that they need as arguments, because Lua is slow to capture variables.
   local function isBefore(time, order, settle)
     return time < settle.chargedAt or (time == settle.chargedAt and order < settle.chargeOrder)
   end
 
-  local function isLog(value)
-    if not (value and #value > 2 and value:byte(1) == ${REFUND_LOG}) then return false end
-    if #value ~= ${HEADER_BYTES} + ${ENTRY_BYTES} * value:byte(2) then return false end
-    for start = ${HEADER_BYTES + 1}, #value, ${ENTRY_BYTES} do
-      if not (decode('<d', value, start) > 0) then return false end
+  local function isSoundLog(value)
+    if not value or #value < ${BYTES_BEFORE_ENTRIES} or value:byte(1) ~= ${FORMAT} then return false end
+    local ${HEADER.names}, firstEntry = decode(${HEADER.struct}, value, 2)
+    if #value ~= ${BYTES_BEFORE_ENTRIES} + ${ENTRY.bytes} * count then return false end
+    for tokensAt = firstEntry + ${ENTRY.offsetOf('tokens')}, #value, ${ENTRY.bytes} do
+      local hasTokens = decode('<d', value, tokensAt) > 0
+      if not hasTokens then return false end
     end
-    local expiresAt, paidFrom, paidUntil = decode('<ddd', value, 3)
-    return expiresAt * expiresAt + paidFrom * paidFrom + paidUntil * paidUntil < 1e40
+    return expiresAt * expiresAt + paidFrom * paidFrom + paidUntil * paidUntil < ${LARGEST_SQUARED_TIMES}
   end
 
-  -- Also returns how many entries are newer than the charge.
+  -- Returns the tokens of the charge that have certainly not drained, and how many entries are newer than the charge.
   local function undrained(settle, entries, rate, now)
-    local recent, ahead = 0, settle.levelBefore
-    for start = 1, #entries, ${ENTRY_BYTES} do
-      local tokens, refundedAt, refundOrder, chargedAt, chargeOrder = decode('<ddddd', entries, start)
+    local recent = 0
+    local ahead = settle.levelBefore
+    for start = 1, #entries, ${ENTRY.bytes} do
+      local ${ENTRY.names} = decode(${ENTRY.struct}, entries, start)
       if isBefore(refundedAt, refundOrder, settle) then break end
       if isBefore(chargedAt, chargeOrder, settle) then ahead = ahead - tokens end
       recent = recent + 1
     end
+    -- A full log may have lost refunds that matter, so we assume the worst.
     if recent == ${MAX_REFUNDS} then ahead = 0 end
+
     local drained = math.max(0, now - settle.chargedAt) * rate
     if recent >= ${MERGE_FROM} and drained < ${NEGLIGIBLE_TOKENS} then return settle.chargedTokens, recent end
     return math.max(0, math.max(0, ahead) + settle.chargedTokens - drained), recent
   end
 
-  local function addPayment(chargedAt, paidFrom, paidUntil, ms, now)
+  -- Returns the start and the end of the paid span, after the drain of withheldMs has been added to it.
+  local function addPayment(chargedAt, paidFrom, paidUntil, withheldMs, now)
     local isStale = paidUntil > now or chargedAt - paidUntil > (now - chargedAt) * ${PAID_WITHIN}
-    local from = isStale and chargedAt or math.min(paidFrom, chargedAt)
-    return from, math.min(now, from + (isStale and 0 or paidUntil - paidFrom) + ms)
+    if isStale then return chargedAt, math.min(now, chargedAt + withheldMs) end
+    local newFrom = math.min(paidFrom, chargedAt)
+    local paidMs = paidUntil - paidFrom
+    return newFrom, math.min(now, newFrom + paidMs + withheldMs)
   end
 
-  local function addEntry(settle, entries, recent, tokens, now)
-    local firstAt, firstOrder = settle.chargedAt, settle.chargeOrder
-    local older = entries:sub(1, ${ENTRY_BYTES * (MAX_REFUNDS - 1)})
+  -- Returns the entries with this refund in front. In a busy log, it shares the newest entry if that is close in time.
+  local function addEntry(settle, entries, recent, refundedTokens, now)
+    local firstChargedAt = settle.chargedAt
+    local firstChargeOrder = settle.chargeOrder
+    local older = entries:sub(1, ${ENTRY.bytes * (MAX_REFUNDS - 1)})
     if recent >= ${MERGE_FROM} then
-      local newestTokens, newestAt, _, chargedAt, chargeOrder = decode('<ddddd', entries)
-      local width = 1
-      while width < (now - settle.chargedAt) * ${MERGE_WITHIN} do width = width * 2 end
-      if math.floor(newestAt / width) == math.floor(now / width) then
-        if isBefore(chargedAt, chargeOrder, settle) then firstAt, firstOrder = chargedAt, chargeOrder end
-        tokens, older = tokens + newestTokens, entries:sub(${ENTRY_BYTES + 1})
+      local ${ENTRY.names}, secondEntry = decode(${ENTRY.struct}, entries)
+      local widthMs = 1
+      while widthMs < (now - settle.chargedAt) * ${MERGE_WITHIN} do widthMs = widthMs * 2 end
+      if math.floor(refundedAt / widthMs) == math.floor(now / widthMs) then
+        if isBefore(chargedAt, chargeOrder, settle) then
+          firstChargedAt = chargedAt
+          firstChargeOrder = chargeOrder
+        end
+        refundedTokens = refundedTokens + tokens
+        older = entries:sub(secondEntry)
       end
     end
-    return encode('<ddddd', tokens, now, settle.order, firstAt, firstOrder) .. older
+    return encode(${ENTRY.struct}, refundedTokens, now, settle.order, firstChargedAt, firstChargeOrder) .. older
   end
 
-  local entries, expiresAt, paidFrom, paidUntil = '', now, 0, 0
-  if isLog(log) then
-    entries, expiresAt, paidFrom, paidUntil = log:sub(${HEADER_BYTES + 1}), decode('<ddd', log, 3)
+  -- Step 1: read the log.
+  local foundLog, ${HEADER.names}
+  local entries = ''
+  if isSoundLog(log) then
+    foundLog = log
+    ${HEADER.names} = decode(${HEADER.struct}, log, 2)
+    entries = log:sub(${BYTES_BEFORE_ENTRIES + 1})
   else
-    log = nil
+    expiresAt = now
+    paidFrom = 0
+    paidUntil = 0
   end
-  if used == 0 then return 0, log end
+  if used == 0 then return 0, foundLog end
 
-  local unitsPerToken, fastestRate, wanted = settle.unitsPerToken, math.max(rate, rateAtCharge), -settle.units
-  local paidMs = paidUntil > now and 0 or math.max(0, paidUntil - math.max(paidFrom, settle.chargedAt))
-  local unpaid = math.max(0, now - settle.chargedAt - paidMs) * fastestRate
-  local tokens, recent = undrained(settle, entries, fastestRate, now)
-  local due = math.min(wanted, math.floor(math.max(tokens, settle.chargedTokens - unpaid) * unitsPerToken + 0.5))
+  -- Step 2: find how much can be given back. After the clock steps back, the paid span means nothing.
+  local unitsPerToken = settle.unitsPerToken
+  local fastestRate = math.max(rate, rateAtCharge)
+  local paidMs = 0
+  if paidUntil <= now then paidMs = math.max(0, paidUntil - math.max(paidFrom, settle.chargedAt)) end
+  local unpaidTokens = math.max(0, now - settle.chargedAt - paidMs) * fastestRate
+  local undrainedTokens, recent = undrained(settle, entries, fastestRate, now)
+  local refundableTokens = math.max(undrainedTokens, settle.chargedTokens - unpaidTokens)
+  local wanted = -settle.units
+  local due = math.min(wanted, math.floor(refundableTokens * unitsPerToken + 0.5))
   local refunded = math.min(due, used)
+
+  -- Step 3: note what was withheld, and what was refunded.
   if due < wanted then
     local withheldMs = (wanted - due) / unitsPerToken / fastestRate
     paidFrom, paidUntil = addPayment(settle.chargedAt, paidFrom, paidUntil, withheldMs, now)
@@ -82,18 +135,18 @@ export const CORRECT_LUA = `function(settle, used, rate, now, log, _, rateAtChar
   if refunded > 0 then entries = addEntry(settle, entries, recent, refunded / unitsPerToken, now) end
 
   -- A refund matters until the use from before it would have drained, so a later one must not shorten the log's life.
-  local lifetimeMs = math.max(used / unitsPerToken / rate, expiresAt - now)
-  local header = encode('<BBddd', ${REFUND_LOG}, #entries / ${ENTRY_BYTES}, now + lifetimeMs, paidFrom, paidUntil)
-  return -refunded, log, header .. entries, lifetimeMs
+  local logLifetimeMs = math.max(used / unitsPerToken / rate, expiresAt - now)
+  expiresAt = now + logLifetimeMs
+  count = #entries / ${ENTRY.bytes}
+  local newLog = string.char(${FORMAT}) .. encode(${HEADER.struct}, ${HEADER.names}) .. entries
+  return -refunded, foundLog, newLog, logLifetimeMs
 end`;
 
 export function decodeRefunds(bytes: ByteReader): RefundLog {
-  if (bytes.byte() !== REFUND_LOG) return EMPTY_LOG;
-  const length = bytes.byte();
-  // Only the script needs the expiry.
-  bytes.double();
-  const [paidFrom, paidUntil] = [bytes.double(), bytes.double()];
-  const entries = Array.from({ length }, () => ({
+  if (bytes.byte() !== FORMAT) return EMPTY_LOG;
+  const { count, paidFrom, paidUntil } = HEADER.read(bytes);
+  // A log has up to 64 entries and is read for every refund, so we read them without the slower `ENTRY.read`.
+  const entries = Array.from({ length: count }, () => ({
     tokens: bytes.double(),
     refundedAt: bytes.double(),
     refundOrder: bytes.double(),

@@ -1,59 +1,33 @@
-import { claimOf, usesBlockHistory } from '../../core/action.js';
-import { applyAll, lifetimeMs, refuses } from '../../core/apply.js';
-import { ByteReader } from '../../core/bytes.js';
-import type { Rivals } from '../../core/claim.js';
+import { usesBlockHistory } from '../../core/action.js';
+import type { ByteWriter } from '../../core/bytes.js';
 import { type Id, IdMap, relatedId } from '../../core/id.js';
-import { needsLog, type Operation, type Outcome } from '../../core/operation.js';
-import type { State } from '../../core/state.js';
-import { decodeBlockHistory } from './lua/block-history.js';
-import { decodeRivals } from './lua/claims.js';
-import { LIMITS_SCRIPT, STEP_BYTES } from './lua/limits.js';
-import { bytesOf, writeOperation } from './lua/operations.js';
+import type { Operation } from '../../core/operation.js';
+import { type BatchReply, ReplyReader, type Step } from './batch-reply.js';
+import { LIMITS_SCRIPT } from './lua/limits.js';
+import { ScriptOperation } from './lua/operations.js';
+import { INPUT_HEADER, STEP, writeStep } from './lua/protocol.js';
 import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 
-const HEADER_BYTES = 12;
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
 /** We send the next request, or a release, without waiting for the reply to one of these. */
 const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
 
-interface Step {
-  readonly key: number;
-  /** An index in the distinct operations. */
-  readonly operation: number;
-  readonly endsList: boolean;
-}
-
-export interface BatchReply {
-  /** Redis's clock. */
-  readonly now: number;
-  readonly outcomes: Outcome[][];
-  /** An operation that Redis and core/ decided differently. That would be a bug in one of them. */
-  readonly disputed: Operation | undefined;
-}
-
-/**
- * One call of the limits script. Numbers are little-endian, and keys and bytes are counted from 1.
- *
- * ARGV[1] holds the time (NaN for Redis's own), two counts, the steps, and the distinct operations with their numbers.
- * A step is a key, the byte at which its operation starts, and whether it is the last of its list.
- *
- * The reply holds the time, the steps that did not fit, each key's value as the script found it, and the related value
- * of each step that has one. Describing the outcomes would cost Redis time, so we compute them from those values.
- */
+/** One call of the limits script, for several lists of operations. lua/protocol.ts describes its bytes. */
 export class Batch implements ScriptCall {
   readonly script = LIMITS_SCRIPT;
+  /** The keys of the states, and then the related keys. */
   readonly keys: Id[] = [];
-  readonly size: number;
   /** Whether a later call must not overtake this one. */
   mustKeepOrder = false;
-  /** For each key that steps act on, its first operation. The related keys come after these. */
-  private readonly firstUses: Operation[] = [];
-  private readonly operations: Operation[] = [];
-  /** For each operation, its related key, or 0. */
-  private readonly relatedKeys: number[];
-  private readonly steps: Step[] = [];
+  /** Each key's place in `keys`, counted from 1. */
   private readonly keyNumbers = new IdMap<number>();
+  /** For each key of a state, the first operation on it. Its rule says how to decode the state. */
+  private readonly firstUses: Operation[] = [];
+  private readonly distinctOperations: ScriptOperation[] = [];
+  private readonly steps: Step[] = [];
+  /** The size of the header and the distinct operations, which come before the steps in the input. */
+  private bytesBeforeSteps = INPUT_HEADER.bytes;
 
   /** @param redisTime The manual clock's time, or our estimate of Redis's own. */
   constructor(
@@ -61,138 +35,96 @@ export class Batch implements ScriptCall {
     private readonly redisTime: number,
     private readonly isManualTime: boolean,
   ) {
-    this.size = lists.reduce((sum, { length }) => sum + length, 0);
-    for (const list of lists) {
-      for (let i = 0; i < list.length; i++) this.addStep(list[i], i === list.length - 1);
+    for (const list of lists) this.addSteps(list);
+
+    for (const distinct of this.distinctOperations) {
+      const { operation, related } = distinct;
+      if (related !== 'none') distinct.relatedKey = this.addKey(relatedId(operation.id, related));
     }
-    this.relatedKeys = this.operations.map((operation) => {
-      const id = relatedIdOf(operation);
-      return id === undefined ? 0 : this.keyNumber(id);
-    });
+  }
+
+  /** How many operations the lists have in all. */
+  get size(): number {
+    return this.steps.length;
   }
 
   encode(verb: Verb, prefix: string): Buffer {
-    const { operations, steps } = this;
-    let inputBytes = HEADER_BYTES + steps.length * STEP_BYTES;
-    const places = operations.map((operation) => (inputBytes += bytesOf(operation)) - bytesOf(operation));
-    return encodeScriptCall(verb, this, prefix, inputBytes, (input) => {
-      input
-        .double(this.isManualTime ? this.redisTime : NaN)
-        .uint16(this.firstUses.length)
-        .uint16(steps.length);
-      for (const { key, operation, endsList } of steps)
-        input
-          .uint16(key)
-          .uint32(places[operation] + 1)
-          .byte(endsList ? 1 : 0);
-      operations.forEach((operation, i) => writeOperation(input, operation, this.relatedKeys[i], this.redisTime));
-    });
+    const inputBytes = this.bytesBeforeSteps + this.steps.length * STEP.bytes;
+    return encodeScriptCall(verb, this, prefix, inputBytes, (input) => this.writeInput(input));
   }
 
-  /** Throws if the reply is not one of our script. `sentAt` is only passed on. */
+  /** Throws if the reply is not one of our script. `sentAt` is only passed on to the outcomes that are refusals. */
   decode(reply: Buffer, sentAt?: number): BatchReply {
-    const bytes = new ByteReader(reply);
-    const now = bytes.double();
-    const refusedSteps: number[] = [];
-    for (let left = bytes.uint16(); left > 0; left--) refusedSteps.push(bytes.uint16());
-    const states = this.firstUses.map((operation) => decodeState(operation, bytes));
+    return new ReplyReader(reply, this.steps, this.firstUses, sentAt).read(this.lists);
+  }
 
-    let disputed: Operation | undefined;
-    let step = 0;
-    let nextRefused = 0;
-    const stateOf = (_: Operation, i: number): State | undefined => states[this.keyIndexAt(step + i)];
-    const readRelated = (operation: Operation, at: number): unknown => {
-      // We cannot compute a restore, so the script tells us its result.
-      if (operation.type === 'restore') states[this.keyIndexAt(at)] = decodeState(operation, bytes);
-      if (claimOf(operation)) return decodeRivals(bytes);
-      if (usesBlockHistory(operation)) return decodeBlockHistory(bytes);
-      return needsLog(operation) ? operation.rule.format.decodeLog!(bytes) : undefined;
-    };
-    const hasRelated = this.keys.length > this.firstUses.length;
-    const outcomes = this.lists.map((list) => {
-      const related = hasRelated ? list.map((operation, i) => readRelated(operation, step + i)) : undefined;
-      const computed = applyAll(list, list.map(stateOf), now, related);
-      if (related) addRivals(computed, related);
-      for (const outcome of computed) {
-        const refused = nextRefused < refusedSteps.length && refusedSteps[nextRefused] === step;
-        if (refused) {
-          outcome.sentAt = sentAt;
-          nextRefused++;
-        }
-        if (outcome.changed) states[this.keyIndexAt(step)] = asStored(outcome);
-        step++;
-        if (refused === (outcome.reason !== undefined) || !('ceiling' in outcome.operation)) continue;
-        followRedis(outcome, refused, computed);
-        disputed = outcome.operation;
-      }
-      return computed;
+  private writeInput(input: ByteWriter): void {
+    INPUT_HEADER.write(input, {
+      isManualTime: this.isManualTime,
+      manualTime: this.redisTime,
+      stateCount: this.firstUses.length,
+      stepCount: this.steps.length,
+      stepsAt: this.bytesBeforeSteps + 1,
     });
-    if (!bytes.isAtEnd) throw new RangeError('the reply is longer than expected');
-    return { now, outcomes, disputed };
+    for (const operation of this.distinctOperations) operation.write(input, this.redisTime);
+    for (const step of this.steps) writeStep(input, step);
   }
 
-  private addStep(operation: Operation, endsList: boolean): void {
-    const key = this.keyNumber(operation.id);
-    if (key > this.firstUses.length) this.firstUses.push(operation);
-    this.steps.push({ key, operation: this.indexOf(operation), endsList });
-  }
+  private addSteps(list: readonly Operation[]): void {
+    for (let i = 0; i < list.length; i++) {
+      const operation = list[i];
+      const key = this.addKey(operation.id);
+      const isFirstUse = key > this.firstUses.length;
+      if (isFirstUse) this.firstUses.push(operation);
 
-  private keyIndexAt(step: number): number {
-    return this.steps[step].key - 1;
-  }
-
-  private keyNumber(id: Id): number {
-    let number = this.keyNumbers.get(id);
-    if (!number) this.keyNumbers.set(id, (number = this.keys.push(id)));
-    return number;
-  }
-
-  private indexOf(operation: Operation): number {
-    const { operations } = this;
-    for (let i = operations.length - 1; i >= 0 && i >= operations.length - SHARE_AMONG; i--) {
-      if (hasSameNumbers(operation, operations[i])) return i;
+      const { startsAt, related } = this.findEqual(operation) ?? this.addOperation(operation);
+      this.steps.push({ key, operationAt: startsAt, endsList: i === list.length - 1, related });
     }
-    this.mustKeepOrder ||= MUST_KEEP_ORDER.has(operation.type);
-    return operations.push(operation) - 1;
+  }
+
+  /** Adds the key unless the batch has it already, and returns its place. */
+  private addKey(id: Id): number {
+    const known = this.keyNumbers.get(id);
+    if (known) return known;
+    this.keys.push(id);
+    this.keyNumbers.set(id, this.keys.length);
+    return this.keys.length;
+  }
+
+  private findEqual(operation: Operation): ScriptOperation | undefined {
+    const candidates = this.distinctOperations;
+    const oldest = Math.max(0, candidates.length - SHARE_AMONG);
+    for (let i = candidates.length - 1; i >= oldest; i--) {
+      if (canShareBytes(operation, candidates[i].operation)) return candidates[i];
+    }
+    return undefined;
+  }
+
+  private addOperation(operation: Operation): ScriptOperation {
+    const added = new ScriptOperation(operation, this.bytesBeforeSteps + 1);
+    this.distinctOperations.push(added);
+    this.bytesBeforeSteps += added.bytes;
+    if (MUST_KEEP_ORDER.has(operation.type)) this.mustKeepOrder = true;
+    return added;
   }
 }
 
-/** Only takes, and releases of leases, come in crowds. */
-function hasSameNumbers(a: Operation, b: Operation): boolean {
-  if (a.rule !== b.rule) return false;
-  if (a.type === 'settle' && b.type === 'settle') return a.lease > 0 && a.lease === b.lease && a.units === b.units;
-  if (a.type !== 'take' || b.type !== 'take') return false;
-  // Each has a related key of its own.
-  if (a.claim || b.claim || usesBlockHistory(a) || usesBlockHistory(b)) return false;
-  return a.units === b.units && a.ceiling === b.ceiling && a.blockMs === b.blockMs && a.lease === b.lease;
-}
-
-function relatedIdOf(operation: Operation): Id | undefined {
-  if (operation.type === 'restore') return relatedId(operation.id, 'restored');
-  if (claimOf(operation)) return relatedId(operation.id, 'claims');
-  if (usesBlockHistory(operation)) return relatedId(operation.id, 'blocks');
-  return needsLog(operation) ? relatedId(operation.id, 'refunds') : undefined;
-}
-
-function addRivals(outcomes: readonly Outcome[], related: readonly unknown[]): void {
-  for (const [i, outcome] of outcomes.entries()) {
-    if (related[i] && claimOf(outcome.operation)) outcome.rivals = related[i] as Rivals;
+/** Whether the script would do the same for both. We look only at takes and releases of slots, which come in crowds. */
+function canShareBytes(one: Operation, other: Operation): boolean {
+  if (one.rule !== other.rule) return false;
+  if (one.type === 'settle' && other.type === 'settle') {
+    const isRelease = one.lease > 0;
+    return isRelease && one.lease === other.lease && one.units === other.units;
   }
-}
+  if (one.type !== 'take' || other.type !== 'take') return false;
 
-function decodeState({ rule }: Operation, bytes: ByteReader): State | undefined {
-  const firstByte = bytes.byte();
-  return firstByte === 0 ? undefined : rule.format.decode(bytes, firstByte);
-}
-
-/** The script deletes a state that no longer matters. */
-function asStored(outcome: Outcome): State | undefined {
-  return lifetimeMs(outcome) > 0 ? outcome.state : undefined;
-}
-
-/** Redis has acted on its own verdict, so that one stands. */
-function followRedis(outcome: Outcome, refused: boolean, list: Outcome[]): void {
-  outcome.reason = refused ? 'exhausted' : undefined;
-  const admitted = !list.some(refuses);
-  for (const each of list) each.taken = admitted && each.operation.type === 'take' && !each.reason;
+  // A related key is part of the operation's bytes, and each caller has a different one.
+  const hasRelatedKey = one.claim || other.claim || usesBlockHistory(one) || usesBlockHistory(other);
+  if (hasRelatedKey) return false;
+  return (
+    one.units === other.units &&
+    one.ceiling === other.ceiling &&
+    one.blockMs === other.blockMs &&
+    one.lease === other.lease
+  );
 }

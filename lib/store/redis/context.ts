@@ -1,7 +1,8 @@
 import type { RedisCredentials } from '../../config/module-options.js';
 import { type Clock, systemClock } from '../../core/clock.js';
 import type { RemoteListener } from '../remote-store.js';
-import type { Batch, BatchReply } from './batch.js';
+import type { Batch } from './batch.js';
+import type { BatchReply } from './batch-reply.js';
 import { checkedTime, UnreadableReply } from './errors.js';
 import { Registry } from './registry.js';
 

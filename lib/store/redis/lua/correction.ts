@@ -1,47 +1,56 @@
-import { chooseFunctions, OPERATION_LAYOUT } from './operations.js';
+// The parts of a step for a correction, which is any operation but a take, a peek or a restore. They are pasted into
+// step.ts, and share its variables.
+import { chooseFunctions, KIND_NUMBERS } from './kinds.js';
+import { RELATED, REPAY, SETTLE } from './protocol.js';
+
+/** Reads the details of a settle, once for all the steps that share it. Sets: settle, correct. */
+export const LOAD_SETTLE_LUA = `
+  local ${SETTLE.names} = decode(${SETTLE.struct}, input, detailsAt)
+  settle = { units = units, unitsPerToken = unitsPerToken, ${SETTLE.tableFields} }
+  ${chooseFunctions('correct')}`;
+
+/** Asks the kind how much of a settle still applies, and stores the log if the settle has one. Sets: added. */
+const APPLY_SETTLE_LUA = `
+  local foundLog, newLog, logLifetimeMs
+  added, foundLog, newLog, logLifetimeMs = correct(settle, used, own, now, values[relatedKey], ${KIND_NUMBERS.names})
+  if related == ${RELATED.refunds} then relatedReply = relatedReply .. (foundLog or NOTHING) end
+  if newLog then
+    values[relatedKey] = newLog
+    lifetimes[relatedKey] = logLifetimeMs
+  end`;
+
+/** The twin of `repayment` in core/apply.ts. Sets: added. */
+const APPLY_REPAYMENT_LUA = `
+  local ${REPAY.names} = decode(${REPAY.struct}, input, detailsAt)
+  -- Redis may have the doubtful units already, so they count only as far as the level differs from the expected one.
+  local missingUnits = expectedUnits - (used + units)
+  local leastUnits = math.min(0, doubtfulUnits)
+  local mostUnits = math.max(0, doubtfulUnits)
+  added = units + math.max(leastUnits, math.min(mostUnits, missingUnits))`;
 
 /**
- * The twin of `applyCorrection` in core/apply.ts, for every operation but a take, a peek or a restore. This Lua function reads the
- * rest of one such operation, and returns the function that applies it.
- *
- * That one gives the units to add and the new block. If the operation has a related value, it also gives that value as
- * it was found, as it is now, and how long it matters.
+ * The twin of `applyCorrection` in core/apply.ts. A block and a renewal need no branch, because they add no units.
+ * Sets: used, blockedMs, mustWrite.
  */
-export const CORRECTION_LUA = `function(input, offset, read, write, now)
-  local type, format, _, _, _, unitsPerToken, units, blockMs, _, a, b, c, d, e, rest = decode('${OPERATION_LAYOUT}', input, offset)
-
-  if type == 'reset' then
-    return function(used) return -used, 0 end
-  end
-
-  if type == 'observe' then
-    return function(used, blockedMs) return math.max(0, units - used), math.max(blockedMs, blockMs) end
-  end
-
-  if type == 'repay' then
-    local doubtfulUnits, expectedUnits = decode('<dd', input, rest)
-    return function(used, blockedMs)
-      local missing = expectedUnits - (used + units)
-      local added = units + math.max(math.min(0, doubtfulUnits), math.min(math.max(0, doubtfulUnits), missing))
-      return added, math.max(blockedMs, blockMs)
-    end
-  end
-
+export const APPLY_CORRECTION_LUA = `
+  local added = 0
+  local blockedMsBefore = blockedMs
   if type == 'settle' then
-    local order, chargedAt, chargeOrder, chargedTokens, levelBefore, chargeEndsAt = decode('<dddddd', input, rest)
-    local settle = {
-      units = units, unitsPerToken = unitsPerToken, order = order, chargedAt = chargedAt, chargeOrder = chargeOrder,
-      chargedTokens = chargedTokens, levelBefore = levelBefore, chargeEndsAt = chargeEndsAt,
-    }
-    local correct
-    ${chooseFunctions('correct')}
-    return function(used, blockedMs, own, log)
-      local added, foundLog, newLog, lifetimeMs = correct(settle, used, own, now, log, a, b, c, d, e)
-      return added, blockedMs, foundLog, newLog, lifetimeMs
-    end
+    ${APPLY_SETTLE_LUA}
+  elseif type == 'adjust' then
+    added = units
+  elseif type == 'observe' then
+    added = math.max(0, units - used)
+  elseif type == 'repay' then
+    ${APPLY_REPAYMENT_LUA}
+  elseif type == 'reset' then
+    added = -used
+    blockedMs = 0
+    -- A reset writes only if there was something to forget.
+    mustWrite = false
   end
 
-  return function(_, blockedMs)
-    return type == 'adjust' and units or 0, math.max(blockedMs, blockMs)
-  end
-end`;
+  if blockMs > blockedMs then blockedMs = blockMs end
+  if added < -used then added = -used end
+  used = used + added
+  if added ~= 0 or blockedMs ~= blockedMsBefore or changesLease == 1 then mustWrite = true end`;

@@ -1,65 +1,110 @@
+// Turns one operation into the bytes that protocol.ts describes, and has the Lua that reads them again.
 import { claimOf, leaseOf, usesBlockHistory } from '../../../core/action.js';
+import { NO_BLOCKS } from '../../../core/block-history.js';
 import type { ByteWriter } from '../../../core/bytes.js';
-import type { Format } from '../../../core/format.js';
-import type { Operation } from '../../../core/operation.js';
-import { KINDS } from '../../../kinds/index.js';
-import { historyNumbers } from './block-history.js';
-import { CLAIM_BYTES, writeClaim } from './claims.js';
+import { needsLog, type Operation } from '../../../core/operation.js';
+import { formatNumberOf, KIND_NUMBERS, writeKindNumbers } from './kinds.js';
+import { BLOCK_LENGTH, CLAIM, GROWING_BLOCKS, OPERATION, RELATED, REPAY, RESTORE, SETTLE } from './protocol.js';
 
-/** The script knows a format by its place in this list. */
-export const FORMATS = [...new Set(KINDS.map(({ format }) => format))];
+const NO_DETAILS = Buffer.alloc(0);
 
-/** What every operation starts with, as Lua's `struct` describes it. A correction may have more: see correction.ts. */
-export const OPERATION_LAYOUT = '<sBHBBddddddddd';
-/** The same in bytes, without the letters of the type. */
-export const OPERATION_BYTES = 78;
-/** What a repayment has after that. */
-export const REPAY_BYTES = 16;
+/** An operation as one call of the script carries it. Several steps may share it. */
+export class ScriptOperation {
+  /** What its related key holds. */
+  readonly related: keyof typeof RELATED;
+  /** The related key's place in KEYS. The batch sets it, once the keys of all states have their places. */
+  relatedKey = 0;
+  private readonly details: Buffer;
 
-export function bytesOf(operation: Operation): number {
-  const { type } = operation;
-  const more =
-    type === 'restore' ? 22 + operation.seen.length : type === 'settle' ? 48 : type === 'repay' ? REPAY_BYTES : 0;
-  const historyBytes = usesBlockHistory(operation) ? 8 * historyNumbers(operation).length : 0;
-  const claimBytes = claimOf(operation) ? CLAIM_BYTES : 0;
-  return type.length + OPERATION_BYTES + historyBytes + claimBytes + more;
+  /** @param startsAt The byte of the input at which it starts. */
+  constructor(
+    readonly operation: Operation,
+    readonly startsAt: number,
+  ) {
+    this.related = relatedOf(operation);
+    this.details = detailsOf(operation);
+  }
+
+  get bytes(): number {
+    const typeBytes = this.operation.type.length + 1;
+    return typeBytes + OPERATION.bytes + KIND_NUMBERS.bytes + this.details.length;
+  }
+
+  write(input: ByteWriter, redisTime: number): void {
+    const { operation } = this;
+    const { type, rule } = operation;
+    input.text(type).byte(0);
+    OPERATION.write(input, {
+      formatNumber: formatNumberOf(rule.format),
+      related: RELATED[this.related],
+      relatedKey: this.relatedKey,
+      enforced: type === 'take' && rule.enforced,
+      changesLease: leaseOf(operation) > 0,
+      unitsPerToken: rule.unitsPerToken,
+      units: 'units' in operation ? operation.units : 0,
+      blockMs: 'blockMs' in operation ? operation.blockMs : 0,
+      ceiling: 'ceiling' in operation ? operation.ceiling : 0,
+    });
+    writeKindNumbers(input, operation, redisTime);
+    if (this.details.length > 0) input.bytes(this.details);
+  }
 }
 
-/** @param relatedKey Its place in KEYS, or 0. */
-export function writeOperation(input: ByteWriter, operation: Operation, relatedKey: number, redisTime: number): void {
-  const { type, rule } = operation;
-  input
-    .text(type)
-    .byte(0)
-    .byte(FORMATS.indexOf(rule.format) + 1)
-    .uint16(relatedKey)
-    .byte(Number(type === 'take' && rule.enforced))
-    .byte(Number(type === 'restore' ? rule.holdsSlots : leaseOf(operation) > 0))
-    .double(rule.unitsPerToken)
-    .double('units' in operation ? operation.units : 0)
-    .double('blockMs' in operation ? operation.blockMs : 0)
-    .double('ceiling' in operation ? operation.ceiling : 0);
-  rule.format.numbers.write(input, rule.scriptNumbers(operation, redisTime));
-  for (let bytes = rule.format.numbers.bytes; bytes < 5 * 8; bytes += 8) input.double(0);
+/** The Lua variables that describe an operation. `detailsAt` is the byte of the input at which its details start. */
+export const OPERATION_VARIABLES = `type, ${OPERATION.names}, ${KIND_NUMBERS.names}, detailsAt`;
+
+/** The format of `struct` that reads all those variables in one call. The `s` is the type. */
+export const OPERATION_STRUCT = `'<s${OPERATION.letters}${KIND_NUMBERS.letters}'`;
+
+function relatedOf(operation: Operation): keyof typeof RELATED {
+  if (operation.type === 'restore') return 'restored';
+  if (claimOf(operation)) return 'claims';
+  if (usesBlockHistory(operation)) return 'blocks';
+  if (needsLog(operation)) return 'refunds';
+  return 'none';
+}
+
+/** The bytes that only some operations have. */
+function detailsOf(operation: Operation): Buffer {
   const claim = claimOf(operation);
-  if (claim) writeClaim(input, claim);
-  if (type === 'repay') input.double(operation.doubtfulUnits).double(operation.expectedUnits);
-  if (usesBlockHistory(operation)) for (const number of historyNumbers(operation)) input.double(number);
-  if (type === 'restore') {
-    input.double(operation.returnedAt).byte(Number(operation.wasEmpty)).byte(Number(operation.isFailover));
-    input.double(operation.seenAt).uint32(operation.seen.length).bytes(operation.seen);
+  if (claim) {
+    const { owner, priority, cost, wanted, keptSince, keepMs } = claim;
+    return CLAIM.encode({ owner, priority, nextCost: cost, wanted, keptSince, keepMs });
   }
-  if (type === 'settle') {
-    const { state, order, tokens, levelBefore } = operation.charge;
-    input.double(operation.order).double(state.at).double(order).double(tokens).double(levelBefore);
-    input.double(state.at + rule.msUntil(state, 0));
-  }
-}
 
-/** Lua that sets `names` to those functions of the format whose number is in `format`. Redis then makes no others. */
-export function chooseFunctions(...names: (keyof Format['lua'])[]): string {
-  const branches = FORMATS.map(
-    ({ lua }, i) => `if format == ${i + 1} then\n${names.map((name) => `${name} = ${lua[name]}\n`).join('')}`,
-  );
-  return `${branches.join('else')}end`;
+  switch (operation.type) {
+    case 'take': {
+      if (!usesBlockHistory(operation)) return NO_DETAILS;
+      const lengths = operation.blockSteps!.map((lengthMs) => BLOCK_LENGTH.encode({ lengthMs }));
+      return Buffer.concat([GROWING_BLOCKS.encode({ lengthCount: lengths.length }), ...lengths]);
+    }
+    case 'settle': {
+      const { rule, order, charge } = operation;
+      return SETTLE.encode({
+        order,
+        chargedAt: charge.state.at,
+        chargeOrder: charge.order,
+        chargedTokens: charge.tokens,
+        levelBefore: charge.levelBefore,
+        chargeEndsAt: charge.state.at + rule.msUntil(charge.state, 0),
+      });
+    }
+    case 'repay': {
+      const { doubtfulUnits, expectedUnits, history = NO_BLOCKS } = operation;
+      return REPAY.encode({
+        doubtfulUnits,
+        expectedUnits,
+        ownBlockCount: history.count,
+        ownBlockEndsAt: history.endsAt,
+      });
+    }
+    case 'restore': {
+      const { rule, returnedAt, wasEmpty, isFailover, seenAt, seen } = operation;
+      const { holdsSlots } = rule;
+      const fields = RESTORE.encode({ returnedAt, wasEmpty, isFailover, holdsSlots, seenAt, seenBytes: seen.length });
+      return Buffer.concat([fields, seen]);
+    }
+    default:
+      return NO_DETAILS;
+  }
 }
