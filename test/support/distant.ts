@@ -37,7 +37,7 @@ export async function startDistant(options, roundTripsMs: number[]) {
   async function pass(ms) {
     const end = clock.now() + ms;
     for (await quiet(); clock.now() < end; await quiet()) {
-      const nextAt = Math.min(end, ...[...(clock as any).timers].map(({ due }) => due));
+      const nextAt = Math.min(end, ...[...(clock as any).timers].map(({ dueAt }) => dueAt));
       clock.advance(Math.max(0, Math.ceil(nextAt - clock.now())));
     }
   }
@@ -46,7 +46,7 @@ export async function startDistant(options, roundTripsMs: number[]) {
   async function close() {
     network.roundTripsMs = roundTripsMs.map(() => 0);
     for (const { app } of apps) app.get(Limiter).queue.close();
-    for (const timer of [...(clock as any).timers]) timer.due = clock.now();
+    for (const timer of [...(clock as any).timers]) timer.dueAt = clock.now();
     clock.advance(0);
     await quiet();
     await Promise.all(apps.map(({ app }) => app.close()));
