@@ -1,11 +1,12 @@
-import type { Action, PastCharge, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
+import { type Action, isRequest, type PastCharge, type SettleAction } from '../../core/action.js';
+import { type Correction, Rule, type RuleChanges, type RuleOptions } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { BUCKET_FORMAT, type BucketNumbers } from './format.js';
 import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
 import type { BucketState, RefundLog } from './state.js';
 
 export interface BucketOptions extends RuleOptions {
+  /** So many tokens drain in each `periodMs`. */
   readonly rate: number;
   readonly periodMs: number;
   /** How many tokens go without being held. Infinity for a token bucket. */
@@ -14,14 +15,19 @@ export interface BucketOptions extends RuleOptions {
 
 /** Up to here, the error of a few operations on doubles is under half a unit, and rounding removes it. */
 const EXACT_UNITS = 1e15;
+/** The relative error of a few operations on doubles. */
+const DOUBLE_ERROR = 1e-15;
 
 /**
- * Tells V8 from the start that a state's fields hold fractions. If it first sees whole numbers, it may go on making each
- * state for those, and then convert it. That makes many keys a fifth slower.
+ * Nothing reads this. It tells V8 from the start that a state's fields hold fractions. If V8 first sees whole numbers,
+ * it may go on making each state for those, and then convert the state. That makes many keys a fifth slower.
  */
 export const STATE_OF_FRACTIONS: BucketState = { level: 0.5, at: 0.5, blockedMs: 0.5, rate: 0.5 };
 
-/** The token bucket and the leaky bucket: a level that drains at a constant rate. */
+/**
+ * The token bucket and the leaky bucket: a level that drains at a constant rate. They differ only in `immediate`.
+ * A leaky bucket holds a request until the use ahead of it has drained to `immediate - 1`.
+ */
 export class BucketRule extends Rule<BucketState> implements BucketOptions {
   readonly format = BUCKET_FORMAT;
   readonly rate: number;
@@ -32,15 +38,13 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   private readonly immediateUnits: number;
 
   constructor(options: BucketOptions) {
-    super(options, unitsPerTokenFor(options));
+    super(options, leastUnitsPerToken(options));
     this.rate = options.rate;
     this.periodMs = options.periodMs;
     this.immediate = options.immediate;
     this.tokensPerMs = options.rate / options.periodMs;
-    const unitsPerMs = (options.rate * this.unitsPerToken) / options.periodMs;
-    const whole = Math.round(unitsPerMs);
-    this.unitsPerMs = Math.abs(unitsPerMs - whole) < whole * 1e-15 ? whole : unitsPerMs;
-    this.immediateUnits = this.capacity === Infinity ? Infinity : Math.round(this.immediate * this.unitsPerToken);
+    this.unitsPerMs = snapToWhole((options.rate * this.unitsPerToken) / options.periodMs);
+    this.immediateUnits = this.isUnlimited ? Infinity : Math.round(this.immediate * this.unitsPerToken);
   }
 
   override get delays(): boolean {
@@ -51,35 +55,43 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return this.immediate < Infinity;
   }
 
-  read(stored: BucketState | undefined, now: number, { type }: Action): BucketState {
+  read(stored: BucketState | undefined, now: number, action: Action): BucketState {
     if (!stored) return { level: 0, at: now, blockedMs: 0, rate: this.tokensPerMs };
+
     const elapsedMs = Math.max(0, now - stored.at);
-    let rate: number;
-    if (type === 'take' || type === 'peek') {
-      // We do not know when the caller's numbers changed, so we use the faster rate.
-      rate = Math.max(stored.rate, this.tokensPerMs);
-    } else {
-      // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored rate.
-      rate = stored.level > elapsedMs * stored.rate ? stored.rate : this.tokensPerMs;
-    }
-    return { level: Math.max(0, stored.level - elapsedMs * rate), at: now, blockedMs: blockLeft(stored, now), rate };
+    const rate = this.rateSince(stored, elapsedMs, action);
+    const level = Math.max(0, stored.level - elapsedMs * rate);
+    return { level, at: now, blockedMs: blockLeft(stored, now), rate };
   }
 
-  write(state: BucketState, _: Action, taken: boolean): void {
+  write(state: BucketState, _action: Action, taken: boolean): void {
     if (taken) state.rate = this.tokensPerMs;
   }
 
-  correct(state: BucketState, settle: SettleAction<BucketState>, log: RefundLog = EMPTY_LOG): Correction {
-    const { units, charge } = settle;
-    if (units >= 0) return { units };
-    const [used, now] = [this.round(state.level), state.at];
-    if (used === 0) return { units: 0 };
-    const rate = Math.max(state.rate, charge.state.rate);
-    const due = Math.min(-units, this.round(refundable(charge, log, rate, now)));
-    const refund = Math.min(due, used);
-    if (due < -units) log = addPayment(log, charge, (-units - due) / this.unitsPerToken / rate, now);
-    if (refund > 0) log = addEntry(log, settle, refund / this.unitsPerToken, now);
-    return { units: 0 - refund, log };
+  /** A higher cost is added in full. refunds.ts explains how much of a refund we can give. */
+  correct(state: BucketState, settle: SettleAction<BucketState>, logBefore: RefundLog = EMPTY_LOG): Correction {
+    if (settle.units >= 0) return { units: settle.units };
+
+    const usedUnits = this.round(state.level);
+    if (usedUnits === 0) return { units: 0 };
+
+    const { charge } = settle;
+    const now = state.at;
+    // If the rate has changed since the charge, the faster one gives the smaller refund, which is safe.
+    const tokensPerMs = Math.max(state.rate, charge.state.rate);
+    const wantedUnits = -settle.units;
+    const dueUnits = Math.min(wantedUnits, this.round(refundable(charge, logBefore, tokensPerMs, now)));
+    const refundUnits = Math.min(dueUnits, usedUnits);
+
+    let log = logBefore;
+    if (dueUnits < wantedUnits) {
+      const withheldMs = (wantedUnits - dueUnits) / this.unitsPerToken / tokensPerMs;
+      log = addPayment(log, charge, withheldMs, now);
+    }
+    if (refundUnits > 0) log = addEntry(log, settle, refundUnits / this.unitsPerToken, now);
+
+    // With a minus sign alone, no refund would be -0.
+    return { units: 0 - refundUnits, log };
   }
 
   override pack({ level, at, blockedMs, rate }: BucketState, cells: Float64Array, start: number): void {
@@ -107,8 +119,9 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   msUntil({ level, rate }: BucketState, units: number): number {
+    // The state may drain faster than this rule: see `rateSince`.
     const unitsPerMs = rate > this.tokensPerMs ? rate * this.unitsPerToken : this.unitsPerMs;
-    // Half a unit above `units` is rounded down to it.
+    // Levels are rounded, so a level that is just under half a unit above `units` counts as `units`.
     return (level * this.unitsPerToken - units - 0.5) / unitsPerMs;
   }
 
@@ -117,7 +130,8 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   remainderOf(tokens: number, since: number, now: number): number {
-    return Math.max(0, tokens - Math.max(0, now - since) * this.tokensPerMs);
+    const elapsedMs = Math.max(0, now - since);
+    return Math.max(0, tokens - elapsedMs * this.tokensPerMs);
   }
 
   windowMs(): number {
@@ -133,32 +147,62 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
     return { ...state, level: state.level / processes, rate: state.rate / processes };
   }
 
-  override ceiling(units: number, usable: number, withinMs?: number): number {
-    const inTime = this.unheldLevel(units, usable) + Math.floor((withinMs ?? this.maxWaitMs) * this.unitsPerMs);
-    return withinMs === undefined ? Math.min(inTime, usable - units) : inTime;
+  override ceiling(units: number, usableUnits: number, withinMs?: number): number {
+    const drainsInTime = Math.floor((withinMs ?? this.maxWaitMs) * this.unitsPerMs);
+    const ceilingByTime = this.unheldLevel(units, usableUnits) + drainsInTime;
+
+    // A call from the queue goes only at its turn, so it needs no room before then.
+    if (withinMs !== undefined) return ceilingByTime;
+    return Math.min(ceilingByTime, usableUnits - units);
   }
 
   override delayMs(usedUnits: number, units: number): number {
-    const ahead = usedUnits - this.unheldLevel(units, Math.max(this.capacityUnits, units));
-    return ahead > 0 ? this.drainMs(ahead) : 0;
+    const usableUnits = Math.max(this.capacityUnits, units);
+    const unitsToWaitFor = usedUnits - this.unheldLevel(units, usableUnits);
+    return unitsToWaitFor > 0 ? this.drainMs(unitsToWaitFor) : 0;
   }
 
   override drainMs(units: number): number {
     return units / this.unitsPerMs;
   }
 
-  /** The most units in use at which a cost of `units` goes without being held. */
-  private unheldLevel(units: number, usable: number): number {
-    return Math.min(this.immediateUnits - Math.min(units, this.unitsPerToken), usable - units);
+  /** The tokens a millisecond at which a state has drained since it was stored. The caller's rate may have changed. */
+  private rateSince(stored: BucketState, elapsedMs: number, action: Action): number {
+    // We do not know when the caller's numbers changed, so we use the faster rate.
+    if (isRequest(action)) return Math.max(stored.rate, this.tokensPerMs);
+
+    // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored rate.
+    const hasUseLeft = stored.level > elapsedMs * stored.rate;
+    return hasUseLeft ? stored.rate : this.tokensPerMs;
+  }
+
+  /**
+   * The most units in use at which a cost of `units` goes without being held. Only its first token must be within
+   * `immediate`. So with `immediate: 1`, a cost of 5 goes at once in an empty bucket, and the next request waits for it.
+   */
+  private unheldLevel(units: number, usableUnits: number): number {
+    const firstTokenUnits = Math.min(units, this.unitsPerToken);
+    return Math.min(this.immediateUnits - firstTokenUnits, usableUnits - units);
   }
 }
 
-/** Chosen so that a millisecond drains a whole number of units. That is why 3 per second does not drift. */
-function unitsPerTokenFor({ capacity, rate, periodMs }: BucketOptions): number {
-  const denominator = Math.ceil(periodMs / (Number.isInteger(rate) ? gcd(rate, Math.ceil(periodMs)) : 1));
-  return Math.max(1, Math.min(denominator, Math.floor(EXACT_UNITS / capacity)));
+/**
+ * Chosen so that a millisecond drains a whole number of units. That is why a rate of 3 a second does not drift:
+ * a token is 1,000 units, and each millisecond drains 3.
+ */
+function leastUnitsPerToken({ capacity, rate, periodMs }: BucketOptions): number {
+  const commonFactor = Number.isInteger(rate) ? greatestCommonDivisor(rate, Math.ceil(periodMs)) : 1;
+  const wanted = Math.ceil(periodMs / commonFactor);
+  const mostThatAreExact = Math.floor(EXACT_UNITS / capacity);
+  return Math.max(1, Math.min(wanted, mostThatAreExact));
 }
 
-function gcd(a: number, b: number): number {
-  return b === 0 ? a : gcd(b, a % b);
+function greatestCommonDivisor(one: number, other: number): number {
+  return other === 0 ? one : greatestCommonDivisor(other, one % other);
+}
+
+/** The nearest whole number, if only a rounding error keeps the value from it. */
+function snapToWhole(value: number): number {
+  const whole = Math.round(value);
+  return Math.abs(value - whole) < whole * DOUBLE_ERROR ? whole : value;
 }

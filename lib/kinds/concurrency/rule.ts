@@ -12,7 +12,10 @@ import {
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
 
-/** A level that is the sum of the leases now held. Each process has one, so a decision is as fast with any number of holders. */
+/**
+ * The concurrency limit: a level that is the sum of the leases now held. Each process has one lease for all its slots,
+ * so a decision is as fast with any number of running requests.
+ */
 export class ConcurrencyRule extends Rule<ConcurrencyState> {
   readonly format = CONCURRENCY_FORMAT;
 
@@ -21,30 +24,33 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
   }
 
   read(stored: ConcurrencyState | undefined, now: number): ConcurrencyState {
-    let leases = stored?.leases ?? [];
-    // A clock that steps back must not keep a dead process's slots for longer.
-    const backMs = (stored?.at ?? now) - now;
-    if (backMs > 0) leases = leases.map((lease) => ({ ...lease, expiresAt: lease.expiresAt - backMs }));
-    leases = leases.filter(({ expiresAt }) => expiresAt > now);
+    const leases = stored ? liveLeases(stored, now) : [];
+
     let level = 0;
-    for (const { slots, waiting } of leases) if (!waiting) level += slots;
+    for (const lease of leases) {
+      if (!lease.waiting) level += lease.slots;
+    }
     return { level, at: now, blockedMs: blockLeft(stored, now), leases };
   }
 
+  /** Replaces the lease that the action is about. */
   write(state: ConcurrencyState, action: Action, taken: boolean): void {
-    const { at } = state;
-    const { lease, slots, mostSlots } = this.scriptNumbers(action);
-    const held = heldLease(state, lease);
-    const own = { id: lease, slots: held?.slots ?? 0, expiresAt: held?.expiresAt ?? at, waiting: false };
-    const leases = action.type === 'reset' ? [] : state.leases.filter(({ id }) => id !== lease);
-    if (action.type === 'renew') {
-      own.slots = Math.max(slots, Math.min(own.slots, mostSlots));
-    } else if (taken || action.type === 'settle') {
-      own.slots += slots;
+    if (action.type === 'reset') {
+      state.leases = [];
+      return;
     }
-    if (taken || action.type === 'renew') own.expiresAt = at + LEASE_MS;
-    own.slots = Math.floor(own.slots * PARTS_OF_SLOT + 0.5) / PARTS_OF_SLOT;
-    if (own.slots > 0) leases.push(own);
+
+    const id = leaseOf(action);
+    const held = heldLease(state, id);
+    const exactSlots = this.slotsAfter(action, taken, held?.slots ?? 0);
+    const slots = Math.floor(exactSlots * PARTS_OF_SLOT + 0.5) / PARTS_OF_SLOT;
+
+    const extendsLease = taken || action.type === 'renew';
+    const expiryBefore = held?.expiresAt ?? state.at;
+    const expiresAt = extendsLease ? state.at + LEASE_MS : expiryBefore;
+
+    const leases = state.leases.filter((lease) => lease.id !== id);
+    if (slots > 0) leases.push({ id, slots, expiresAt, waiting: false });
     state.leases = leases;
   }
 
@@ -60,8 +66,10 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return { level: cells[start], at: cells[start + 1], blockedMs: cells[start + 2], leases: leases as Lease[] };
   }
 
+  /** A process can release only what its lease holds. The lease may have expired, or been reset. */
   correct(state: ConcurrencyState, { lease, units }: SettleAction): Correction {
-    return { units: Math.max(units, 0 - this.round(heldLease(state, lease)?.slots ?? 0)) };
+    const heldUnits = this.round(heldLease(state, lease)?.slots ?? 0);
+    return { units: Math.max(units, 0 - heldUnits) };
   }
 
   scriptNumbers(action: Action): ConcurrencyNumbers {
@@ -88,15 +96,40 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     return undefined;
   }
 
-  dividedBy(_: number, changes: RuleChanges): ConcurrencyRule {
+  dividedBy(_processes: number, changes: RuleChanges): ConcurrencyRule {
     return new ConcurrencyRule({ ...this, ...changes });
   }
 
   shareOf(state: ConcurrencyState, processes: number): ConcurrencyState {
-    return { ...state, leases: state.leases.map((lease) => ({ ...lease, slots: lease.slots / processes })) };
+    const leases = state.leases.map((lease) => ({ ...lease, slots: lease.slots / processes }));
+    return { ...state, leases };
+  }
+
+  private slotsAfter(action: Action, taken: boolean, heldSlots: number): number {
+    switch (action.type) {
+      case 'renew':
+        return Math.max(action.leastSlots, Math.min(heldSlots, action.mostSlots));
+      case 'take':
+        return taken ? heldSlots + action.units / this.unitsPerToken : heldSlots;
+      case 'settle':
+        return heldSlots + action.units / this.unitsPerToken;
+      default:
+        return heldSlots;
+    }
   }
 }
 
-function heldLease({ leases }: ConcurrencyState, lease: number): Lease | undefined {
-  return leases.find(({ id, waiting }) => id === lease && !waiting);
+/** The leases that have not expired by `now`. */
+function liveLeases(stored: ConcurrencyState, now: number): Lease[] {
+  let { leases } = stored;
+
+  // A clock that steps back must not keep a dead process's slots for longer.
+  const stepBackMs = stored.at - now;
+  if (stepBackMs > 0) leases = leases.map((lease) => ({ ...lease, expiresAt: lease.expiresAt - stepBackMs }));
+
+  return leases.filter((lease) => lease.expiresAt > now);
+}
+
+function heldLease({ leases }: ConcurrencyState, id: number): Lease | undefined {
+  return leases.find((lease) => lease.id === id && !lease.waiting);
 }

@@ -1,20 +1,25 @@
-import type { Action, PastCharge, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleOptions, type RuleChanges } from '../../core/rule.js';
+import { type Action, isRequest, type PastCharge, type SettleAction } from '../../core/action.js';
+import { type Correction, Rule, type RuleChanges, type RuleOptions } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
-import { type Entry, MAX_ENTRIES, SLICES, WINDOW_FORMAT, type WindowNumbers, type WindowState } from './format.js';
+import { inWindow, mayHold, mergedBySlices, roundTokens, sumOf, timeOf, withCharge, withoutTokens } from './entries.js';
+import { type Entry, MAX_ENTRIES, WINDOW_FORMAT, type WindowNumbers, type WindowState } from './format.js';
 
 export interface WindowOptions extends RuleOptions {
   readonly perMs: number;
 }
 
-const NONE: readonly Entry[] = [];
+const NO_ENTRIES: readonly Entry[] = [];
 
-/** A level that is the sum of the charges in the last `per`. */
+// What `pack` keeps beside the cells: the length and the offset, and then each entry's `firstAt`, `lastAt` and `tokens`.
+const PACKED_HEADER_SIZE = 2;
+const PACKED_ENTRY_SIZE = 3;
+
+/** The sliding window: a level that is the sum of the charges in the last `per`. entries.ts explains how we keep them. */
 export class WindowRule extends Rule<WindowState> implements WindowOptions {
   readonly format = WINDOW_FORMAT;
   readonly perMs: number;
   /** Whether each charge gets an entry of its own. */
-  private readonly isExact: boolean;
+  readonly isExact: boolean;
 
   constructor(options: WindowOptions) {
     super(options);
@@ -22,37 +27,54 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     this.isExact = options.capacity <= MAX_ENTRIES;
   }
 
-  read(stored: WindowState | undefined, now: number, { type }: Action): WindowState {
+  read(stored: WindowState | undefined, now: number, action: Action): WindowState {
+    if (!stored) return { level: 0, at: now, blockedMs: 0, perMs: this.perMs, offsetMs: 0, entries: NO_ENTRIES };
+
     const blockedMs = blockLeft(stored, now);
-    const offsetMs = stored ? stored.offsetMs + Math.max(0, stored.at - now) : 0;
-    // A correction may come with the declared numbers while the caller is on a plan, so it keeps the stored length.
-    const perMs = Math.min(stored?.perMs ?? 0, type === 'take' || type === 'peek' ? this.perMs : Infinity);
-    const entries = stored ? inWindow(stored.entries, perMs, now + offsetMs) : NONE;
+    // When the clock steps back, the offset grows by as much. So no entry stays in the window for longer.
+    const offsetMs = stored.offsetMs + Math.max(0, stored.at - now);
+    // If the caller's length has changed, a request uses the shorter of the two. A correction may come with the
+    // declared numbers while the caller is on a plan, so it keeps the stored length.
+    const perMs = isRequest(action) ? Math.min(stored.perMs, this.perMs) : stored.perMs;
+
+    const entries = inWindow(stored.entries, perMs, now + offsetMs);
     if (entries.length === 0) return { level: 0, at: now, blockedMs, perMs: this.perMs, offsetMs, entries };
-    return {
-      level: entries === stored!.entries ? stored!.level : sumOf(entries),
-      at: now,
-      blockedMs,
-      perMs,
-      offsetMs,
-      entries,
-    };
+
+    const level = entries === stored.entries ? stored.level : sumOf(entries);
+    return { level, at: now, blockedMs, perMs, offsetMs, entries };
   }
 
+  /** Makes the entries add up to the new level. */
   write(state: WindowState, action: Action, taken: boolean, levelBefore: number): void {
-    const time = timeOf(state);
-    const change = this.toGrid(state.level - levelBefore);
-    const charge = action.type === 'settle' ? (action.charge as PastCharge<WindowState>) : undefined;
     if (taken) state.perMs = this.perMs;
-    if (action.type === 'reset') state.entries = NONE;
-    else if (change > 0) state.entries = this.add(state, charge ? Math.min(timeOf(charge.state), time) : time, change);
-    else if (change < 0) state.entries = this.remove(state.entries, charge, -change);
-    if (state.entries.length > MAX_ENTRIES) state.entries = this.mergeBySlices(state);
+
+    const now = timeOf(state);
+    const change = roundTokens(state.level - levelBefore, this);
+    const charge = action.type === 'settle' ? (action.charge as PastCharge<WindowState>) : undefined;
+
+    if (action.type === 'reset') {
+      state.entries = NO_ENTRIES;
+    } else if (change > 0) {
+      // What a settle adds leaves the window together with its charge.
+      const time = charge ? Math.min(timeOf(charge.state), now) : now;
+      state.entries = withCharge(state, time, change, this);
+    } else if (change < 0) {
+      state.entries = withoutTokens(state, charge, -change, this);
+    }
+
+    if (state.entries.length > MAX_ENTRIES) state.entries = mergedBySlices(state, this);
   }
 
+  /** A charge that has left the window can be neither raised nor refunded. */
   correct(state: WindowState, { units, charge }: SettleAction<WindowState>): Correction {
-    if (units >= 0) return { units: timeOf(charge.state) + state.perMs > timeOf(state) ? units : 0 };
-    return { units: Math.max(units, 0 - this.round(sumOf(state.entries.filter((entry) => mayHold(entry, charge))))) };
+    if (units >= 0) {
+      const isInWindow = timeOf(charge.state) + state.perMs > timeOf(state);
+      return { units: isInWindow ? units : 0 };
+    }
+
+    const holders = state.entries.filter((entry) => mayHold(entry, charge));
+    const refundableUnits = this.round(sumOf(holders));
+    return { units: Math.max(units, 0 - refundableUnits) };
   }
 
   scriptNumbers(action: Action): WindowNumbers {
@@ -66,18 +88,23 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     };
   }
 
+  /**
+   * Adds up the entries from the newest. The one that takes the sum past `units` is the last that must leave.
+   * Take entries of 3, 4 and 2, oldest first. To get down to 5, the 4 must leave, because 2 + 4 is more than 5.
+   */
   msUntil(state: WindowState, units: number): number {
-    const { entries, perMs } = state;
-    for (let i = entries.length - 1, tokens = 0; i >= 0; i--) {
-      tokens += entries[i].tokens;
-      if (this.round(tokens) > units) return entries[i].lastAt + perMs - timeOf(state);
+    let tokens = 0;
+    for (let i = state.entries.length - 1; i >= 0; i--) {
+      const entry = state.entries[i];
+      tokens += entry.tokens;
+      if (this.round(tokens) > units) return msUntilGone(entry, state);
     }
     return 0;
   }
 
   lifetimeMs(state: WindowState): number {
-    const { level, entries, perMs } = state;
-    return level > 0 && entries.length > 0 ? entries[entries.length - 1].lastAt + perMs - timeOf(state) : 0;
+    const newest = state.entries.at(-1);
+    return newest && state.level > 0 ? msUntilGone(newest, state) : 0;
   }
 
   remainderOf(tokens: number, since: number, now: number): number {
@@ -93,7 +120,7 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return this.perMs;
   }
 
-  dividedBy(_: number, changes: RuleChanges): WindowRule {
+  dividedBy(_processes: number, changes: RuleChanges): WindowRule {
     return new WindowRule({ ...this, ...changes });
   }
 
@@ -102,30 +129,40 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return { ...state, level: state.level / processes, entries };
   }
 
-  /** A row keeps its array. New entries for each decision would all outlive a garbage collection. */
+  /**
+   * It reuses one array of numbers for each caller. If we kept the entries themselves, each decision would leave new
+   * objects that outlive a garbage collection.
+   */
   override pack(state: WindowState, cells: Float64Array, start: number, kept: unknown = []): number[] {
-    const numbers = kept as number[];
     cells[start] = state.level;
     cells[start + 1] = state.at;
     cells[start + 2] = state.blockedMs;
     cells[start + 3] = state.entries.length;
+
+    const numbers = kept as number[];
     numbers[0] = state.perMs;
     numbers[1] = state.offsetMs;
-    let next = 2;
+
+    let next = PACKED_HEADER_SIZE;
     for (const { firstAt, lastAt, tokens } of state.entries) {
-      numbers[next++] = firstAt;
-      numbers[next++] = lastAt;
-      numbers[next++] = tokens;
+      numbers[next] = firstAt;
+      numbers[next + 1] = lastAt;
+      numbers[next + 2] = tokens;
+      next += PACKED_ENTRY_SIZE;
     }
     return numbers;
   }
 
   override unpack(cells: Float64Array, start: number, kept: unknown): WindowState {
     const numbers = kept as number[];
+    // The array never shrinks, so it may have old entries after these.
+    const entryCount = cells[start + 3];
+
     const entries: Entry[] = [];
-    for (let next = 2; entries.length < cells[start + 3]; next += 3) {
+    for (let next = PACKED_HEADER_SIZE; entries.length < entryCount; next += PACKED_ENTRY_SIZE) {
       entries.push({ firstAt: numbers[next], lastAt: numbers[next + 1], tokens: numbers[next + 2] });
     }
+
     return {
       level: cells[start],
       at: cells[start + 1],
@@ -135,85 +172,9 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
       entries,
     };
   }
-
-  private add({ entries, perMs }: WindowState, at: number, tokens: number): readonly Entry[] {
-    for (let i = entries.length - 1; i >= 0; i--) {
-      const { firstAt, lastAt, tokens: held } = entries[i];
-      if ((firstAt <= at && at <= lastAt) || (!this.isExact && isSameSlice(lastAt, at, perMs))) {
-        const entry = {
-          firstAt: Math.min(firstAt, at),
-          lastAt: Math.max(lastAt, at),
-          tokens: this.toGrid(held + tokens),
-        };
-        return entries.with(i, entry);
-      }
-      if (lastAt < at) return entries.toSpliced(i + 1, 0, { firstAt: at, lastAt: at, tokens });
-    }
-    return [{ firstAt: at, lastAt: at, tokens }, ...entries];
-  }
-
-  /** Without a charge, the oldest go first, which frees the least. */
-  private remove(entries: readonly Entry[], charge: PastCharge<WindowState> | undefined, tokens: number): Entry[] {
-    const kept: Entry[] = [];
-    for (const entry of entries) {
-      if (tokens <= 0 || (charge && !mayHold(entry, charge))) {
-        kept.push(entry);
-        continue;
-      }
-      const part = Math.min(entry.tokens, tokens);
-      const left = this.toGrid(entry.tokens - part);
-      // An empty entry would take the place of a charge that counts.
-      if (left > 0) kept.push({ ...entry, tokens: left });
-      tokens -= part;
-    }
-    return kept;
-  }
-
-  private mergeBySlices({ entries, perMs }: WindowState): Entry[] {
-    const merged: Entry[] = [];
-    for (const entry of entries) {
-      const earlier = merged.at(-1);
-      if (earlier && isSameSlice(earlier.lastAt, entry.lastAt, perMs)) {
-        const firstAt = Math.min(earlier.firstAt, entry.firstAt);
-        merged[merged.length - 1] = {
-          firstAt,
-          lastAt: entry.lastAt,
-          tokens: this.toGrid(earlier.tokens + entry.tokens),
-        };
-      } else {
-        merged.push(entry);
-      }
-    }
-    return merged;
-  }
-
-  /** To a whole number of units, so that errors do not add up. */
-  private toGrid(tokens: number): number {
-    return this.round(tokens) / this.unitsPerToken;
-  }
 }
 
-/** On the clock of the entries. */
-function timeOf({ at, offsetMs }: WindowState): number {
-  return at + offsetMs;
-}
-
-/** The same array, if all are. */
-function inWindow(entries: readonly Entry[], perMs: number, time: number): readonly Entry[] {
-  let first = 0;
-  while (first < entries.length && !(entries[first].lastAt + perMs > time)) first++;
-  return first === 0 ? entries : entries.slice(first);
-}
-
-function sumOf(entries: readonly Entry[]): number {
-  return entries.reduce((sum, { tokens }) => sum + tokens, 0);
-}
-
-/** Redis learns of a charge that was made in an outage only later. */
-function mayHold({ firstAt, lastAt }: Entry, { state, degraded }: PastCharge<WindowState>): boolean {
-  return lastAt >= timeOf(state) && (degraded || firstAt <= timeOf(state));
-}
-
-function isSameSlice(a: number, b: number, perMs: number): boolean {
-  return Math.floor(a / (perMs / SLICES)) === Math.floor(b / (perMs / SLICES));
+/** How long until the entry leaves the window. */
+function msUntilGone(entry: Entry, state: WindowState): number {
+  return entry.lastAt + state.perMs - timeOf(state);
 }
