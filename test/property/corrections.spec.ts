@@ -7,12 +7,19 @@ import { seeded } from '../support/seed.js';
 
 const redis = sharedRedis();
 const SEEDED = seeded(60);
-const [STEPS, STEP_MS] = [200, 10];
-const ROUNDING = 1e-3;
+const STEPS = 200;
+const STEP_MS = 10;
+/**
+ * In tokens. It covers only the error of the doubles in `largestExcess`. The doubt that a crowded bucket forgives does
+ * not arise here, because a charge has drained either nothing or at least 0.001 tokens.
+ */
+const ROUNDING = 1e-9;
 
 /** The most by which the uses in any span of time exceed its refill. They are in order of time. */
 function largestExcess(uses, perMs) {
-  let [level, at, largest] = [0, 0, 0];
+  let level = 0;
+  let at = 0;
+  let largest = 0;
   for (const use of uses) {
     level = Math.max(0, level - (use.at - at) * perMs) + use.tokens;
     at = use.at;
@@ -29,7 +36,8 @@ describe.each([
 ])('on %s', (_, appCount, store) => {
   let key = 0;
   async function start() {
-    const [clock, options] = [new ManualClock(0), store()];
+    const clock = new ManualClock(0);
+    const options = store();
     const apps = await atOnce(appCount, () => startService({ ...options, clock }));
     return { clock, apps };
   }
@@ -59,12 +67,20 @@ describe.each([
       const take = async (app, cost) => {
         const reservation = await charge(app, { ...declared, ...current }, key, cost);
         const use = { at: clock.now(), tokens: cost, capacity: current.capacity };
-        if (reservation) open.push({ reservation, parts: [uses[uses.push(use) - 1]] });
-        return reservation;
+        if (!reservation) return;
+        uses.push(use);
+        open.push({ reservation, parts: [use] });
       };
       const moveTo = ({ parts }, cost) => {
-        for (const part of parts) cost -= part.tokens = Math.min(part.tokens, cost);
-        if (cost > 0) parts.push(uses[uses.push({ at: clock.now(), tokens: cost, isRaise: true }) - 1]);
+        let left = cost;
+        for (const part of parts) {
+          part.tokens = Math.min(part.tokens, left);
+          left -= part.tokens;
+        }
+        if (left === 0) return;
+        const raise = { at: clock.now(), tokens: left, isRaise: true };
+        uses.push(raise);
+        parts.push(raise);
       };
       key++;
       for (const [action, size, which] of [...steps, ['fill', 0, 0] as const]) {
@@ -89,18 +105,20 @@ describe.each([
     await fc.assert(property, SEEDED);
   });
 
-  /** Keeps `overlap` requests running, which all succeed. Gives the level that is left. */
+  /** Keeps `overlap` requests running, which all succeed. Gives the level that is left, to a millisecond of drain. */
   async function succeed({ clock, apps }, { overlap, failures, rate, next }) {
     const limit = tokenBucket({ name: 'login', capacity: overlap + failures, rate });
     const running: any[] = [];
-    await charge(apps[0].app, limit, ++key, failures);
+    key++;
+    await charge(apps[0].app, limit, key, failures);
     for (let i = 0; i < STEPS; i++) {
       running.push(await charge(apps[i % appCount].app, limit, key));
       expect(running.at(-1)).toBeDefined();
       clock.advance(STEP_MS);
       if (running.length === overlap) await running.splice(next(i), 1)[0].refund();
     }
-    await Promise.all(running.map((reservation) => reservation.refund()));
+    // One at a time, because the result depends on the order, and two apps would race.
+    for (const reservation of running) await reservation.refund();
     return ((await apps[0].limiter.peek(limit, key)).resetAfterMs * rate) / 1000;
   }
 
@@ -111,7 +129,7 @@ describe.each([
   ])('%d successes at a time are all admitted, and %d failures drain meanwhile', async (overlap, failures, rate) => {
     // Mostly the oldest ends first, but not always.
     const left = await succeed(await start(), { overlap, failures, rate, next: (i) => Number(i % 3 === 0) });
-    expect(left).toBeCloseTo(Math.max(0, failures - (STEPS * STEP_MS * rate) / 1000), 2);
+    expect(left).toBe(Math.max(0, failures - (STEPS * STEP_MS * rate) / 1000));
   });
 
   describe('more successes at a time than the log of refunds holds are all admitted too', () => {
@@ -120,17 +138,19 @@ describe.each([
     const picks = fc.sample(fc.noBias(fc.nat(39)), { seed: 20270101, numRuns: STEPS });
 
     test('and failures drain at the full rate if the requests end in order', async () => {
-      expect(await succeed(await start(), { ...crowd, failures: 30, next: () => 0 })).toBeCloseTo(20, 2);
+      expect(await succeed(await start(), { ...crowd, failures: 30, next: () => 0 })).toBe(20);
     });
 
     test('and failures drain more slowly if they end in any order', async () => {
       const left = await succeed(await start(), { ...crowd, failures: 30, next: (i) => picks[i] });
+      // Below 20, a refund would have created tokens. 24 is what the estimate gives for this order. A better one may
+      // give less.
       expect(left).toBeGreaterThanOrEqual(20);
-      expect(left).toBeLessThanOrEqual(28);
+      expect(left).toBeLessThanOrEqual(24);
     });
 
     test('and they add nothing to failures that are too few to tell from the error of the estimate', async () => {
-      expect(await succeed(await start(), { ...crowd, failures: 5, next: (i) => picks[i] })).toBeCloseTo(5, 2);
+      expect(await succeed(await start(), { ...crowd, failures: 5, next: (i) => picks[i] })).toBe(5);
     });
   });
 });
