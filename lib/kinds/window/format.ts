@@ -54,7 +54,7 @@ export type WindowNumbers = ValuesOf<typeof NUMBERS>;
 /** What `read` gives for a value that is missing or damaged. */
 const NO_STATE_LUA = `nil, 0, 0, { value = '', oldest = 1, perMs = declaredMs, offsetMs = 0 }`;
 
-/** Whether the entry in `firstAt` and `lastAt` may hold the charge of a settle. The twin of `mayHold` in rule.ts. */
+/** Whether the entry in `firstAt` and `lastAt` may hold the charge of a settle. The twin of `mayHold` in entries.ts. */
 const MAY_HOLD_LUA = '(lastAt >= chargedAt and (isDegraded == 1 or firstAt <= chargedAt))';
 
 /**
@@ -134,11 +134,11 @@ const FAST_TAKE_LUA = `
   end`;
 
 /**
- * A part of `write`: the twins of `toGrid`, `isSameSlice`, `add`, `remove` and `mergeBySlices` in rule.ts.
+ * A part of `write`: the twins of `roundTokens`, `isSameSlice`, `withCharge`, `withoutTokens` and `mergedBySlices` in entries.ts.
  * A `list` is the bytes of some entries.
  */
 const LIST_FUNCTIONS_LUA = `
-  local function toGrid(tokens)
+  local function roundTokens(tokens)
     return floor(tokens * unitsPerToken + 0.5) / unitsPerToken
   end
 
@@ -147,13 +147,13 @@ const LIST_FUNCTIONS_LUA = `
     return floor(oneTime / sliceMs) == floor(otherTime / sliceMs)
   end
 
-  local function add(list, at, addedTokens)
+  local function withCharge(list, at, addedTokens)
     local ownEntry = encode(${ENTRY.struct}, at, at, addedTokens)
     for start = #list - ${ENTRY.bytes - 1}, 1, -${ENTRY.bytes} do
       local ${ENTRY.names}, nextStart = decode(${ENTRY.struct}, list, start)
       local isWithinEntry = firstAt <= at and at <= lastAt
       if isWithinEntry or (isExact == 0 and isSameSlice(lastAt, at)) then
-        local joined = encode(${ENTRY.struct}, math.min(firstAt, at), math.max(lastAt, at), toGrid(tokens + addedTokens))
+        local joined = encode(${ENTRY.struct}, math.min(firstAt, at), math.max(lastAt, at), roundTokens(tokens + addedTokens))
         return list:sub(1, start - 1) .. joined .. list:sub(nextStart)
       end
       if lastAt < at then return list:sub(1, nextStart - 1) .. ownEntry .. list:sub(nextStart) end
@@ -161,14 +161,14 @@ const LIST_FUNCTIONS_LUA = `
     return ownEntry .. list
   end
 
-  local function remove(list, tokensToRemove)
+  local function withoutTokens(list, tokensToRemove)
     local parts = {}
     local keptFrom = 1
     for start = 1, #list, ${ENTRY.bytes} do
       local ${ENTRY.names}, nextStart = decode(${ENTRY.struct}, list, start)
       if tokensToRemove > 0 and (type ~= 'settle' or ${MAY_HOLD_LUA}) then
         local removed = math.min(tokens, tokensToRemove)
-        local left = toGrid(tokens - removed)
+        local left = roundTokens(tokens - removed)
         parts[#parts + 1] = list:sub(keptFrom, start - 1)
         if left > 0 then parts[#parts + 1] = encode(${ENTRY.struct}, firstAt, lastAt, left) end
         tokensToRemove = tokensToRemove - removed
@@ -178,14 +178,14 @@ const LIST_FUNCTIONS_LUA = `
     return table.concat(parts) .. list:sub(keptFrom)
   end
 
-  local function mergeBySlices(list)
+  local function mergedBySlices(list)
     local parts = {}
     local earlier
     for start = 1, #list, ${ENTRY.bytes} do
       local ${ENTRY.names} = decode(${ENTRY.struct}, list, start)
       if earlier and isSameSlice(earlier.lastAt, lastAt) then
         firstAt = math.min(earlier.firstAt, firstAt)
-        tokens = toGrid(earlier.tokens + tokens)
+        tokens = roundTokens(earlier.tokens + tokens)
         parts[#parts] = nil
       end
       earlier = { ${ENTRY.tableFields} }
@@ -220,11 +220,11 @@ const WRITE_LUA = `function(level, blockedMs, window, now, type, taken, levelBef
     list = ''
   elseif change > 0 then
     local at = type == 'settle' and math.min(chargedAt, time) or time
-    list = add(list, at, change)
+    list = withCharge(list, at, change)
   elseif change < 0 then
-    list = remove(list, -change)
+    list = withoutTokens(list, -change)
   end
-  if #list > ${MAX_ENTRIES * ENTRY.bytes} then list = mergeBySlices(list) end
+  if #list > ${MAX_ENTRIES * ENTRY.bytes} then list = mergedBySlices(list) end
 
   local lifetimeMs = 0
   if level > 0 and #list > 0 then
