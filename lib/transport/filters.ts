@@ -7,7 +7,7 @@ import { InvalidInputException } from '../guard/request/callbacks/invalid-input.
 import { objectOf } from '../guard/request/attachment.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
-import { sendShed } from './http/send-shed.js';
+import { trySendShed } from './http/send-shed.js';
 import { transportOfCall } from './index.js';
 
 /** Sends a refusal that none of the app's filters has caught, whether the guard or the app threw it. */
@@ -20,12 +20,14 @@ export class RefusalFilter implements ExceptionFilter {
     const args = host.getArgs();
     const transport = transportOfCall(host.getType(), args);
     if (!transport) throw refusal;
+
     const response = transport.response(args);
     if (this.app) writeRefusal(response, refusal, this.app.limiter);
-    if (!transport.send && response && sendShed(refusal, host.switchToHttp().getResponse())) return;
-    return transport.send
-      ? transport.send(refusal, args)
-      : new BaseExceptionFilter(this.app?.adapterHost.httpAdapter).catch(refusal, host);
+    if (transport.send) return transport.send(refusal, args);
+
+    const isSent = response !== undefined && trySendShed(refusal, host.switchToHttp().getResponse());
+    if (isSent) return undefined;
+    return new BaseExceptionFilter(this.app?.adapterHost.httpAdapter).catch(refusal, host);
   }
 }
 
@@ -57,6 +59,7 @@ export function bindRefusalFilter(host: Type): void {
   bind(EXCEPTION_FILTERS_METADATA, host, classFilter, 'first');
 }
 
+/** A filter that names no types catches every error. */
 function catches(filter: ExceptionFilter, error: Error): boolean {
   const types: Type[] = Reflect.getMetadata(FILTER_CATCH_EXCEPTIONS, filter.constructor) ?? [];
   return types.length === 0 || types.some((type) => error instanceof type);

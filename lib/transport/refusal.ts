@@ -1,14 +1,15 @@
+// How a refusal is described outside HTTP.
 import { type HttpException, HttpStatus } from '@nestjs/common';
 import { RateLimitException } from '../limiter/rate-limit.exception.js';
 
-/** How a refusal is described outside HTTP. */
 export function codeOf(refusal: HttpException): { code: string; retryAfter?: number } {
   const status = refusal.getStatus();
   const code = status === HttpStatus.TOO_MANY_REQUESTS ? 'RATE_LIMITED' : HttpStatus[status];
-  return { code, retryAfter: refusal instanceof RateLimitException ? refusal.retryAfter : undefined };
+  const retryAfter = refusal instanceof RateLimitException ? refusal.retryAfter : undefined;
+  return { code, retryAfter };
 }
 
-/** What the client may see. The message of a failed wait names a limit of ours. */
+/** The message for the client. That of the exception itself can name one of the app's limits, after a failed wait. */
 export function messageOf(refusal: HttpException): string {
   return (refusal.getResponse() as { message?: string }).message ?? refusal.message;
 }

@@ -1,37 +1,32 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { Binding } from '../../guard/boot/binding.js';
 import type { Runtime } from '../../guard/request/runtime.js';
-import { patternOf } from '../rpc/pattern.js';
-import { checkSameCore } from '../rpc/same-core.js';
+import type { Transport } from '../../guard/request/transport.js';
+import { microserviceBinding } from '../rpc/binding.js';
 import { rpc } from '../rpc/transport.js';
-import { followingDelivery, isEvent } from './brokers.js';
-import { Consumers } from './consumers.js';
+import { fromBroker, wasSentAsEvent } from './brokers.js';
+import { EventKeeper } from './event-keeper.js';
+import { Servers } from './servers.js';
 import { events } from './transport.js';
 
-/** For a microservice's events and messages. */
+/** For a microservice's events and messages. Both may come from a broker. */
 export function consumerBindings({ limiter }: Runtime, modules: ModulesContainer): Binding[] {
-  const consumers = new Consumers(limiter, modules);
+  const keeper = new EventKeeper(limiter);
+  const servers = new Servers(limiter, modules, keeper);
+  const eventTransport: Transport = { ...events, ...fromBroker, events: keeper };
+  const messageTransport: Transport = { ...rpc, ...fromBroker };
+
   const forEvents: Binding = {
-    transport: { ...events, ...followingDelivery, events: consumers },
-    contextType: 'rpc',
-    hasAppLimits: false,
-    handles: (site) => patternOf(site) === 'event',
-    bind: (route) => consumers.addEventRoute(route),
-    onInit: checkSameCore,
+    ...microserviceBinding('event', eventTransport),
+    bind: (route) => servers.addEventRoute(route),
+  };
+  const forEventsToMessageHandlers: Binding = {
+    ...microserviceBinding('message', eventTransport),
+    accepts: wasSentAsEvent,
   };
   const forMessages: Binding = {
-    transport: { ...rpc, ...followingDelivery },
-    contextType: 'rpc',
-    hasAppLimits: false,
-    handles: (site) => patternOf(site) === 'message',
-    onInit: checkSameCore,
-    onClose: () => consumers.stop(),
+    ...microserviceBinding('message', messageTransport),
+    onClose: () => servers.onAppClose(),
   };
-  const forEventsToMessages: Binding = {
-    ...forEvents,
-    handles: forMessages.handles,
-    accepts: isEvent,
-    bind: undefined,
-  };
-  return [forEvents, forEventsToMessages, forMessages];
+  return [forEvents, forEventsToMessageHandlers, forMessages];
 }

@@ -1,3 +1,4 @@
+// What a broker's adapter must provide. kafka.ts and rabbitmq.ts are the two that we have.
 import type { Args } from '../../guard/nest.js';
 
 /** What we use of Nest's microservice servers. */
@@ -9,33 +10,35 @@ export interface RpcServer {
   sendMessage?(...args: Args): unknown;
 }
 
+/** A handler's second argument, such as Nest's `KafkaContext` or `RmqContext`. */
+export type RpcContext = Args[number];
+
 /** Nest links the handlers of one pattern. */
 export type EventHandler = ((...args: Args) => Promise<unknown>) & { readonly next?: EventHandler };
 
-/** An event or a message that the broker keeps, and delivers again unless it is settled. */
+/** An event or a message that the broker keeps, and delivers again unless it is acknowledged. */
 export interface Delivery {
-  /** Whether it has ended, so that only a new delivery may be handled. */
+  /** Whether the broker has taken it back. Then it must not be handled, because it will be delivered again. */
   readonly hasEnded: boolean;
-  /** Keeps it alive, and calls the listener if it ends anyway. Returns a function that stops both. */
-  watch(onEnd: () => void): () => void;
-  /** Notes from now on whether the app answers the broker, so that `settle` does not answer a second time. */
+  /** Keeps the delivery alive, and calls the listener if it ends anyway. Returns a function that stops both. */
+  keepAlive(onEnd: () => void): () => void;
+  /** Notes from now on whether the app answers the broker, so that `acknowledge` does not answer a second time. */
   watchAnswers?(): void;
   /** We have refused it. The broker must go on to the next one, whatever the app's filters do. */
-  settle(): void;
-  /** We have given it up. The broker must deliver it again, whatever the app's filters do. */
-  abandon(): void;
+  acknowledge(): void;
+  /** We could not wait any longer. The broker must deliver it again, whatever the app's filters do. */
+  giveBack(): void;
 }
 
-/** One kind of broker that has deliveries. */
-export interface Broker {
+/** What we know of one kind of broker that has deliveries. */
+export interface BrokerAdapter {
   /** Whether this is Nest's server for the broker. Its `transportId` does not tell, because an app can set that. */
-  serves(server: RpcServer): boolean;
-  /** Whether Nest's context for a handler is one of this broker. */
-  owns(context: Args[number]): boolean;
-  /** Whether somebody waits for an answer. */
-  expectsReply(context: Args[number]): boolean;
-  /** Called once for each server. `closed` is aborted when that has begun to close. */
-  adopt(server: RpcServer, closed: AbortSignal): void;
-  /** Undefined if the broker has forgotten it already. */
-  deliveryOf(context: Args[number]): Delivery | undefined;
+  ownsServer(server: RpcServer): boolean;
+  ownsContext(context: RpcContext): boolean;
+  /** Whether the sender waits for a reply. */
+  expectsReply(context: RpcContext): boolean;
+  /** Wraps the server's methods, in order to follow its deliveries. `closed` is aborted when it has begun to close. */
+  wrapServer(server: RpcServer, closed: AbortSignal): void;
+  /** Undefined if the broker has forgotten the message already. */
+  deliveryOf(context: RpcContext): Delivery | undefined;
 }

@@ -22,34 +22,44 @@ class SkippedHandlerFilter implements ExceptionFilter {
 
 const filter = new SkippedHandlerFilter();
 
-/** Nest tries a method's filters first, from last to first. */
+/** Nest tries a method's filters before all others, from last to first. So ours comes before those of the app. */
 export function allowSkipping(handler: object): void {
   bind(EXCEPTION_FILTERS_METADATA, handler, filter, 'last');
 }
 
-/** Notes that one handler is skipped. Returns false if the delivery has no others. */
-export function skipHandler(delivery: Delivery | undefined): boolean {
+/** If the delivery has other handlers too, notes that this one is skipped, and returns true. */
+export function trySkipHandler(delivery: Delivery | undefined): boolean {
   const state = delivery && shared.get(delivery);
-  if (state) state.hasSkipped = true;
-  return state !== undefined;
+  if (!state) return false;
+  state.hasSkipped = true;
+  return true;
 }
 
+/** Wraps the handlers of each pattern that has several. */
 export function followSharedPatterns(server: RpcServer, deliveryOf: (args: Args) => Delivery | undefined): void {
-  const find = server.getHandlerByPattern.bind(server);
+  const getHandler = server.getHandlerByPattern.bind(server);
   server.getHandlerByPattern = (pattern) => {
-    const first = find(pattern);
+    const first = getHandler(pattern);
     if (!first?.next) return first;
-    return Object.assign((...args: Args) => runHandlers(first, args, deliveryOf(args)), first);
+
+    const wrapper = (...args: Args): Promise<unknown> => runHandlers(first, args, deliveryOf(args));
+    // Nest reads a handler's properties too.
+    return Object.assign(wrapper, first);
   };
 }
 
+/** The first handler runs the others. */
 async function runHandlers(first: EventHandler, args: Args, delivery: Delivery | undefined): Promise<unknown> {
   if (!delivery) return first(...args);
+
   const state = { hasSkipped: false };
   shared.set(delivery, state);
   delivery.watchAnswers?.();
   const result = await first(...args);
+
   // The handler that was skipped may be the one that acknowledges.
-  const settleIfSkipped = (): void => void (state.hasSkipped && delivery.settle());
-  return isObservable(result) ? result.pipe(tap({ complete: settleIfSkipped })) : result;
+  const acknowledgeIfSkipped = (): void => {
+    if (state.hasSkipped) delivery.acknowledge();
+  };
+  return isObservable(result) ? result.pipe(tap({ complete: acknowledgeIfSkipped })) : result;
 }

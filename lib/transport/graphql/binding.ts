@@ -4,34 +4,34 @@ import type { Binding } from '../../guard/boot/binding.js';
 import { hasMetadata } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Runtime } from '../../guard/request/runtime.js';
+import type { Failure } from '../../guard/request/transport.js';
 import { exposeToBrowsers } from '../http/cors.js';
 import { notYetCharged, passedMiddleware } from '../http/middleware.js';
 import { watchContexts } from './context.js';
-import { checkFieldResolvers, graphqlOptionsOf, isFieldResolver } from './field-resolvers.js';
+import { checkFieldResolvers, graphqlOptionsOf, isFieldResolver, unfilteredHandlers } from './field-resolvers.js';
 import { checkOperationCosts, fieldOfOperation } from './operation-limits.js';
-import { graphql, GraphqlRefusal } from './transport.js';
+import { GraphqlRefusal } from './refusal.js';
+import { graphql } from './transport.js';
 
 export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Binding {
-  /** The handlers for which Nest runs no exception filter. */
+  // Our filter does not run for these handlers, so the guard itself must throw what GraphQL understands.
   let unfiltered = new Set<object>();
+  const errorFor = ({ handler, error }: Failure): unknown =>
+    error instanceof HttpException && unfiltered.has(handler) ? new GraphqlRefusal(error) : error;
+
   return {
-    transport: {
-      ...graphql,
-      quirks: {
-        ...graphql.quirks,
-        errorFor: ({ handler, error }) =>
-          error instanceof HttpException && unfiltered.has(handler) ? new GraphqlRefusal(error) : error,
-      },
-    },
+    transport: { ...graphql, quirks: { ...graphql.quirks, errorFor } },
     contextType: 'graphql',
     hasAppLimits: true,
     handles: ({ handler }) => hasMetadata(handler, 'graphql:resolver_type') || isFieldResolver(handler),
-    // A list of 100 items would pay its query's limits 100 times more.
+    // Otherwise a list of 100 items would pay the limits of its query 100 more times.
     standsAlone: ({ handler }) => isFieldResolver(handler),
     onInit(routes) {
+      const servers = graphqlOptionsOf(modules);
       checkOperationCosts(routes);
-      unfiltered = new Set(checkFieldResolvers(routes, modules).map(({ handler }) => handler));
-      graphqlOptionsOf(modules).forEach(watchContexts);
+      checkFieldResolvers(routes, servers);
+      unfiltered = new Set(unfilteredHandlers(routes, servers));
+      servers.forEach(watchContexts);
     },
     onCall: (args) => exposeToBrowsers(graphql, args),
     afterMiddleware: {

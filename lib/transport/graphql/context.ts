@@ -17,14 +17,22 @@ export function watchContexts(options: AnyRequest): void {
 }
 
 function wrapFactory(owner: Record<string, Factory> | undefined, name: string): void {
-  const factory = owner?.[name];
+  if (!owner) return;
+  const factory = owner[name];
   if (typeof factory !== 'function' || wrappers.has(factory)) return;
-  owner![name] = async function (this: unknown, ...args) {
+
+  owner[name] = async function (this: unknown, ...args) {
     const context: AnyRequest = await factory.apply(this, args);
-    if (typeof context?.req !== 'object' || !context.req || realRequestOf(context.req)) return context;
-    const real = args.map((arg) => realRequestOf(arg?.req ?? arg?.request ?? arg)).find(Boolean);
-    if (real) linkToRealRequest(context.req, real);
+    linkIfBuilt(context?.req, args);
     return context;
   };
-  wrappers.add(owner![name]);
+  wrappers.add(owner[name]);
+}
+
+/** If the app has built `req` itself, the real request is among the arguments of its factory. */
+function linkIfBuilt(req: unknown, factoryArgs: Args): void {
+  if (typeof req !== 'object' || req === null || realRequestOf(req)) return;
+  const candidates = factoryArgs.map((arg) => arg?.req ?? arg?.request ?? arg);
+  const real = candidates.map(realRequestOf).find(Boolean);
+  if (real) linkToRealRequest(req, real);
 }

@@ -6,31 +6,35 @@ interface GraphqlOptions {
   readonly fieldResolverEnhancers?: readonly string[];
 }
 
-/**
- * Nest runs no guard on a field resolver unless told to, and says nothing. So we stop the boot instead.
- * Returns the routes for which Nest runs no exception filter.
- */
-export function checkFieldResolvers(routes: readonly Route[], modules: ModulesContainer): Route[] {
-  const fields = routes.filter(({ handler }) => isFieldResolver(handler));
-  const servers = graphqlOptionsOf(modules);
-  const allRun = (kind: string): boolean => servers.every((options) => options.fieldResolverEnhancers?.includes(kind));
-  for (const { place, watchesStatus } of fields) {
+/** Nest runs no guard on a field resolver unless it is told to, and gives no warning. So we stop the boot instead. */
+export function checkFieldResolvers(routes: readonly Route[], servers: readonly GraphqlOptions[]): void {
+  for (const { place, handler, watchesStatus } of routes) {
+    if (!isFieldResolver(handler)) continue;
     if (servers.length === 0) throw unknownNest(`whether guards run on ${place}, because it finds no GraphQLModule`);
+
     const needed = watchesStatus ? ['guards', 'interceptors'] : ['guards'];
-    if (needed.every(allRun)) continue;
+    if (needed.every((enhancer) => runsOnFieldResolvers(enhancer, servers))) continue;
     throw new TypeError(
       `${place} is a field resolver, and its rate limit would not be enforced. ` +
         `Set fieldResolverEnhancers: ['${needed.join("', '")}'] in the options of GraphQLModule.`,
     );
   }
-  return allRun('filters') ? [] : fields;
+}
+
+/** The handlers for which Nest runs no exception filter. */
+export function unfilteredHandlers(routes: readonly Route[], servers: readonly GraphqlOptions[]): object[] {
+  if (runsOnFieldResolvers('filters', servers)) return [];
+  return routes.map(({ handler }) => handler).filter(isFieldResolver);
+}
+
+function runsOnFieldResolvers(enhancer: string, servers: readonly GraphqlOptions[]): boolean {
+  return servers.every((options) => options.fieldResolverEnhancers?.includes(enhancer));
 }
 
 /** The options of each `GraphQLModule`. */
 export function graphqlOptionsOf(modules: ModulesContainer): GraphqlOptions[] {
-  return [...modules.values()].flatMap(
-    ({ providers }) => (providers.get('GqlModuleOptions')?.instance as GraphqlOptions | undefined) ?? [],
-  );
+  const found = [...modules.values()].map(({ providers }) => providers.get('GqlModuleOptions')?.instance);
+  return found.filter(Boolean) as GraphqlOptions[];
 }
 
 export function isFieldResolver(handler: object): boolean {

@@ -8,7 +8,8 @@ import type { Ending } from '../../guard/request/transport.js';
 import { withoutStack } from '../../guard/request/response/without-stack.js';
 import { RateLimitException, unlisted } from '../../limiter/rate-limit.exception.js';
 import { httpEnding } from '../http/transport.js';
-import { graphql, operationOf } from './transport.js';
+import { operationOf } from './arguments.js';
+import { graphql } from './transport.js';
 
 /** Mutations run one after another, so an operation keeps its slots until its response has ended. */
 const ending: Ending = {

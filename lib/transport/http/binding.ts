@@ -9,16 +9,16 @@ import { exposeToBrowsers } from './cors.js';
 import { notYetCharged, passedMiddleware } from './middleware.js';
 import { http, httpWithResult } from './transport.js';
 
-/** For the handlers that write the response themselves, and for those that return a result. */
+/** One binding is for the handlers that write the response themselves, and one for those that return a result. */
 export function httpBindings(runtime: Runtime): Binding[] {
-  const writing: Binding = {
+  const forWriters: Binding = {
     transport: http,
     contextType: 'http',
-    // It is Nest's default.
+    // 'http' is Nest's default type, so other libraries leave it on their contexts too.
     sharesContextType: true,
     hasAppLimits: true,
     handles: (site) => isRoute(site) && takesResponse(site),
-    // Also without limits, because the handler may throw a RateLimitException of its own.
+    // A route without limits needs this too, because its handler may throw a RateLimitException of its own.
     onCall: (args) => exposeToBrowsers(http, args),
     afterMiddleware: {
       chargedEarlier: (args) => passedMiddleware(args[0]),
@@ -28,16 +28,25 @@ export function httpBindings(runtime: Runtime): Binding[] {
       },
     },
   };
-  return [writing, { ...writing, transport: httpWithResult, handles: (site) => isRoute(site) && !takesResponse(site) }];
+  const forResults: Binding = {
+    ...forWriters,
+    transport: httpWithResult,
+    handles: (site) => isRoute(site) && !takesResponse(site),
+  };
+  return [forWriters, forResults];
 }
 
 function isRoute({ handler }: Site): boolean {
   return hasMetadata(handler, METHOD_METADATA);
 }
 
-/** Whether it has a parameter with `@Res()` or `@Next()`. Nest names a parameter by its type and its place. */
+/** Whether the handler has a parameter with `@Res()` or `@Next()`. */
 function takesResponse({ host, method }: Site): boolean {
   const parameters = Object.keys(Reflect.getMetadata(ROUTE_ARGS_METADATA, host, method) ?? {});
-  const types = parameters.map((parameter) => Number(parameter.split(':')[0]));
+  // Nest names each parameter `type:index`.
+  const types = parameters.map((parameter) => {
+    const [type] = parameter.split(':');
+    return Number(type);
+  });
   return types.includes(RouteParamtypes.RESPONSE) || types.includes(RouteParamtypes.NEXT);
 }

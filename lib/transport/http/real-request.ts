@@ -10,10 +10,15 @@ const REAL_REQUEST = Symbol.for('nestjs-buckets:real-request');
  * requests, and the client may have written every header in those.
  */
 export function realRequestOf(req: AnyRequest): Origin | undefined {
-  const real = req?.[REAL_REQUEST] ?? req?.extra?.request ?? req;
+  // The context of a graphql-ws socket has its handshake in `extra`.
+  const candidate = req?.[REAL_REQUEST] ?? req?.extra?.request ?? req;
+
+  const isFromFastify = candidate?.raw instanceof Readable;
+  if (!isFromFastify) return candidate instanceof Readable ? (candidate as IncomingMessage) : undefined;
+
   // A copy of Fastify's request has the same `raw`, but may have other headers.
-  if (real?.raw instanceof Readable) return Object.hasOwn(real, 'headers') ? (real.raw as IncomingMessage) : real;
-  return real instanceof Readable ? (real as IncomingMessage) : undefined;
+  const isCopy = Object.hasOwn(candidate, 'headers');
+  return isCopy ? candidate.raw : candidate;
 }
 
 /** Notes which request an object that the app built stands for. */

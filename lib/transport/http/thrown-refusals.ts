@@ -15,8 +15,16 @@ const limiters = new WeakMap<object, Limiter>();
 export function watchThrownRefusals(adapter: object, limiter: Limiter): void {
   limiters.set(adapter, limiter);
   wrapMethod(ExceptionsHandler, 'next', (handler, [exception, host], runFilters) => {
-    const own = exception instanceof RateLimitException && limiters.get(Reflect.get(handler, 'applicationRef'));
-    if (own) writeRefusal(ifOpen((host as ArgumentsHost).switchToHttp().getResponse()), exception, own);
+    if (exception instanceof RateLimitException) writeHeaders(handler, exception, host);
     return runFilters();
   });
+}
+
+/** All the apps in a process share the wrapped method, so we first find the app of this call. */
+function writeHeaders(handler: object, refusal: RateLimitException, host: ArgumentsHost): void {
+  const adapter = Reflect.get(handler, 'applicationRef');
+  const limiter = limiters.get(adapter);
+  if (!limiter) return;
+  const response = ifOpen(host.switchToHttp().getResponse());
+  writeRefusal(response, refusal, limiter);
 }

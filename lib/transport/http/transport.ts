@@ -2,15 +2,16 @@ import { StreamableFile } from '@nestjs/common';
 import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Ending, Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
-import { onClose } from '../on-close.js';
 import { hasUnreadBody, holdInput } from './hold-input.js';
-import { beforeHeaders, connectionOf, hasLeft, ifOpen, onOutcome, onResponseEnd, rawOf } from './response.js';
+import { hasLeft, onLeave, rawOf } from './request.js';
+import { ifOpen, onOutcome, onResponseEnd, onSend } from './response.js';
 
 export const httpEnding: Ending = {
   onEnd: ([req, res], listener) => onResponseEnd(req, rawOf(res), listener),
   answersWithResult: () => false,
 };
 
+/** A route on Express or Fastify. A handler's arguments are the request and the response. */
 export const http: Transport = {
   hasGuards: true,
   request: ([req]) => req,
@@ -19,29 +20,23 @@ export const http: Transport = {
   response: ([, res]) => ifOpen(res),
   scope: ([req]) => req,
   hasLeft: ([req]) => hasLeft(req),
-  // Not the response's event: a pipelined request's response has no socket yet.
-  onLeave: ([req], listener) => onClose(connectionOf(req), 'close', listener),
+  onLeave: ([req], listener) => onLeave(req, listener),
   send: undefined,
 
   input: {
     hold: ([req]) => holdInput(req),
-    hasUnreadBody: ([req]) => hasUnreadBody(req.raw ?? req),
+    hasUnreadBody: ([req]) => hasUnreadBody(rawOf(req)),
   },
   status: {
     isShared: false,
     onOutcome: ([req, res], listener) => onOutcome(req, rawOf(res), listener),
-    onSend([req, res], listener) {
-      const response = rawOf(res);
-      beforeHeaders(response, () => listener(response.statusCode));
-      // Node writes no headers to a client that has left.
-      onOutcome(req, response, (status) => status !== undefined && listener(status));
-    },
+    onSend: ([req, res], listener) => onSend(req, rawOf(res), listener),
   },
   ending: httpEnding,
   quirks: { copiesArgs: true },
 };
 
-/** For a handler that leaves the response to Nest. Its slots are free before a result is sent that is no stream. */
+/** For a handler that leaves the response to Nest. Its slots are freed before its result is sent, unless that is a stream. */
 export const httpWithResult: Transport = {
   ...http,
   ending: { ...httpEnding, answersWithResult: () => true },
@@ -55,7 +50,7 @@ export const httpWithResult: Transport = {
 
 function hasPassword(req: AnyRequest): boolean {
   if (hasBasicAuthorization(req.headers) || hasPasswordField(req.body) || hasPasswordField(req.params)) return true;
-  // Express parses the query each time that it is read.
+  // Express parses the query each time that it is read, so we first look whether there is one.
   return req.url.includes('?') && hasPasswordField(req.query);
 }
 

@@ -1,29 +1,33 @@
 // A client may send a message and close at once. Its handler must not run after `handleDisconnect` has cleaned up.
+// So we pause `handleDisconnect` while we check any of the client's messages.
+import { Deferred } from '../deferred.js';
 import { sharePause } from '../pause.js';
+import type { Client } from './client.js';
 
 interface Checks {
-  /** Undefined while none is under way. */
-  ended?: Promise<void>;
+  /** Undefined while no check is under way. */
+  allEnded?: Promise<void>;
 }
 
-const checksByClient = new WeakMap<object, Checks>();
+const checksByClient = new WeakMap<Client, Checks>();
 
-/** One of the client's messages is being checked, until the function that this returns is called. */
-export function noteCheck(client: object): () => void {
+/** Notes that one of the client's messages is being checked. Returns a function to call when that check has ended. */
+export function beginCheck(client: Client): () => void {
   const checks = checksByClient.get(client) ?? {};
   checksByClient.set(client, checks);
+
   return sharePause(checks, () => {
-    let onEnd: () => void;
-    checks.ended = new Promise((resolve) => (onEnd = resolve));
+    const allEnded = new Deferred();
+    checks.allEnded = allEnded.promise;
     return () => {
-      checks.ended = undefined;
-      onEnd();
+      checks.allEnded = undefined;
+      allEnded.resolve();
     };
   });
 }
 
 /** Calls the function once the client's messages have been checked, which may be at once. */
-export function afterChecks(client: object, call: () => unknown): unknown {
-  const ended = checksByClient.get(client)?.ended;
-  return ended ? ended.then(call) : call();
+export function afterChecks(client: Client, call: () => unknown): unknown {
+  const allEnded = checksByClient.get(client)?.allEnded;
+  return allEnded ? allEnded.then(call) : call();
 }

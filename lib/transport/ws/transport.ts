@@ -1,24 +1,21 @@
-import type { IncomingMessage } from 'node:http';
-import { parse as parseQuery } from 'node:querystring';
-import type { HttpException } from '@nestjs/common';
 import type { Args } from '../../guard/nest.js';
-import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
-import type { Origin, Transport } from '../../guard/request/transport.js';
-import { onClose } from '../on-close.js';
-import { sharePause } from '../pause.js';
-import { payloadOf } from '../refusal.js';
-import { noteCheck } from './message-checks.js';
+import { hasPasswordField } from '../../guard/request/callbacks/password.js';
+import type { Transport } from '../../guard/request/transport.js';
+import { whenLeft } from '../leaving.js';
+import {
+  handshakeHasPassword,
+  hasDisconnected,
+  holdMessages,
+  onDisconnect,
+  originOfClient,
+  sendRefusal,
+} from './client.js';
+import { beginCheck } from './message-checks.js';
 
-const WS_OPEN = 1;
-const CLOSE_CODES = { tryAgainLater: 1013, policyViolation: 1008 };
-const handshakes = new WeakMap<object, Origin & { readonly query: object }>();
-
-class MessageScope {}
-
-/** A gateway's messages: on socket.io, whose clients have a `handshake`, and on ws, whose clients do not. */
+/** A gateway's messages. A handler's arguments begin with the client and the data, and end with the pattern. */
 export const ws: Transport = {
   hasGuards: true,
-  request: (args) => args[0],
+  request: ([client]) => client,
   origin([client]) {
     const origin = originOfClient(client);
     if (origin) return origin;
@@ -27,82 +24,41 @@ export const ws: Transport = {
   // A guard may check the handshake's password for each message.
   hasPassword: ([client, data]) => hasPasswordField(data) || handshakeHasPassword(client),
   response: () => undefined,
-  // A client has many messages under way, and the data may be a string. The pattern must stay last.
-  scope(args) {
-    if (!(args.at(-2) instanceof MessageScope)) args.splice(-1, 0, new MessageScope());
-    return args.at(-2);
-  },
-  hasLeft: ([client]) => client.disconnected ?? client.readyState > WS_OPEN,
-  onLeave: ([client], listener) => onClose(client, client.handshake ? 'disconnect' : 'close', listener),
-  send(refusal, [client]) {
-    if (client.handshake) client.emit('exception', payloadOf(refusal));
-    else client.send(JSON.stringify({ event: 'exception', data: payloadOf(refusal) }));
-  },
+  scope: ensureMessageScope,
+  hasLeft: ([client]) => hasDisconnected(client),
+  onLeave: ([client], listener) => onDisconnect(client, listener),
+  send: (refusal, [client]) => sendRefusal(client, refusal),
 
-  input: { hold: ([client]) => noteCheck(client) },
+  input: { hold: ([client]) => beginCheck(client) },
   quirks: { skipsDepartedClients: true },
 };
 
 /** A gateway's `handleConnection`. The call lasts as long as the socket. */
-export const connection: Transport = {
+export const wsConnection: Transport = {
   ...ws,
   hasGuards: false,
   hasPassword: ([client]) => handshakeHasPassword(client),
-  scope: (args) => args[0],
+  scope: ([client]) => client,
+
+  // The listeners that `handleConnection` adds would miss the messages that come while the connection is checked.
   input: { hold: ([client]) => holdMessages(client) },
   ending: {
-    onEnd: (args, listener) => void (ws.hasLeft(args) ? listener() : ws.onLeave(args, listener)),
+    onEnd: (args, listener) => whenLeft(ws, args, listener),
     answersWithResult: () => false,
   },
 };
 
-/** The listeners that `handleConnection` adds would miss the messages that come while the connection is checked. */
-function holdMessages(client: Args[number]): () => void {
-  return sharePause(client, () => (client.handshake ? pauseSocketIo(client) : pauseWs(client)));
-}
+class MessageScope {}
 
-function pauseSocketIo(client: Args[number]): () => void {
-  let held: (() => void)[] | undefined = [];
-  client.use((_: unknown, next: () => void) => (held ? held.push(next) : next()));
-  return () => {
-    for (const next of held!) next();
-    held = undefined;
-  };
-}
+/**
+ * No argument belongs to one message alone: a client has many messages under way, and the data may be a string.
+ * So we add an argument. It goes next to last, because Nest expects the pattern to be last.
+ */
+function ensureMessageScope(args: Args): MessageScope {
+  const nextToLast = args.at(-2);
+  if (nextToLast instanceof MessageScope) return nextToLast;
 
-function pauseWs(client: Args[number]): () => void {
-  client.pause?.();
-  return () => client.resume?.();
-}
-
-export function disconnect([client]: Args, refusal: HttpException | undefined): void {
-  if (refusal) ws.send!(refusal, [client]);
-  if (client.handshake) client.disconnect();
-  else client.close(refusal?.getStatus() === 400 ? CLOSE_CODES.policyViolation : CLOSE_CODES.tryAgainLater);
-}
-
-/** ws forgets the request that opened a socket, and the forwarded address with it. `handleConnection` gets it. */
-export function recordHandshake([client, request]: Args): void {
-  const { headers, socket, url = '' } = (request ?? {}) as Partial<IncomingMessage>;
-  if (!headers || !socket) return;
-  const query = parseQuery(url.split('?')[1] ?? '');
-  handshakes.set(client, { headers, query, socket: { remoteAddress: socket.remoteAddress } });
-}
-
-const handshakePasswords = new WeakMap<object, boolean>();
-
-/** It is searched once, however many messages follow it. */
-function handshakeHasPassword(client: Args[number]): boolean {
-  if (!handshakePasswords.has(client)) {
-    const { headers, query, auth } = client.handshake ?? handshakes.get(client) ?? {};
-    handshakePasswords.set(client, hasBasicAuthorization(headers) || hasPasswordField(query) || hasPasswordField(auth));
-  }
-  return handshakePasswords.get(client)!;
-}
-
-export function originOfClient(client: Args[number]): Origin | undefined {
-  const handshake = client?.handshake;
-  return handshake
-    ? { headers: handshake.headers, socket: { remoteAddress: handshake.address } }
-    : handshakes.get(client);
+  const scope = new MessageScope();
+  args.splice(-1, 0, scope);
+  return scope;
 }
