@@ -6,10 +6,11 @@ import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Failure } from '../../guard/request/transport.js';
 import { exposeToBrowsers } from '../http/cors.js';
-import { notYetCharged, passedMiddleware } from '../http/middleware.js';
+import { notYetCharged, passedMiddleware } from '../http/passed-middleware.js';
 import { watchContexts } from './context.js';
 import { checkFieldResolvers, graphqlOptionsOf, isFieldResolver, unfilteredHandlers } from './field-resolvers.js';
-import { checkOperationCosts, fieldOfOperation } from './operation-limits.js';
+import { checkOperationCosts } from './operation-costs.js';
+import { createFieldRequest } from './operation-limits.js';
 import { GraphqlRefusal } from './refusal.js';
 import { graphql } from './transport.js';
 
@@ -39,8 +40,9 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
       createRequest(route, context) {
         const earlier = passedMiddleware(graphql.request(context.getArgs()));
         const limits = notYetCharged(route.limits, earlier);
-        return route.limits.some(({ perOperation }) => perOperation)
-          ? fieldOfOperation(runtime, route, context, limits, earlier)
+        const hasOperationLimits = route.limits.some(({ perOperation }) => perOperation);
+        return hasOperationLimits
+          ? createFieldRequest(runtime, route, context, limits, earlier)
           : new LimitedRequest(runtime, route, context, limits, earlier);
       },
     },

@@ -1,3 +1,5 @@
+// A limit with `charge: 'operation'` is charged once for a whole GraphQL operation, however many of its fields have it.
+// The first such field checks it, and the others share the answer.
 import type { ExecutionContext } from '@nestjs/common';
 import { InvalidInputException } from '../../guard/request/callbacks/invalid-input.exception.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
@@ -11,101 +13,105 @@ import { httpEnding } from '../http/transport.js';
 import { operationOf } from './arguments.js';
 import { graphql } from './transport.js';
 
+type Check = boolean | Promise<boolean>;
+
+/** By GraphQL operation, and then by a limit's tag. */
+const operationRequests = new WeakMap<object, Map<string, OperationRequest>>();
+
 /** Mutations run one after another, so an operation keeps its slots until its response has ended. */
-const ending: Ending = {
+const endOfResponse: Ending = {
   ...httpEnding,
   onEnd: (args, listener) => httpEnding.onEnd([graphql.request(args), graphql.response(args)], listener),
 };
 
-/** The limits with `charge: 'operation'`. The first field that has one checks it, and the others share the answer. */
-class Operation extends LimitedRequest {
-  private early: boolean | Promise<boolean> | undefined;
-  private late: boolean | Promise<boolean> | undefined;
+/**
+ * @param limits Those of the route that have yet to be charged.
+ * @param earlier What has charged the others.
+ */
+export function createFieldRequest(
+  runtime: Runtime,
+  route: Route,
+  context: ExecutionContext,
+  limits: readonly RouteLimit[],
+  earlier: readonly LimitedRequest[],
+): LimitedRequest {
+  const ownLimits = limits.filter(({ perOperation }) => !perOperation);
+  const sharedLimits = limits.filter(({ perOperation }) => perOperation);
 
-  override checkBeforeGuards(): boolean | Promise<boolean> {
-    return (this.early ??= super.checkBeforeGuards());
+  const operation = operationOf(context.getArgs());
+  const requestByTag = operationRequests.get(operation) ?? new Map<string, OperationRequest>();
+  operationRequests.set(operation, requestByTag);
+
+  const newLimits = sharedLimits.filter(({ rule }) => !requestByTag.has(rule.tag));
+  if (newLimits.length > 0) {
+    const request = new OperationRequest(runtime, route, context, newLimits);
+    for (const { rule } of newLimits) requestByTag.set(rule.tag, request);
   }
 
-  override checkAfterGuards(): boolean | Promise<boolean> {
-    return (this.late ??= super.checkAfterGuards());
+  const sharedRequests = new Set(sharedLimits.map(({ rule }) => requestByTag.get(rule.tag)!));
+  return new FieldRequest(runtime, route, context, ownLimits, [...earlier, ...sharedRequests]);
+}
+
+/** Charges some limits for a whole operation. Each of its checks runs once, however many fields ask for it. */
+class OperationRequest extends LimitedRequest {
+  private firstCheck: Check | undefined;
+  private secondCheck: Check | undefined;
+
+  constructor(runtime: Runtime, route: Route, context: ExecutionContext, limits: readonly RouteLimit[]) {
+    const hasResponse = graphql.response(context.getArgs()) !== undefined;
+    const transport = hasResponse ? { ...route.transport, ending: endOfResponse } : route.transport;
+    super(runtime, { ...route, transport }, context, limits);
+    this.reservation.isShared = true;
+  }
+
+  override checkBeforeGuards(): Check {
+    this.firstCheck ??= super.checkBeforeGuards();
+    return this.firstCheck;
+  }
+
+  override checkAfterGuards(): Check {
+    this.secondCheck ??= super.checkAfterGuards();
+    return this.secondCheck;
   }
 }
 
-/** A GraphQL field that shares some of its limits with the other fields of its operation. */
-class Field extends LimitedRequest {
-  private get operations(): LimitedRequest[] {
-    return this.parents.filter((parent) => parent instanceof Operation);
+/** A field that must pass the limits of its operation, and then its own. */
+class FieldRequest extends LimitedRequest {
+  private get operationRequests(): LimitedRequest[] {
+    return this.parents.filter((parent) => parent instanceof OperationRequest);
   }
 
   override async checkBeforeGuards(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await shareOf(operation.checkBeforeGuards()))) return false;
+    for (const request of this.operationRequests) {
+      const hasPassed = await withOwnException(request.checkBeforeGuards());
+      if (!hasPassed) return false;
+    }
     return super.checkBeforeGuards();
   }
 
   override async checkAfterGuards(): Promise<boolean> {
-    for (const operation of this.operations) if (!(await shareOf(operation.checkAfterGuards()))) return false;
+    for (const request of this.operationRequests) {
+      const hasPassed = await withOwnException(request.checkAfterGuards());
+      if (!hasPassed) return false;
+    }
     return super.checkAfterGuards();
   }
 
   override reportStatus(status?: number): void {
-    for (const operation of this.operations) operation.reportStatus(status);
+    for (const request of this.operationRequests) request.reportStatus(status);
     super.reportStatus(status);
   }
 }
 
-/** The app's filters run for each field, and may change the exception. So each field gets one of its own. */
-async function shareOf(check: boolean | Promise<boolean>): Promise<boolean> {
+/** The app's filters run for each field, and may change the exception. So each field gets a copy of its own. */
+async function withOwnException(sharedCheck: Check): Promise<boolean> {
   try {
-    return await check;
+    return await sharedCheck;
   } catch (error) {
-    if (error instanceof RateLimitException)
+    if (error instanceof RateLimitException) {
       throw withoutStack(() => unlisted(new RateLimitException({ ...error.decision })));
-    throw error instanceof InvalidInputException ? new InvalidInputException(error.message) : error;
+    }
+    if (error instanceof InvalidInputException) throw new InvalidInputException(error.message);
+    throw error;
   }
-}
-
-/** The first field would set the price of all the others, and the client chooses which is first. */
-export function checkOperationCosts(routes: readonly Route[]): void {
-  const firstByTag = new Map<string, RouteLimit>();
-  const costOf = ({ cost }: RouteLimit): unknown => (typeof cost === 'number' ? cost : 'a callback');
-  for (const limit of routes.flatMap(({ limits }) => limits).filter(({ perOperation }) => perOperation)) {
-    const first = firstByTag.get(limit.rule.tag) ?? limit;
-    firstByTag.set(limit.rule.tag, first);
-    if (costOf(limit) === costOf(first)) continue;
-    throw new TypeError(
-      `${limit.place}: "cost" is ${costOf(limit)}, but it is ${costOf(first)} for the same limit in ${first.place}. ` +
-        `With "charge: 'operation'" there is one charge, so give both the same cost, or leave "charge" out.`,
-    );
-  }
-}
-
-/** By operation, and then by a limit's tag. */
-const operations = new WeakMap<object, Map<string, Operation>>();
-
-export function fieldOfOperation(
-  runtime: Runtime,
-  route: Route,
-  context: ExecutionContext,
-  limits: Route['limits'],
-  earlier: readonly LimitedRequest[],
-): LimitedRequest {
-  const args = context.getArgs();
-  const known = operations.get(operationOf(args)) ?? new Map<string, Operation>();
-  operations.set(operationOf(args), known);
-  const shared = limits.filter(({ perOperation }) => perOperation);
-  const fresh = shared.filter(({ rule }) => !known.has(rule.tag));
-  if (fresh.length > 0) {
-    const transport = graphql.response(args) ? { ...route.transport, ending } : route.transport;
-    const operation = new Operation(runtime, { ...route, transport }, context, fresh);
-    operation.reservation.isShared = true;
-    for (const { rule } of fresh) known.set(rule.tag, operation);
-  }
-  const parents = new Set(shared.map(({ rule }) => known.get(rule.tag)!));
-  return new Field(
-    runtime,
-    route,
-    context,
-    limits.filter(({ perOperation }) => !perOperation),
-    [...earlier, ...parents],
-  );
 }

@@ -6,7 +6,7 @@ import { LimitedRequest } from '../../guard/request/limited-request.js';
 import type { Site } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import { exposeToBrowsers } from './cors.js';
-import { notYetCharged, passedMiddleware } from './middleware.js';
+import { notYetCharged, passedMiddleware } from './passed-middleware.js';
 import { http, httpWithResult } from './transport.js';
 
 /** One binding is for the handlers that write the response themselves, and one for those that return a result. */
@@ -21,9 +21,10 @@ export function httpBindings(runtime: Runtime): Binding[] {
     // A route without limits needs this too, because its handler may throw a RateLimitException of its own.
     onCall: (args) => exposeToBrowsers(http, args),
     afterMiddleware: {
-      chargedEarlier: (args) => passedMiddleware(args[0]),
+      chargedEarlier: ([req]) => passedMiddleware(req),
       createRequest(route, context) {
-        const earlier = passedMiddleware(context.getArgByIndex(0));
+        const [req] = context.getArgs();
+        const earlier = passedMiddleware(req);
         return new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
       },
     },

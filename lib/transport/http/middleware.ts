@@ -5,79 +5,69 @@ import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { Clock } from '../../core/clock.js';
 import type { Args } from '../../guard/nest.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
-import { createRoute } from '../../guard/request/route/route.js';
+import { createRoute, type Route } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
 import type { Transport } from '../../guard/request/transport.js';
 import type { RateLimitMiddleware } from '../../limiter/rate-limit.service.js';
 import { exposeToBrowsers } from './cors.js';
+import { notePassedMiddleware, notYetCharged, passedMiddleware } from './passed-middleware.js';
 import { onLateAnswer } from './response.js';
 import { http, httpEnding } from './transport.js';
 
-const PASSED = Symbol.for('nestjs-buckets:middleware');
+/** How long slots stay taken for a handler whose client has left. */
 const LATE_ANSWER_MS = 60_000;
-const NONE: readonly LimitedRequest[] = [];
 
+/** Stands in for the controller in the context that callbacks get. */
 class RateLimitMiddlewareHost {}
 
-/** Middleware gets Node's own request and response, on Fastify too. */
-function middlewareTransport(clock: Clock): Transport {
-  return {
-    ...http,
-    hasGuards: false,
-    ending: {
-      ...httpEnding,
-      onEnd(args, listener) {
-        const response: ServerResponse = args[1];
-        httpEnding.onEnd(args, (isAnswered) =>
-          isAnswered || response.headersSent ? listener() : awaitLateAnswer(response, clock, listener),
-        );
-      },
-    },
+/** Checks limits before Nest has found a handler. Middleware gets Node's own request and response, on Fastify too. */
+export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
+  runtime.limiter.registry.register('middleware', limits);
+  const route = middlewareRoute(runtime, limits);
+  runtime.middlewareLimits.push(...limits);
+
+  return (req, res, next) => {
+    if (!runtime.isEnforcing) return next();
+
+    const args: Args = [req, res, next];
+    const context = new ExecutionContextHost(args, RateLimitMiddlewareHost, createMiddleware) as ExecutionContext;
+    const earlier = passedMiddleware(req);
+    const request = new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
+    notePassedMiddleware(req, request);
+    exposeToBrowsers(route.transport, args);
+
+    // If the client has left during a wait, we end the response, which frees the slots.
+    const onChecked = (isAdmitted: boolean): unknown => (isAdmitted ? next() : res.end());
+    // A refusal goes to `next`, and Nest hands it to the app's global filters.
+    Promise.resolve(request.checkBeforeGuards()).then(onChecked, next);
   };
 }
 
-/** The client has left, but the handler may still be running. All that middleware sees of it is its answer. */
-function awaitLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
+function middlewareRoute(runtime: Runtime, limits: readonly ParsedLimit[]): Route {
+  const { settings, registry, engine } = runtime.limiter;
+  const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
+  const transport = middlewareTransport(engine.clock);
+  const route = createRoute(site, limits, { ...settings, registry, transport, identity: undefined });
+  return { ...route, checksAfterGuards: false };
+}
+
+function middlewareTransport(clock: Clock): Transport {
+  const onEnd = (args: Args, listener: () => void): void => {
+    const [, response] = args;
+    httpEnding.onEnd(args, (isAnswered) => {
+      if (isAnswered || response.headersSent) listener();
+      else waitForLateAnswer(response, clock, listener);
+    });
+  };
+  return { ...http, hasGuards: false, ending: { ...httpEnding, onEnd } };
+}
+
+/** The client has left, but the handler may still be running. Middleware can tell its end only by its answer. */
+function waitForLateAnswer(response: ServerResponse, clock: Clock, listener: () => void): void {
   // A handler that streams may notice that the client has left, and never answer.
   const cancelTimer = clock.schedule(LATE_ANSWER_MS, listener, { background: true });
   onLateAnswer(response, () => {
     cancelTimer();
     listener();
   });
-}
-
-export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[]): RateLimitMiddleware {
-  runtime.limiter.registry.register('middleware', limits);
-  const site = { place: 'middleware', host: RateLimitMiddlewareHost, method: 'use', handler: createMiddleware };
-  const { settings, registry, engine } = runtime.limiter;
-  const transport = middlewareTransport(engine.clock);
-  const routeSettings = { ...settings, registry, transport, identity: undefined };
-  const route = { ...createRoute(site, limits, routeSettings), checksAfterGuards: false };
-  runtime.middlewareLimits.push(...limits);
-  return (req, res, next) => {
-    if (!runtime.isEnforcing) return next();
-    const args: Args = [req, res, next];
-    const earlier = passedMiddleware(req);
-    const context = new ExecutionContextHost(args, site.host, site.handler) as ExecutionContext;
-    const request = new LimitedRequest(runtime, route, context, notYetCharged(route.limits, earlier), earlier);
-    args[0][PASSED] = [...earlier, request];
-    exposeToBrowsers(route.transport, args);
-    // Nest hands a middleware's error to the app's global filters. If the client has left a wait, `end` frees the slots.
-    Promise.resolve(request.checkBeforeGuards()).then((admitted) => (admitted ? next() : res.end()), next);
-  };
-}
-
-/** The checks that this request has already passed. */
-export function passedMiddleware(req: Args[number]): readonly LimitedRequest[] {
-  return (req?.raw ?? req)?.[PASSED] ?? NONE;
-}
-
-/** A limit that both the middleware and the guard have is charged once. */
-export function notYetCharged<Limit extends ParsedLimit>(
-  limits: readonly Limit[],
-  earlier: readonly LimitedRequest[],
-): readonly Limit[] {
-  if (earlier.length === 0) return limits;
-  const charged = earlier.flatMap(({ reservation }) => reservation.charges.map(({ demand }) => demand.rule.tag));
-  return limits.filter(({ rule }) => !charged.includes(rule.tag));
 }
