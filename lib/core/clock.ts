@@ -14,7 +14,7 @@ export interface TimerOptions {
 }
 
 /** Node fires longer timers at once. A caller that wakes early checks the time and sleeps again. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** Reading the date is slow, so we use a measured offset again for this long. */
 const REUSE_OFFSET_MS = 1;
 /** `Date.now()` has whole milliseconds, so a difference up to this is only rounding. */

@@ -48,7 +48,7 @@ export class Charge<D extends Demand = Demand> {
   readonly turnAt: number;
   /** How long the call really waited, once it has. */
   waitedMs: number | undefined;
-  /** For a held request: its charge in the second bucket, which spaces requests as they leave. See waiting.ts. */
+  /** For a held request: its charge in the second bucket, which spaces requests as they leave. See held-requests.ts. */
   departure: Charge | undefined;
   /** Called at the moment when a refund or a settle has changed `latest`. */
   onCorrected: (() => void) | undefined;

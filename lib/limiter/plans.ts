@@ -1,12 +1,11 @@
 // A limit's `planByKey` gives each caller of the service numbers of their own. It may be slow, or never answer.
 import { withPlan } from '../config/numbers.js';
-import type { Clock } from '../core/clock.js';
-import { unavailable } from '../core/decision.js';
+import { type Clock, LONGEST_TIMER_MS } from '../core/clock.js';
 import type { Demand } from '../core/operation.js';
 import type { RateLimitContext } from '../kinds/options.js';
 import type { Limiter } from './limiter.js';
 import { onAbort } from './queue/on-abort.js';
-import { LONGEST_TIMER_MS } from './queue/queue.js';
+import { notAvailable } from './queue/refusals.js';
 import { Reservation } from './reservation.js';
 import type { ServiceDemand } from './targets.js';
 import type { Wait } from './waiting.js';
@@ -54,10 +53,9 @@ export class Plans {
       return this.limiter.reserve(planned, { ...wait, order, maxWaitMs });
     }
 
-    const demand = demands.find(needsPlan)!;
-    const decision = unavailable(demand.rule);
-    reporter.reportFailedWait(decision, demand, engine.backend.now());
-    return new Reservation([], { demand, decision, why: '"planByKey" did not answer within "maxWait"' });
+    const refusal = notAvailable(demands.find(needsPlan)!, '"planByKey" did not answer within "maxWait"');
+    reporter.reportFailedWait(refusal.decision, refusal.demand, engine.backend.now());
+    return new Reservation([], refusal);
   }
 }
 

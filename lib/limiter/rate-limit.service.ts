@@ -128,7 +128,7 @@ export class RateLimitService {
   /** How many calls and requests wait for this limit and key in this process. */
   waiting(limit: LimitOrName, key: RateLimitKey): number {
     const ids = this.targets.countsOf(this.targets.resolve(limit), key);
-    return ids.reduce((sum, id) => sum + this.limiter.queue.waiting(id), 0);
+    return ids.reduce((sum, id) => sum + this.limiter.queue.countWaiters(id), 0);
   }
 
   /**

@@ -1,23 +1,31 @@
 import { refuses } from '../core/apply.js';
-import { unavailable } from '../core/decision.js';
-import { IdMap, relatedId } from '../core/id.js';
+import { IdMap } from '../core/id.js';
 import type { Demand } from '../core/operation.js';
 import { Charge } from './charge.js';
 import type { Engine } from './engine.js';
-import { waitingTake } from './queue/claimant.js';
+import { demandsOf, type Departure, departureOf } from './held-requests.js';
+import { waitingTake } from './queue/claim-keeper.js';
+import type { WaitRefusal } from './queue/line.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
+import { notAvailable } from './queue/refusals.js';
 import type { Reporter } from './reporter.js';
-import { Reservation } from './reservation.js';
+import { type Refusal, Reservation } from './reservation.js';
 
 export interface Wait extends WaitOptions {
-  /** The turns that leaky buckets have given a request already. */
+  /** The turns that leaky buckets have given a request already. See held-requests.ts. */
   readonly held?: readonly Charge[];
 }
 
-/** Turns a call that may wait into what the queue needs, and the queue's answer into a reservation. */
+/** Lets a call go on that has had to wait for an earlier call's try. */
+type Resume = () => void;
+
+/**
+ * Where every wait begins and ends. It gives the call to the queue, unless the fast path finds room for it, and makes a
+ * reservation of the answer. queue/queue.ts tells the steps in between.
+ */
 export class Waiting {
-  /** For each id that a call is trying to get without the queue: the calls that have come for it since. */
-  private readonly trying = new IdMap<(() => void)[]>();
+  /** For each id that a call is trying on the fast path: the calls that have come for it since. */
+  private readonly tries = new IdMap<Resume[]>();
 
   constructor(
     private readonly engine: Engine,
@@ -25,60 +33,77 @@ export class Waiting {
     private readonly reporter: Reporter,
   ) {}
 
+  /** Rejects only with the reason of the signal. */
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
-    // The time of the boot is no part of the wait.
-    if (!this.engine.isReady) return this.engine.open().then(() => this.reserve(demands, wait));
-    if (this.engine.isClosed && demands.length > 0) return Promise.resolve(afterClosing(demands[0]));
-    const needsNoQueue = !wait.held?.length && demands.every((demand) => this.isUncontested(demand));
-    return needsNoQueue ? this.tryAtOnce(demands, wait) : this.inQueue(demands, wait, this.engine.clock.now());
-  }
-
-  private isUncontested({ rule, id }: Demand): boolean {
-    return !rule.hasRate && this.queue.waiting(id) === 0 && !this.trying.has(id);
-  }
-
-  /** A fast path. Slots and quotas have no turns, so a call that finds room needs no line. */
-  private tryAtOnce<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     const { engine } = this;
+    // The time of the boot is no part of the wait.
+    if (!engine.isReady) return engine.open().then(() => this.reserve(demands, wait));
+    if (engine.isClosed && demands.length > 0) {
+      const refusal = notAvailable(demands[0], 'the app has closed');
+      return Promise.resolve(new Reservation([], refusal as Refusal<D>));
+    }
+
     const startedAt = engine.clock.now();
+    const maySkipQueue = !wait.held?.length && demands.every((demand) => this.needsNoTurn(demand));
+    if (maySkipQueue) return this.tryWithoutQueue(demands, wait, startedAt);
+    return this.waitInQueue(demands, wait, startedAt);
+  }
+
+  /** Slots and quotas do not space their calls. So if nobody else waits for one, a call needs only to find room. */
+  private needsNoTurn({ rule, id }: Demand): boolean {
+    return !rule.hasRate && this.queue.countWaiters(id) === 0 && !this.tries.has(id);
+  }
+
+  /** The fast path. It asks the store once, and goes to the queue only if there is no room. */
+  private tryWithoutQueue<D extends Demand>(
+    demands: readonly D[],
+    wait: Wait,
+    startedAt: number,
+  ): Promise<Reservation<D>> {
+    const { engine } = this;
     const takes = demands.map((demand) => waitingTake(engine, demand));
-    const followers: (() => void)[] = [];
-    for (const { id } of demands) this.trying.set(id, followers);
+    const laterCalls: Resume[] = [];
+    for (const { id } of demands) this.tries.set(id, laterCalls);
+
     return engine.apply(takes).then((outcomes) => {
-      for (const { id } of demands) this.trying.delete(id);
-      for (const goOn of followers) goOn();
+      for (const { id } of demands) this.tries.delete(id);
+      // They go on in a later microtask, so this call still reaches the queue before them.
+      for (const resume of laterCalls) resume();
+
       const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
-      if (!wait.signal?.aborted && !outcomes.some(refuses)) return this.admit(charges, 0);
+      const isAdmitted = !wait.signal?.aborted && !outcomes.some(refuses);
+      if (isAdmitted) return this.admit(charges, 0);
+
       for (const charge of charges) void charge.refund();
-      return this.inQueue(demands, wait, startedAt);
+      return this.waitInQueue(demands, wait, startedAt);
     });
   }
 
-  private async inQueue<D extends Demand>(
+  private async waitInQueue<D extends Demand>(
     demands: readonly D[],
     wait: Wait,
     startedAt: number,
   ): Promise<Reservation<D>> {
     const { clock } = this.engine;
     const { held = [] } = wait;
-    // An earlier call may yet come to the queue, and must get there first.
-    const followers = demands.map(({ id }) => this.trying.get(id)).find(Boolean);
-    if (followers) await new Promise<void>((resolve) => followers.push(resolve));
 
-    const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
-    const notBefore = Math.max(...held.map(({ turnAt }) => turnAt));
+    // An earlier call on the fast path may yet come to the queue, and must get there first.
+    const laterCalls = demands.map(({ id }) => this.tries.get(id)).find(Boolean);
+    if (laterCalls) await new Promise<void>((resume) => laterCalls.push(resume));
+
     const departures = held.map((charge) => departureOf(charge, demands[0]?.priority ?? charge.demand.priority));
-    const all = [...demands, ...departures.flatMap(({ spacing, unblocked }) => [spacing, unblocked])];
-    const result = await this.queue.wait(all, { ...wait, maxWaitMs, notBefore });
-    if (Array.isArray(result)) {
-      const chargeFor = (demand: Demand): Charge => result[all.indexOf(demand)];
-      for (const { charge, spacing } of departures) charge.departure = chargeFor(spacing);
-      return this.admit(demands.map(chargeFor) as Charge<D>[], clock.now() - startedAt);
-    }
-    const departure = departures.find(({ spacing, unblocked }) => [spacing, unblocked].includes(result.demand));
-    const demand = departure?.charge.demand ?? result.demand;
-    this.reporter.reportFailedWait(result.decision, demand, this.engine.backend.now());
-    return new Reservation([], { ...result, demand: demand as D });
+    const allDemands = [...demands, ...departures.flatMap(demandsOf)];
+    const notBefore = Math.max(-Infinity, ...held.map(({ turnAt }) => turnAt));
+    const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
+
+    const result = await this.queue.wait(allDemands, { ...wait, maxWaitMs, notBefore });
+    if (result.type === 'aborted') throw wait.signal!.reason;
+    if (result.type === 'refused') return this.refuse(result.refusal, departures);
+
+    // If a held request is refunded later, the bucket that has spaced it is refunded too.
+    for (const departure of departures) departure.held.departure = chargeFor(departure.spacing, result.charges);
+    const charges = demands.map((demand) => chargeFor(demand, result.charges));
+    return this.admit(charges, clock.now() - startedAt);
   }
 
   private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
@@ -88,22 +113,16 @@ export class Waiting {
     }
     return new Reservation(charges);
   }
+
+  private refuse<D extends Demand>(refusal: WaitRefusal, departures: readonly Departure[]): Reservation<D> {
+    // The caller does not know the demands of a departure, so the refusal names the leaky bucket's own.
+    const departure = departures.find((each) => demandsOf(each).includes(refusal.demand));
+    const demand = departure?.held.demand ?? refusal.demand;
+    this.reporter.reportFailedWait(refusal.decision, demand, this.engine.backend.now());
+    return new Reservation([], { ...refusal, demand: demand as D });
+  }
 }
 
-function afterClosing<D extends Demand>(demand: D): Reservation<D> {
-  return new Reservation([], { demand, decision: unavailable(demand.rule), why: 'the app has closed' });
-}
-
-/**
- * What a held request needs as it leaves. Its turn was fixed when it came, so it knows nothing of a later stall or
- * block. A second bucket with the same numbers spaces the requests as they really leave.
- */
-function departureOf(charge: Charge, priority: number): { charge: Charge; spacing: Demand; unblocked: Demand } {
-  const { rule, id, cost } = charge.take;
-  const { key } = charge.demand;
-  return {
-    charge,
-    spacing: { rule, id: relatedId(id, 'departures'), key, cost, priority },
-    unblocked: { rule, id, key, cost: 0, priority, onlyIfUnblocked: true },
-  };
+function chargeFor<D extends Demand>(demand: D, charges: readonly Charge[]): Charge<D> {
+  return charges.find((charge) => charge.demand === demand) as Charge<D>;
 }

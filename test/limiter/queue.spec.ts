@@ -309,7 +309,7 @@ describe('while 3,000 calls wait, the event loop gets a turn for every thousand 
     const { app, limiter, book, pass } = await start({});
     for (let job = 0; job < 200; job++) book(job, forever, limit);
     await pass();
-    const add = jest.spyOn(app.get(Limiter).queue.chores, 'add');
+    const add = jest.spyOn(app.get(Limiter).queue.tasks, 'add');
     await inTurn(100, (key) => limiter.override(ten, { rate: 5 }, { key }));
     await limiter.override(ten, { rate: 5 });
     await limiter.override(limit, { capacity: 5 }, { key: 'another' });

@@ -29,7 +29,7 @@ export async function startDistant(options, roundTripsMs: number[]) {
   }
 
   async function quiet() {
-    const isBusy = () => inRedis.size > 0 || apps.some(({ app }) => !app.get(Limiter).queue.chores.isIdle);
+    const isBusy = () => inRedis.size > 0 || apps.some(({ app }) => app.get(Limiter).queue.tasks.isRunning);
     for (await settled(); isBusy(); await settled()) await Promise.allSettled(inRedis);
   }
 

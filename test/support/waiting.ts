@@ -14,7 +14,7 @@ export function timeKeeper(clock, ...apps) {
     const apply = engine.apply.bind(engine);
     engine.apply = (...args) => (pending++, apply(...args).finally(() => pending--));
   }
-  const isBusy = () => pending > 0 || apps.some((app) => !app.get(Limiter).queue.chores.isIdle);
+  const isBusy = () => pending > 0 || apps.some((app) => app.get(Limiter).queue.tasks.isRunning);
   const quiet = async () => {
     for (await settled(); isBusy(); await settled()) await sleep(1);
   };

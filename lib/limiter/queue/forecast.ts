@@ -4,41 +4,56 @@ import type { Rule } from '../../core/rule.js';
 import type { Charge } from '../charge.js';
 import type { Engine } from '../engine.js';
 
-const MOST_AT_ONCE = 1000;
+const MAX_UNANSWERED = 1000;
 /** The same block seems to end at slightly different times, because round trips differ. */
 const SAME_BLOCK_MS = 50;
+const PAUSE_AFTER_REFUSAL_MS = 1;
 
-/** Says when one limit and key will have room, from the store's last answer. So waiters need not keep asking. */
+/**
+ * Says when one limit and key will have room, from the store's last answer. So waiters need not keep asking.
+ *
+ * Its times are on the process's clock, and say when to *send* a take. -Infinity means at once. Infinity means that time
+ * alone makes no room, as when a slot must come free.
+ */
 export class Forecast {
-  last: Outcome | undefined;
-  /** The takes and checks on their way to the store. */
-  asking = 0;
-  private askingCost = 0;
+  lastAnswer: Outcome | undefined;
+  /** When the request for `lastAnswer` was sent. A take that is sent 5 ms after this also arrives 5 ms after it. */
+  private askedAt = 0;
+  /** How many takes and polls are on their way to the store, and what those takes cost. */
+  private unanswered = 0;
+  private unansweredCost = 0;
   /** The refunds on their way to the store. A take that is sent now arrives after them. */
   private returningCost = 0;
-  /** When `last` was asked for. A take that is sent as much later than this arrives as much later too. */
-  private askedAt = 0;
 
   constructor(private readonly engine: Engine) {}
 
+  get expectsAnswer(): boolean {
+    return this.unanswered > 0;
+  }
+
+  /** Whether Redis is down, under `onOutage: 'deny'`. */
+  get isStoreUnavailable(): boolean {
+    return this.lastAnswer?.reason === 'unavailable';
+  }
+
   get unblockedAt(): number {
-    const blockedMs = this.last?.operation.rule.enforced ? this.last.state.blockedMs : 0;
+    const blockedMs = this.lastAnswer?.operation.rule.enforced ? this.lastAnswer.state.blockedMs : 0;
     return blockedMs > 0 ? this.askedAt + blockedMs : -Infinity;
   }
 
   onSent(request: Take | Peek): void {
-    this.asking++;
-    if (request.type === 'take') this.askingCost += request.cost;
+    this.unanswered++;
+    if (request.type === 'take') this.unansweredCost += request.cost;
   }
 
   onAnswered(request: Take | Peek): void {
-    this.asking--;
-    if (request.type === 'take') this.askingCost -= request.cost;
-    // Fractions can leave a little over.
-    if (this.asking === 0) this.askingCost = 0;
+    this.unanswered--;
+    if (request.type === 'take') this.unansweredCost -= request.cost;
+    // To subtract fractions can leave a little over.
+    if (this.unanswered === 0) this.unansweredCost = 0;
   }
 
-  /** Counts the tokens as free until the charge's next correction has been answered. */
+  /** Counts the tokens as free until the charge's next correction has been answered. That answer then shows them. */
   onRefundSent(charge: Charge, tokens: number): void {
     this.returningCost += tokens;
     charge.onCorrected = () => {
@@ -47,105 +62,136 @@ export class Forecast {
     };
   }
 
-  /** Returns whether some calls may now turn out unable to wait: it is the first answer, or it shows a new block. */
-  note(outcome: Outcome, askedAt: number): boolean {
-    const isFirst = this.last === undefined;
+  /** Returns whether some waiters may now turn out to be too late: it is the first answer, or it shows a new block. */
+  update(answer: Outcome, askedAt: number): boolean {
+    const isFirst = this.lastAnswer === undefined;
     const wasBlockedUntil = this.unblockedAt;
-    this.last = outcome;
+    this.lastAnswer = answer;
     this.askedAt = askedAt;
     return isFirst || this.unblockedAt > wasBlockedUntil + SAME_BLOCK_MS;
   }
 
   /** The rule that the store goes by. In an outage, that is this process's share. */
   ruleFor({ rule, id }: Demand): Rule {
-    return this.last?.degraded ? this.last.operation.rule : this.engine.overrides.apply(rule, id);
+    return this.lastAnswer?.degraded ? this.lastAnswer.operation.rule : this.engine.overrides.apply(rule, id);
   }
 
   /** Whether the cost is too large, now and after every temporary override has ended. */
-  neverFits({ rule, id, cost, priority }: Demand): boolean {
-    for (let each: Rule | undefined = this.engine.overrides.apply(rule, id); each; each = each.expiry?.next) {
-      if (!each.enforced || ceilingOf(each, cost, priority) !== NEVER) return false;
+  neverFits({ rule: planned, id, cost, priority }: Demand): boolean {
+    let rule: Rule | undefined = this.engine.overrides.apply(planned, id);
+    while (rule) {
+      if (!rule.enforced || ceilingOf(rule, cost, priority) !== NEVER) return false;
+      rule = rule.expiry?.next;
     }
     return true;
   }
 
   /** No take is sent before this time, even if there is room. Infinity means until the next answer. */
   pausedUntil(demand: Demand): number {
-    const { last, asking } = this;
-    if (asking >= MOST_AT_ONCE) return Infinity;
-    if (!last) return asking > 0 && demand.rule.enforced ? Infinity : -Infinity;
-    if (last.reason === 'unavailable') return this.askedAt + UNAVAILABLE_RETRY_MS;
+    const { lastAnswer } = this;
+    if (this.unanswered >= MAX_UNANSWERED) return Infinity;
+    // We know nothing before the first answer, so only one request goes until then.
+    if (!lastAnswer) return this.expectsAnswer && demand.rule.enforced ? Infinity : -Infinity;
+    if (this.isStoreUnavailable) return this.askedAt + UNAVAILABLE_RETRY_MS;
+
     // If the forecast is wrong, we must not ask in a loop. About slots, it cannot be wrong.
-    const wasRefused = last.operation.type === 'take' && last.reason !== undefined && last.operation.rule.enforced;
-    return wasRefused && !demand.rule.holdsSlots && !this.outranksLast(demand) ? this.askedAt + 1 : -Infinity;
+    const mayBeRefusedAgain = isRefusedTake(lastAnswer) && !demand.rule.holdsSlots && !this.outranksLastClaim(demand);
+    return mayBeRefusedAgain ? this.askedAt + PAUSE_AFTER_REFUSAL_MS : -Infinity;
   }
 
-  /** The same as `turnAt`, but after the other processes have taken what they have claimed. */
-  expectedAt(demand: Demand, costAhead: number, now: number, earlyMs: number = 0): number {
-    const turnAt = this.turnAt(demand, costAhead, now, earlyMs);
-    const claimed = this.claimedBefore(demand);
-    if (claimed === 0) return turnAt;
-    // They take it as soon as it fits, which may have been before now.
-    return Math.max(turnAt, this.turnAt(demand, costAhead + claimed, this.askedAt, earlyMs));
-  }
-
-  /** The earliest time at which the demand fits behind `costAhead`. Infinity if it needs a slot to come free. */
-  turnAt(demand: Demand, costAhead: number, now: number, earlyMs: number = 0): number {
-    if (!this.last || admitsUncounted(this.last)) return -Infinity;
+  /**
+   * When the demand fits in the best case, in which no other process takes anything.
+   * @param costAhead What this process will take first.
+   * @param earlyMs How long before its turn the take may arrive.
+   */
+  earliestTurnAt(demand: Demand, costAhead: number, now: number, earlyMs: number = 0): number {
+    if (!this.lastAnswer || admitsUncounted(this.lastAnswer)) return -Infinity;
     return this.turnUnder(this.ruleFor(demand), demand, costAhead, now, earlyMs);
+  }
+
+  /** The same as `earliestTurnAt`, but after the other processes have taken what they have claimed. */
+  expectedTurnAt(demand: Demand, costAhead: number, now: number, earlyMs: number = 0): number {
+    const earliestAt = this.earliestTurnAt(demand, costAhead, now, earlyMs);
+    const claimed = this.claimedAheadOf(demand);
+    if (claimed === 0) return earliestAt;
+    // They take it as soon as it fits, which may have been before now. So we count from the time of the answer.
+    return Math.max(earliestAt, this.earliestTurnAt(demand, costAhead + claimed, this.askedAt, earlyMs));
   }
 
   private turnUnder(rule: Rule, demand: Demand, costAhead: number, now: number, earlyMs: number): number {
     if (!rule.enforced) return -Infinity;
-    const ceiling = ceilingOf(rule, demand.cost, demand.priority, demand.onlyIfUnblocked ? Infinity : earlyMs);
-    const isPaused = ceiling === NEVER;
-    const unitsAhead = rule.round(this.askingCost - this.returningCost + costAhead);
-    const turnAt = isPaused ? Infinity : this.levelAt(rule, ceiling - unitsAhead, now);
-    if (!rule.expiry || (rule.holdsSlots && !isPaused)) return turnAt;
+    const withinMs = demand.onlyIfUnblocked ? Infinity : earlyMs;
+    const ceiling = ceilingOf(rule, demand.cost, demand.priority, withinMs);
+    const canFit = ceiling !== NEVER;
+    const unitsAhead = rule.round(this.unansweredCost - this.returningCost + costAhead);
+    const turnAt = canFit ? this.timeOfLevel(rule, ceiling - unitsAhead, now) : Infinity;
+    // A slot can come free at any moment, so the end of an override tells us nothing about that turn.
+    if (!rule.expiry || (rule.holdsSlots && canFit)) return turnAt;
 
-    // If a temporary override ends first, the numbers that follow it decide.
-    const expiresAt = this.askedAt + rule.expiry.at - this.last!.state.at;
+    // The rule is a temporary override. If it ends before the turn, the numbers that follow it decide.
+    const expiresAt = this.askedAt + rule.expiry.at - this.lastAnswer!.state.at;
     if (turnAt < expiresAt) return turnAt;
-    const stillAhead = isPaused ? costAhead : 0;
+    // In the best case, the calls ahead have left by then, unless the override lets nothing through.
+    const stillAhead = canFit ? 0 : costAhead;
     const laterTurnAt = this.turnUnder(rule.expiry.next, demand, stillAhead, Math.max(now, expiresAt), earlyMs);
     const isUnknown = laterTurnAt === Infinity && expiresAt > now;
     return isUnknown ? expiresAt : Math.max(expiresAt, laterTurnAt);
   }
 
-  /** When the level will be down to `units`. Below 0, that much more must be admitted first, and run out as well. */
-  private levelAt(rule: Rule, units: number, now: number): number {
-    const { state } = this.last!;
+  /**
+   * When the level will be down to `units`, and no block is in force. `units` is below 0 if the calls ahead need more
+   * than an empty limit has. That much more must then be admitted first, and run out as well.
+   */
+  private timeOfLevel(rule: Rule, units: number, now: number): number {
     const { unblockedAt } = this;
-    if (rule.round(state.level) <= units) return unblockedAt;
+    if (rule.round(this.lastAnswer!.state.level) <= units) return unblockedAt;
     if (rule.holdsSlots) return unblockedAt > now ? unblockedAt : Infinity;
-    const downTo = (level: number): number => Math.max(unblockedAt, this.askedAt + rule.msUntil(state, level));
-    if (units >= 0) return downTo(units);
-    if (rule.hasRate) return Math.max(downTo(0), now) + rule.drainMs(-units);
+    if (units >= 0) return this.drainedToAt(rule, units);
+    if (rule.hasRate) return Math.max(this.drainedToAt(rule, 0), now) + rule.drainMs(-units);
+    return this.timeAfterPeriods(rule, -units, now);
+  }
 
-    // Each period admits one capacity.
+  /** For a quota or a window, which admits one capacity in each period. */
+  private timeAfterPeriods(rule: Rule, excessUnits: number, now: number): number {
+    const { state } = this.lastAnswer!;
     const periodMs = rule.windowMs(state)!;
-    const periods = Math.ceil(-units / rule.capacityUnits);
-    const rest = units + periods * rule.capacityUnits;
-    if (rule.round(state.level) > rest) return Math.max(downTo(rest), now) + periods * periodMs;
-    const endOfPeriod = downTo(0) > now ? downTo(0) : now + periodMs;
-    return endOfPeriod + (periods - 1) * periodMs;
+    const periods = Math.ceil(excessUnits / rule.capacityUnits);
+    // Those whole periods have this much to spare, so the present level need only come down to it.
+    const spareUnits = periods * rule.capacityUnits - excessUnits;
+    if (rule.round(state.level) > spareUnits) {
+      return Math.max(this.drainedToAt(rule, spareUnits), now) + periods * periodMs;
+    }
+
+    const emptyAt = this.drainedToAt(rule, 0);
+    const endOfThisPeriod = emptyAt > now ? emptyAt : now + periodMs;
+    return endOfThisPeriod + (periods - 1) * periodMs;
+  }
+
+  /** When the level of the last answer will have come down to `units` by itself, and no block is in force. */
+  private drainedToAt(rule: Rule, units: number): number {
+    return Math.max(this.unblockedAt, this.askedAt + rule.msUntil(this.lastAnswer!.state, units));
   }
 
   /**
    * The tokens that were there at the last answer, but had to be left for other processes. If there were none anyway,
    * we ignore the claims and ask when there are. By then their owners may have given up.
    */
-  private claimedBefore(demand: Demand): number {
-    if (!this.last?.rivals || this.outranksLast(demand)) return 0;
-    const { operation, rivals, used, added } = this.last;
+  private claimedAheadOf(demand: Demand): number {
+    if (!this.lastAnswer?.rivals || this.outranksLastClaim(demand)) return 0;
+    const { operation, rivals, used, added } = this.lastAnswer;
     const hadRoom = used - added <= (operation as Take | Peek).ceiling;
     return hadRoom ? rivals.claimedUnits / operation.rule.unitsPerToken : 0;
   }
 
-  private outranksLast({ priority }: Demand): boolean {
-    const { claim } = this.last!.operation as Take | Peek;
+  /** If so, the claims that were ahead of our last request may not be ahead of this demand. */
+  private outranksLastClaim({ priority }: Demand): boolean {
+    const { claim } = this.lastAnswer!.operation as Take | Peek;
     return claim !== undefined && priority > claim.priority;
   }
+}
+
+function isRefusedTake({ operation, reason }: Outcome): boolean {
+  return operation.type === 'take' && reason !== undefined && operation.rule.enforced;
 }
 
 /** Under `onOutage: 'allow'`, a take is admitted but not counted. */

@@ -2,8 +2,8 @@
 export class Heap<T extends { heapIndex: number }> {
   private readonly items: T[] = [];
 
-  /** @param compare As for `sort`: below 0 if `a` comes before `b`. */
-  constructor(private readonly compare: (a: T, b: T) => number) {}
+  /** @param compare As for `sort`: below 0 if `first` comes before `second`. */
+  constructor(private readonly compare: (first: T, second: T) => number) {}
 
   get first(): T | undefined {
     return this.items[0];
@@ -53,10 +53,10 @@ export class Heap<T extends { heapIndex: number }> {
     }
   }
 
-  private swap(a: T, b: T): void {
-    const indexOfA = a.heapIndex;
-    this.put(a, b.heapIndex);
-    this.put(b, indexOfA);
+  private swap(item: T, other: T): void {
+    const oldIndex = item.heapIndex;
+    this.put(item, other.heapIndex);
+    this.put(other, oldIndex);
   }
 
   private put(item: T, index: number): void {

@@ -1,19 +1,34 @@
-import { unavailable } from '../../core/decision.js';
-import { type Id, IdMap, idText } from '../../core/id.js';
+// How a call waits. Read line.ts first, for what a waiter, a flow and a line are.
+//
+// 1. The call becomes a waiter, and joins its flow (this file).
+// 2. If it cannot be served in time, it is refused at once (refusals.ts). If it has to wait, it gets a seat in each of
+//    its lines (seats.ts).
+// 3. Each line picks its next waiter (fair-queue.ts), and sleeps until there should be room for it (dispatcher.ts). It
+//    knows when that is from the store's last answer (forecast.ts), and polls the store meanwhile (claim-keeper.ts).
+// 4. A few milliseconds before the waiter's turn, its takes are sent (sender.ts). Only this ordinary all-or-nothing take
+//    admits a call. If the store refuses it, the waiter is back at step 3.
+// 5. The waiter is kept until the exact time of its turn (in-flight.ts), and then leaves with its charges (hand-over.ts).
+//
+// A wait also ends when its signal aborts, its deadline passes or the app closes (this file), and when a block or an
+// override makes its turn too late (sweeper.ts).
+import { LONGEST_TIMER_MS } from '../../core/clock.js';
+import { type Id, idText } from '../../core/id.js';
 import type { Demand, Outcome } from '../../core/operation.js';
-import type { Charge } from '../charge.js';
 import type { Engine } from '../engine.js';
-import { Chores } from './chores.js';
+import { Directory } from './directory.js';
 import { Dispatcher } from './dispatcher.js';
-import { Lane, Line, type Waiter, type WaitRefusal } from './line.js';
+import { NO_COSTS, Waiter, type WaitRefusal, type WaitResult } from './line.js';
 import { onAbort } from './on-abort.js';
-import { letWait, seat, tooLate } from './refusals.js';
-import { Reviews } from './reviews.js';
+import { notAvailable, tooLate } from './refusals.js';
+import { refuseOrSeat, seatIfRoom } from './seats.js';
+import { Sender } from './sender.js';
+import { Sweeper } from './sweeper.js';
+import { TaskRunner } from './task-runner.js';
+import { isAboutToMove } from './timing.js';
 
 const MAX_WAITING = 100_000;
+/** A call that is past its deadline, but may be about to leave, is looked at again after this long. */
 const OVERDUE_CHECK_MS = 10;
-/** Node's timers go no further. A longer wait is still rejected if its turn is too late. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export interface WaitOptions {
   readonly maxWaitMs: number;
@@ -22,111 +37,89 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
   /** Called once, when it is known that the call has to wait. It is never called for a call that finds room. */
   readonly onWait?: () => void;
-  /** The call does not join its lines before this time. */
+  /** The call does not join its flow before this time. */
   readonly notBefore?: number;
   /** From `nextOrder`, for a call that was made some time before it could come here. */
   readonly order?: number;
 }
 
-/** Where calls wait for their limits: it lets them in, and takes out those that are cancelled or cannot be served. */
+/** Where calls wait for their limits. It lets them in, and takes out those that are cancelled or out of time. */
 export class Queue {
-  /** While it is, a call is served only if it need not wait. */
+  /** While the queue is closed, a call is served only if it need not wait. */
   closed = false;
-  private readonly lines = new IdMap<Line>();
-  private readonly lanes = new Map<string, Lane>();
   private readonly waiters = new Set<Waiter>();
-  private readonly chores = new Chores();
+  private readonly tasks = new TaskRunner();
+  private readonly directory: Directory;
+  private readonly sweeper: Sweeper;
+  private readonly sender: Sender;
   private readonly dispatcher: Dispatcher;
-  private readonly reviews: Reviews;
   private arrivals = 0;
 
   constructor(
     private readonly engine: Engine,
     private readonly maxWaiting: number = MAX_WAITING,
   ) {
-    this.reviews = new Reviews(this.lines, this.chores, engine.clock);
-    this.dispatcher = new Dispatcher(engine, this.chores, {
-      onNews: (line) => this.reviews.add(line),
-      onTakesDone: (lane) => this.release(lane),
-      onIdle: (line) => this.forget(line),
-    });
+    this.directory = new Directory(engine, this.tasks, (line) => this.dispatcher.serve(line));
+    this.sweeper = new Sweeper(this.directory, this.tasks, engine.clock);
+    this.sender = new Sender(engine, this.directory, this.sweeper);
+    this.dispatcher = new Dispatcher(engine, this.directory, this.sender);
     engine.onCorrection = (outcome) => this.onCorrection(outcome);
-    engine.overrides.changes.subscribe((target) => this.onOverride(target));
+    engine.overrides.changes.subscribe((target) => this.sweeper.afterOverride(target));
   }
 
   /** How many calls wait for this limit and key. */
-  waiting(id: Id): number {
-    return this.lines.get(id)?.calls ?? 0;
+  countWaiters(id: Id): number {
+    return this.directory.lines.get(id)?.waiterCount ?? 0;
   }
 
-  /** The place in the order of a call that is made now. */
+  /** Gives out the place in the order for a call that is made now. */
   nextOrder(): number {
-    return this.arrivals++;
+    const order = this.arrivals;
+    this.arrivals++;
+    return order;
   }
 
-  /** Gives a charge for each demand once all of them fit, or why they will not. Rejects only with the signal's reason. */
-  wait(given: readonly Demand[], options: WaitOptions): Promise<Charge[] | WaitRefusal> {
-    const { clock } = this.engine;
-    const { signal, group = '', notBefore = -Infinity } = options;
-    const now = clock.now();
+  /** Waits until all the demands fit together, or until it is known that they will not. It never rejects. */
+  wait(demands: readonly Demand[], options: WaitOptions): Promise<WaitResult> {
+    const { signal, onWait, group = '', notBefore = -Infinity } = options;
+    const now = this.engine.clock.now();
     const hasRoom = !this.closed && this.waiters.size < this.maxWaiting;
-    const maxWaitMs = hasRoom ? options.maxWaitMs : 0;
-    if (signal?.aborted) return Promise.reject(signal.reason);
-    if (!hasRoom && notBefore > now) return Promise.resolve(this.noRoom(given[0]));
+    if (signal?.aborted) return Promise.resolve({ type: 'aborted' });
+    if (!hasRoom && notBefore > now) return Promise.resolve({ type: 'refused', refusal: this.noRoom(demands[0]) });
 
-    const demands = given.toSorted((a, b) => (idText(a.id) < idText(b.id) ? -1 : 1));
-    return new Promise((resolve, reject) => {
-      const leave = (): void => {
-        stopListening?.();
-        cancelDeadline?.();
-        cancelSleep?.();
-        this.remove(waiter);
-      };
-      const isByLimit = ({ decision }: WaitRefusal): boolean =>
-        (hasRoom && !this.closed) || decision.reason === 'too-costly';
-      const finish = (result: Charge[] | WaitRefusal): void => {
-        if (waiter.stage === 'done') return;
-        leave();
-        if (Array.isArray(result)) resolve(given.map((demand) => result[demands.indexOf(demand)]));
-        else resolve(isByLimit(result) ? result : this.noRoom(result.demand));
-      };
-      const abort = (): void => {
-        if (waiter.stage === 'done') return;
-        leave();
-        reject(signal!.reason);
-      };
-      const waiter: Waiter = {
-        lane: this.laneFor(demands, group),
-        demands,
+    // A call for which the queue has no room may still be served, if it need not wait.
+    const maxWaitMs = hasRoom ? options.maxWaitMs : 0;
+    // Calls that name the same limits in another order belong to the same flow.
+    const sortedDemands = demands.toSorted(byId);
+
+    return new Promise((resolve) => {
+      const waiter = new Waiter({
+        flow: this.directory.acquireFlow(sortedDemands, group),
+        demands: sortedDemands,
         order: options.order ?? this.nextOrder(),
         arrivedAt: now,
         deadline: now + maxWaitMs,
         signal,
-        stage: 'sleeping',
-        seats: undefined,
-        moves: 0,
-        keeps: undefined,
-        wasStalled: false,
-        heapIndex: 0,
-        onWait: options.onWait,
-        finish,
-      };
-      const stopListening = signal && onAbort(signal, () => this.chores.run(abort));
-      const cancelDeadline = maxWaitMs < LONGEST_TIMER_MS ? this.expireIn(maxWaitMs, waiter) : undefined;
-      const cancelSleep = notBefore > now ? clock.schedule(notBefore - now, () => this.join(waiter)) : undefined;
-      this.add(waiter);
-      if (notBefore > now) this.sleep(waiter);
+        onWait,
+        onEnd: (result) => {
+          this.remove(waiter);
+          resolve(hasRoom && !this.closed ? result : this.blameQueue(result));
+        },
+      });
+      this.add(waiter, maxWaitMs);
+      if (notBefore > now) this.delay(waiter, notBefore - now);
       else this.join(waiter);
     });
   }
 
-  /** Rejects the calls that have to wait. A call that is still being checked is served if it finds room. */
+  /** Refuses the calls that have to wait. A call that is still being checked is served if it finds room. */
   close(): void {
     this.closed = true;
     const now = this.engine.clock.now();
     for (const waiter of [...this.waiters]) {
       waiter.deadline = now;
-      if (waiter.seats) waiter.finish(this.noRoom(waiter.demands[0]));
+      const [firstDemand] = waiter.demands.values();
+      if (waiter.seats) waiter.refuse(this.noRoom(firstDemand));
       else this.expireIn(0, waiter);
     }
   }
@@ -135,103 +128,91 @@ export class Queue {
     this.closed = false;
   }
 
-  private add(waiter: Waiter): void {
+  private add(waiter: Waiter, maxWaitMs: number): void {
     this.waiters.add(waiter);
-    waiter.lane.users++;
-    for (const line of waiter.lane.lines) line.calls++;
+    for (const line of waiter.flow.lines) line.waiterCount++;
+
+    const { signal } = waiter;
+    if (signal) waiter.stopListening = onAbort(signal, () => this.tasks.runNowIfPossible(() => waiter.abort()));
+    // A longer wait gets no timer. It is still refused if the forecast says that its turn is too late.
+    if (maxWaitMs < LONGEST_TIMER_MS) waiter.cancelDeadline = this.expireIn(maxWaitMs, waiter);
   }
 
-  private sleep(waiter: Waiter): void {
-    const { lane } = waiter;
-    lane.sleepers ??= new Set();
-    lane.sleepers.add(waiter);
-    const refusal = seat(waiter, lane.costs, this.engine.clock.now());
-    if (refusal) waiter.finish(refusal);
+  /** The waiter joins its flow later. It is certain to wait, so it needs its seats now. */
+  private delay(waiter: Waiter, delayMs: number): void {
+    const { clock } = this.engine;
+    waiter.cancelDelay = clock.schedule(delayMs, () => this.join(waiter));
+    waiter.flow.addDelayed(waiter);
+    seatIfRoom(waiter, waiter.flow.queuedCosts, clock.now());
   }
 
   private join(waiter: Waiter): void {
-    const { lane } = waiter;
-    const now = this.engine.clock.now();
-    lane.sleepers?.delete(waiter);
-    // A call that comes late for its place in the order may be ahead of all the others.
-    const costsAhead = waiter.order > lane.lastOrder ? lane.costs : [];
-    const refusal = letWait(waiter, costsAhead, now);
-    if (refusal) return waiter.finish(refusal);
-    lane.add(waiter);
-    this.dispatcher.wake(lane.parkedIn!);
+    const { flow } = waiter;
+    flow.delayed?.delete(waiter);
+
+    // A call that got its place in the order some time ago may be ahead of all the others.
+    const isLast = waiter.order > flow.highestOrder;
+    refuseOrSeat(waiter, isLast ? flow.queuedCosts : NO_COSTS, this.engine.clock.now());
+    if (waiter.stage === 'done') return;
+
+    flow.enqueue(waiter);
+    flow.parkedIn!.wake();
   }
 
+  /** Undoes all that `add`, `delay` and `join` have done, and frees the waiter's seats. */
   private remove(waiter: Waiter): void {
-    const { lane, seats } = waiter;
-    if (waiter.stage === 'queued') lane.remove(waiter);
-    lane.sleepers?.delete(waiter);
+    const { flow } = waiter;
+    waiter.stopListening?.();
+    waiter.cancelDeadline?.();
+    waiter.cancelDelay?.();
+
+    if (waiter.stage === 'queued') flow.dequeue(waiter);
+    flow.delayed?.delete(waiter);
     waiter.stage = 'done';
     this.waiters.delete(waiter);
-    for (const [i, line] of lane.lines.entries()) {
-      line.calls--;
-      if (seats) line.seats.remove(seats[i]);
-      this.dispatcher.wake(line);
+
+    for (const seat of waiter.seats ?? []) seat.line.seats.remove(seat);
+    for (const line of flow.lines) {
+      line.waiterCount--;
+      line.wake();
     }
-    this.release(lane);
+    this.directory.releaseFlow(flow);
   }
 
+  /** Returns a function that cancels the timer. */
   private expireIn(ms: number, waiter: Waiter): () => void {
-    return this.engine.clock.schedule(ms, () => this.chores.add(() => this.expire(waiter)));
+    return this.engine.clock.schedule(ms, () => this.tasks.add(() => this.expire(waiter)));
   }
 
-  /** A call is not rejected while its turn may be coming at this very moment. */
+  /** The waiter's deadline has passed. But it is not refused while its turn may be coming at this very moment. */
   private expire(waiter: Waiter): void {
-    const { stage, lane } = waiter;
-    if (stage === 'done') return;
+    if (waiter.stage === 'done') return;
     const now = this.engine.clock.now();
-    const isStuck = stage === 'queued' && !this.dispatcher.isMoving(lane.parkedIn!, now);
-    if (isStuck) waiter.finish(tooLate(waiter, [], now));
+    const isStuck = waiter.stage === 'queued' && !isAboutToMove(waiter.flow.parkedIn!, now);
+    if (isStuck) waiter.refuse(tooLate(waiter, NO_COSTS, now));
     else this.expireIn(OVERDUE_CHECK_MS, waiter);
   }
 
   private onCorrection(outcome: Outcome): void {
-    const line = this.lines.get(outcome.operation.id);
-    if (line) this.dispatcher.onCorrection(line, outcome);
+    const line = this.directory.lines.get(outcome.operation.id);
+    if (line) this.sender.onCorrection(line, outcome);
   }
 
-  /** @param target An id, or for all its keys, the tag of a limit. */
-  private onOverride(target: Id | string): void {
-    const isForAllKeys = typeof target === 'string';
-    for (const limit of this.lines.tagsUnder(isForAllKeys ? target : target.limit)) {
-      const subject = isForAllKeys ? limit : this.lines.get({ limit, caller: target.caller });
-      if (subject) this.reviews.add(subject);
-    }
-  }
-
-  private laneFor(demands: readonly Demand[], group: string): Lane {
-    const { priority } = demands[0];
-    const name = JSON.stringify([priority, group, demands.map(({ id }) => idText(id))]);
-    const known = this.lanes.get(name);
-    if (known) return known;
-    const lines = demands.map(({ id }) => this.lines.get(id) ?? new Line(id, this.engine, this.dispatcher.serve));
-    const lane = new Lane(name, lines, priority, group);
-    this.lanes.set(name, lane);
-    for (const line of lines) {
-      line.lanes.add(lane);
-      this.lines.set(line.id, line);
-    }
-    return lane;
-  }
-
-  /** Forgets the lane once nothing uses it. */
-  private release(lane: Lane): void {
-    lane.users--;
-    if (lane.users > 0) return;
-    this.lanes.delete(lane.name);
-    for (const line of lane.lines) line.lanes.delete(lane);
-  }
-
-  private forget(line: Line): void {
-    if (line.lanes.size === 0 && this.lines.get(line.id) === line) this.lines.delete(line.id);
+  /** For a call that the queue has left no time to wait. A refusal must name that cause, and not the limit. */
+  private blameQueue(result: WaitResult): WaitResult {
+    if (result.type !== 'refused') return result;
+    const { demand, decision } = result.refusal;
+    // No wait would have helped a cost that can never fit.
+    if (decision.reason === 'too-costly') return result;
+    return { type: 'refused', refusal: this.noRoom(demand) };
   }
 
   private noRoom(demand: Demand): WaitRefusal {
     const why = this.closed ? 'the app is closing' : `${this.maxWaiting} calls are waiting in this process`;
-    return { demand, decision: unavailable(demand.rule, { degraded: this.engine.outage !== undefined }), why };
+    return notAvailable(demand, why, { degraded: this.engine.outage !== undefined });
   }
+}
+
+function byId(first: Demand, second: Demand): number {
+  return idText(first.id) < idText(second.id) ? -1 : 1;
 }

@@ -1,37 +1,46 @@
-// After a stall of the event loop, calls hold turns that are long past. If they all left, they would leave together.
-import type { Attempt, Line } from './line.js';
+// After a stall of the event loop, waiters have turns that are long past. If they all left, they would leave together,
+// and that burst is what the limit is there to prevent.
+import type { Admission, Grant } from './admission.js';
+import type { Line, Waiter } from './line.js';
 
-/** Only so many milliseconds' worth of turns may go together. */
-const STALL_MS = 20;
+/** A turn may be used this late. So at most this many milliseconds' worth of turns go together. */
+const MAX_LATENESS_MS = 20;
 
-/** A turn that is too old. `endsAt` is where it would end if it were the oldest that may still be used. */
-interface Missed {
-  readonly line: Line;
-  readonly endsAt: number;
-}
-
-/** A call that has missed its turn asks again. But not for ever, or a process that is always slow would serve nobody. */
-export function mayLeave(attempt: Attempt, now: number): boolean {
-  const { owner, admission } = attempt;
-  const missed = missedTurns(attempt, now);
+/**
+ * Returns whether the waiter may leave. If it has missed a turn in a stall, it must ask the store again. But not for
+ * ever, or a process that is always slow would serve nobody.
+ */
+export function tryToUseTurns(waiter: Waiter, admission: Admission, now: number): boolean {
+  const missed = admission.grants.filter((grant) => isMissed(grant, now));
   if (missed.length === 0) return true;
-  if (!owner.wasStalled || owner.lane.lines.some(({ forecast }) => forecast.unblockedAt > now)) return false;
-  return useRecentTurns(missed, now) || !admission!.isHeld;
-}
 
-function missedTurns({ owner, takes, admission }: Attempt, now: number): Missed[] {
-  const missed: Missed[] = [];
-  for (const [i, line] of owner.lane.lines.entries()) {
-    const turnMs = takes[i].rule.drainMs(takes[i].units);
-    const oldestAt = Math.max(line.caughtUpTo, now - STALL_MS);
-    if (takes[i].rule.hasRate && admission!.turns[i] < oldestAt) missed.push({ line, endsAt: oldestAt + turnMs });
+  if (!waiter.wasStalled) {
+    waiter.wasStalled = true;
+    return false;
   }
-  return missed;
+  const isBlocked = waiter.flow.lines.some(({ forecast }) => forecast.unblockedAt > now);
+  if (isBlocked) return false;
+
+  // At a high rate, to ask again for every waiter would itself be a stall. So recent turns stand in for missed ones.
+  const hasRecentTurns = missed.every((grant) => endOfRecentTurn(grant, now) <= now);
+  if (hasRecentTurns) {
+    for (const grant of missed) grant.line.caughtUpTo = endOfRecentTurn(grant, now);
+    return true;
+  }
+
+  // If it is leaving straight after the store's answer, a third answer would come no sooner.
+  return !admission.hadToWait;
 }
 
-/** Swaps missed turns for recent ones, if there are any left. At a high rate, to ask again for all is itself a stall. */
-function useRecentTurns(missed: readonly Missed[], now: number): boolean {
-  if (missed.some(({ endsAt }) => endsAt > now)) return false;
-  for (const { line, endsAt } of missed) line.caughtUpTo = endsAt;
-  return true;
+function isMissed({ line, take, turnAt }: Grant, now: number): boolean {
+  return take.rule.hasRate && turnAt < oldestUsableTurnAt(line, now);
+}
+
+/** Where the take's turn would end, if it got the oldest turn that may still be used. */
+function endOfRecentTurn({ line, take }: Grant, now: number): number {
+  return oldestUsableTurnAt(line, now) + take.rule.drainMs(take.units);
+}
+
+function oldestUsableTurnAt(line: Line, now: number): number {
+  return Math.max(line.caughtUpTo, now - MAX_LATENESS_MS);
 }

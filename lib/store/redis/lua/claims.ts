@@ -4,7 +4,7 @@
 // 1. A higher priority.
 // 2. A call that keeps its turn in several limits, the oldest first. That order is the same in every limit, so two such
 //    calls never wait for each other.
-// 3. The process that will have been served the least after its next call, as with the groups in limiter/queue/turns.ts.
+// 3. The process that will have been served the least after its next call, as in limiter/queue/fair-queue.ts.
 import type { ByteReader } from '../../../core/bytes.js';
 import { CLAIM_GRACE_MS, LONGEST_RENEWAL_MS, type Rivals } from '../../../core/claim.js';
 import { LARGEST_SOUND_NUMBER } from '../../../core/format.js';
