@@ -11,7 +11,7 @@ import {
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { type RateLimitModuleOptions, readModuleOptions } from './config/module-options.js';
 import type { Binding } from './guard/boot/binding.js';
-import { bindEnhancers, bindSheddingGuard } from './guard/boot/enhancers.js';
+import { bindEnhancers } from './guard/boot/enhancers.js';
 import { GlobalGuard, GuardHolder } from './guard/boot/global-guard.js';
 import { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 import { Routes, ROUTES } from './guard/boot/routes.js';
@@ -55,7 +55,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
     },
     {
       provide: REQUEST_TOOLS,
-      // With the routes, so that the service knows every limit's name from the start.
+      // It asks for the routes too, so that the service knows every limit's name from the start.
       inject: [RUNTIME, ROUTES],
       useFactory: (runtime: Runtime): RequestTools => ({
         get: runtime.get,
@@ -90,55 +90,65 @@ export class RateLimitModule
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {
     super();
-    if ([...modules.values()].filter(({ metatype }) => metatype === RateLimitModule).length > 1) {
-      throw new TypeError(
-        'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
-      );
-    }
+    checkImportedOnce(modules);
+
     this.globalGuard = new GlobalGuard(guard, runtime, routes, (context) => {
       if (routes.messageHosts.has(context.getClass())) noteGlobalFilters(context, config);
     });
+    const { limiter, shedder } = runtime;
+    const needsGlobalGuard = limiter.settings.globalGuard || shedder !== undefined || routes.messageHosts.size > 0;
     // Unlike providers such as APP_GUARD, these calls put our guard before the app's own, and our filter after.
-    if (runtime.limiter.settings.globalGuard || runtime.shedder || routes.messageHosts.size > 0)
-      config.addGlobalGuard(this.globalGuard);
-    config.addGlobalFilter(new RefusalFilter({ adapterHost, limiter: runtime.limiter }));
+    if (needsGlobalGuard) config.addGlobalGuard(this.globalGuard);
+    config.addGlobalFilter(new RefusalFilter({ adapterHost, limiter }));
+
     routes.messageHosts.forEach(bindRefusalFilter);
-    routes.shedLate.splice(0).forEach(bindSheddingGuard);
-    bindEnhancers(routes.all);
+    bindEnhancers(routes.all, routes.takeShedLate());
   }
 
   async onModuleInit(): Promise<void> {
+    const { routes } = this;
     this.globalGuard.followOverride(this.modules);
-    const found = this.routes.finishScan();
-    this.routes.shedLate.splice(0).forEach(bindSheddingGuard);
-    bindEnhancers(found);
+    const fromFactories = routes.finishScan();
+    bindEnhancers(fromFactories, routes.takeShedLate());
+
     for (const binding of this.bindings) {
-      await binding.onInit?.(this.routes.all.flatMap((handler) => (handler.binding === binding ? handler.route : [])));
+      const handlers = routes.all.filter((handler) => handler.binding === binding);
+      await binding.onInit?.(handlers.map(({ route }) => route));
     }
     this.setUpHttp();
     await this.runtime.limiter.engine.open();
   }
 
-  /** Before the server drains, or it would wait for every held request. */
+  /** Ends the waits. This comes before the server drains, which would otherwise wait for every held request. */
   async onModuleDestroy(): Promise<void> {
     this.runtime.limiter.queue.close();
     await Promise.all(this.bindings.map((binding) => binding.onClose?.()));
   }
 
-  /** After the server has drained, because requests are served until then. */
+  /** Closes the store. This comes after the server has drained, because requests are served until then. */
   onApplicationShutdown(): Promise<void> {
     return this.runtime.limiter.engine.close();
   }
 
-  /** Only now, because an app configures its server after Nest has made the modules. */
+  /** The constructor cannot do this, because an app configures its server after Nest has made the modules. */
   private setUpHttp(): void {
     const { limiter, isEnforcing, middlewareLimits } = this.runtime;
     const { httpAdapter } = this.adapterHost;
     if (!httpAdapter) return;
     watchThrownRefusals(httpAdapter, limiter);
+
     if (!isEnforcing || limiter.settings.trust) return;
     // The framework's setting does not reach gateways and microservices.
     const overHttp = this.routes.all.filter(({ binding }) => binding.hasAppLimits);
-    checkTrust([...overHttp.flatMap(({ route }) => route.limits), ...middlewareLimits], httpAdapter);
+    const routeLimits = overHttp.flatMap(({ route }) => route.limits);
+    checkTrust([...routeLimits, ...middlewareLimits], httpAdapter);
   }
+}
+
+function checkImportedOnce(modules: ModulesContainer): void {
+  const copies = [...modules.values()].filter(({ metatype }) => metatype === RateLimitModule);
+  if (copies.length <= 1) return;
+  throw new TypeError(
+    'RateLimitModule is imported with two sets of options. It is global: import it once, in the root module.',
+  );
 }

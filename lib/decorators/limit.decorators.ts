@@ -14,6 +14,7 @@ export function RateLimit<Req = AnyRequest>(
   return limitWith({ type: 'reference', name, options });
 }
 
+/** Makes the decorator for one limit. */
 export function limitWith(declaration: Declaration): LimitDecorator {
   return (owner: object, name?: string | symbol, method?: PropertyDescriptor): void => {
     const target = declare(declaration, owner, name, method?.value);

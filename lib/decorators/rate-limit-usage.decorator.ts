@@ -12,11 +12,15 @@ const usageParameter = createParamDecorator((name: string | undefined, context: 
   const request = limitedRequestOf(context);
   // The limits are switched off, or a test has overridden the guard.
   if (!request) return noUsage({ name: name ?? context.getHandler().name, capacity: Infinity });
+
   const candidates = request.route.limits.filter(({ rule }) => name === undefined || rule.name === name);
   // Adding a dry run must not take the settling away from an enforced limit.
   const { rule } = candidates.findLast((limit) => !limit.rule.dryRun) ?? candidates.at(-1)!;
+
   const charge = request.charges.find(({ demand }) => demand.rule.tag === rule.tag);
-  return charge ? charge.toUsage(() => request.writeHeaders()) : noUsage(rule);
+  // `skipIf` has left this request out.
+  if (!charge) return noUsage(rule);
+  return charge.toUsage(() => request.writeHeaders());
 });
 
 /** Hands the handler its use of the limit with this name, or of the nearest one. */
@@ -24,6 +28,7 @@ export function RateLimitUsage(name?: string): ParameterDecorator {
   return (prototype, method, index) => {
     const handler = declare({ type: 'usage', name }, prototype, method, Reflect.get(prototype, method!));
     bind(GUARDS_METADATA, handler, RateLimitGuard, 'first');
-    usageParameter(name)(prototype, method, index);
+    const injectUsage = usageParameter(name);
+    injectUsage(prototype, method, index);
   };
 }

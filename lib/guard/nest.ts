@@ -1,4 +1,4 @@
-// For the places where Nest has no public hook.
+// Tools for the places where Nest has no public hook.
 import type { Type } from '@nestjs/common';
 
 /** A handler's arguments, as Nest hands them to guards. Each transport knows its own. */
@@ -17,22 +17,28 @@ export function wrapMethod(
 ): void {
   const original: Method | undefined = type.prototype[name];
   if (original && wrappers.has(original)) return;
+
   const wrapper: Method = function (...args) {
     return around(this, args, () => original?.apply(this, args));
   };
   // Nest finds a handler's parameters by its name, and everything else by its metadata.
   Object.defineProperty(wrapper, 'name', { value: name });
-  for (const key of original ? Reflect.getMetadataKeys(original) : []) {
-    Reflect.defineMetadata(key, Reflect.getMetadata(key, original!), wrapper);
-  }
+  if (original) copyMetadata(original, wrapper);
+
   wrappers.add(wrapper);
   Object.defineProperty(type.prototype, name, { value: wrapper, writable: true, configurable: true });
 }
 
+function copyMetadata(from: object, to: object): void {
+  for (const key of Reflect.getMetadataKeys(from)) Reflect.defineMetadata(key, Reflect.getMetadata(key, from), to);
+}
+
+/** The error for when something that Nest does not promise has changed. */
 export function unknownNest(what: string): Error {
   return new Error(`RateLimitModule cannot tell ${what}. This version of Nest may not be supported. Please report it.`);
 }
 
+/** The error for a handler that runs on methods of Nest that we have not wrapped. */
 export function secondCore(place: string): Error {
   return new Error(
     `RateLimitModule cannot enforce the limits of ${place}, because a second copy of @nestjs/core runs that handler. ` +
@@ -40,7 +46,7 @@ export function secondCore(place: string): Error {
   );
 }
 
-/** We copy the keys of Nest's optional packages. If one changes, routes.ts throws. */
+/** We copy the keys of Nest's optional packages. If one changes, boot/routes.ts throws. */
 export function hasMetadata(target: object, key: string): boolean {
   return Reflect.getMetadata(key, target) !== undefined;
 }

@@ -226,6 +226,18 @@ test("a limit on 401s says so if the module's skipIf has moved it behind the gua
   expect(warnings()).toEqual([expect.stringMatching(/a guard has rejected .* because "skipIf" reads "user"/)]);
 });
 
+test('that warning asks "count" only once', async () => {
+  const asked: number[] = [];
+  const count = (status) => {
+    asked.push(status);
+    return false;
+  };
+  const limit = TokenBucket(daily(1, { count }));
+  const { statuses } = await startApp({ skipIf: (req) => req.user?.isAdmin }, route(UseGuards(AuthGuard), limit));
+  expect(await statuses(3, '/')).toEqual([401, 401, 401]);
+  expect([asked, warnings()]).toEqual([[401], []]);
+});
+
 describe('a deposit', () => {
   const rejecting = UseGuards({ canActivate: () => Promise.reject(new UnauthorizedException()) });
   const userOrAnonymous = (req) => req.user?.id ?? 'anonymous';

@@ -1,6 +1,8 @@
+// Keeps what our decorators were given, as metadata of their classes and methods.
 import type { KnownKind } from '../../kinds/index.js';
 
 const DECLARATIONS = 'nestjs-buckets:declarations';
+/** It is kept on the prototype, by the method's name, so it is still there if a decorator replaces the method. */
 const FIRST = 'nestjs-buckets:first-declaration';
 
 /** What one decorator was given. It is read only at boot, so that an error can name its place. */
@@ -12,7 +14,7 @@ export type Declaration =
   | { readonly type: 'skip-shedding' }
   | { readonly type: 'usage'; readonly name: string | undefined };
 
-/** Those on this very class or method, top to bottom. */
+/** The declarations on this very class or method, top to bottom. */
 export function declarationsOf(target: object): readonly Declaration[] {
   return Reflect.getOwnMetadata(DECLARATIONS, target) ?? [];
 }
@@ -22,21 +24,24 @@ export function declare(declaration: Declaration, owner: object, name?: string |
   const target = method ?? owner;
   // Decorators are applied bottom to top.
   Reflect.defineMetadata(DECLARATIONS, [declaration, ...declarationsOf(target)], target);
-  if (name !== undefined && !Reflect.hasOwnMetadata(FIRST, owner, name))
-    Reflect.defineMetadata(FIRST, declaration, owner, name);
+
+  const isFirstOnMethod = name !== undefined && !Reflect.hasOwnMetadata(FIRST, owner, name);
+  if (isFirstOnMethod) Reflect.defineMetadata(FIRST, declaration, owner, name);
   return target;
 }
 
 /** Whether a decorator has put a function without our metadata in the place of a method that had it. */
-export function lostDeclarations(prototype: object | null, name: string): boolean {
+export function hasLostDeclarations(prototype: object | null, name: string): boolean {
   if (!prototype) return false;
-  if (!Object.hasOwn(prototype, name)) return lostDeclarations(Object.getPrototypeOf(prototype), name);
+  if (!Object.hasOwn(prototype, name)) return hasLostDeclarations(Object.getPrototypeOf(prototype), name);
   const first: Declaration | undefined = Reflect.getOwnMetadata(FIRST, prototype, name);
   return first !== undefined && !declarationsOf(Reflect.get(prototype, name)).includes(first);
 }
 
 /** Puts an enhancer first or last among those of a class or method, once. */
 export function bind(metadataKey: string, target: object, enhancer: object, position: 'first' | 'last'): void {
-  const others = ((Reflect.getMetadata(metadataKey, target) ?? []) as object[]).filter((other) => other !== enhancer);
-  Reflect.defineMetadata(metadataKey, position === 'first' ? [enhancer, ...others] : [...others, enhancer], target);
+  const bound: object[] = Reflect.getMetadata(metadataKey, target) ?? [];
+  const others = bound.filter((other) => other !== enhancer);
+  const enhancers = position === 'first' ? [enhancer, ...others] : [...others, enhancer];
+  Reflect.defineMetadata(metadataKey, enhancers, target);
 }

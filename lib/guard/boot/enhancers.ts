@@ -1,51 +1,42 @@
-// Only the handlers that need one of these get it. They keep no state, so they serve any app that uses the class.
+// Binds our guards, our interceptor and our hooks, each only to the handlers that need it.
+// They keep no state, so they serve any app that uses the class.
 import type { CanActivate } from '@nestjs/common';
 import { GUARDS_METADATA, INTERCEPTORS_METADATA } from '@nestjs/common/constants.js';
 import { watchGuards } from '../request/hooks/guard-results.js';
 import { watchHandlers } from '../request/hooks/handler-hook.js';
 import { handlerInterceptor } from '../request/hooks/interceptor.js';
-import { detach, expectedRequestOf } from '../request/attachment.js';
+import { lastGuard } from '../request/hooks/last-guard.js';
 import { admitLate } from '../request/shedding/shedding.js';
-import { holdUntilHandled } from '../request/slots/slots.js';
 import { bind } from './declarations.js';
+import type { LimitedHandler } from './handler.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
-import type { LimitedHandler } from './routes.js';
-
-/** Nest has no hook for "after all guards", so this goes last among a handler's own. */
-const lastGuard: CanActivate = {
-  canActivate(context) {
-    const request = expectedRequestOf(context);
-    if (!request?.route.checksAfterGuards) return true;
-    const checked = request.checkAfterGuards();
-    if (!request.route.holdsSlots) return (detach(request), checked);
-    return checked === true
-      ? holdUntilHandled(request)
-      : Promise.resolve(checked).then((admitted) => admitted && holdUntilHandled(request));
-  },
-};
 
 const sheddingGuard: CanActivate = { canActivate: admitLate };
 
-/** Call it before `bindEnhancers`, so that no limit is charged after the guards for a request that is shed. */
-export function bindSheddingGuard(handler: object): void {
-  bind(GUARDS_METADATA, handler, sheddingGuard, 'last');
+/** @param shedLate See `Routes.takeShedLate`. */
+export function bindEnhancers(handlers: readonly LimitedHandler[], shedLate: readonly object[]): void {
+  // This guard comes before our last one, so that no limit is charged after the guards for a request that is shed.
+  for (const handler of shedLate) bind(GUARDS_METADATA, handler, sheddingGuard, 'last');
+  // A binding may wrap a handler, and the rest must then be bound to the wrapper.
+  handlers.forEach(installHooks);
+  handlers.forEach(bindToHandler);
 }
 
-export function bindEnhancers(handlers: readonly LimitedHandler[]): void {
-  // First, because the wrappers are what the rest must be bound to.
-  for (const { route, binding } of handlers) {
-    binding.bind?.(route);
-    if (route.watchesGuards) watchGuards(binding.contextType);
-    if (route.transport.hasGuards && (route.holdsSlots || route.transport.quirks?.skipsDepartedClients))
-      watchHandlers();
-  }
-  for (const { route, binding } of handlers) {
-    const { host, method, transport, checksAfterGuards, followsHandler } = route;
-    // Global enhancers may not reach these transports, and ours must come before the class's own.
-    if (!binding.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
-    if (!transport.hasGuards) continue;
-    const handler: object = host.prototype[method];
-    if (checksAfterGuards) bind(GUARDS_METADATA, handler, lastGuard, 'last');
-    if (followsHandler) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
-  }
+function installHooks({ route, binding }: LimitedHandler): void {
+  const { transport } = route;
+  binding.bind?.(route);
+  if (route.watchesGuards) watchGuards(binding.contextType);
+  const needsHandlerHook = route.holdsSlots || transport.quirks?.skipsDepartedClients;
+  if (transport.hasGuards && needsHandlerHook) watchHandlers();
+}
+
+function bindToHandler({ route, binding }: LimitedHandler): void {
+  const { host, method, transport } = route;
+  // Global enhancers may not reach these transports, and ours must come before the class's own.
+  if (!binding.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
+  if (!transport.hasGuards) return;
+
+  const handler: object = host.prototype[method];
+  if (route.checksAfterGuards) bind(GUARDS_METADATA, handler, lastGuard, 'last');
+  if (route.followsHandler) bind(INTERCEPTORS_METADATA, handler, handlerInterceptor, 'first');
 }

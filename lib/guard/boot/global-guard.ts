@@ -10,7 +10,10 @@ import type { Routes } from './routes.js';
 @UseGuards(RateLimitGuard)
 export class GuardHolder {}
 
-/** What the module registers for the whole app: `RateLimitGuard`, or whatever a test has put in its place. */
+/**
+ * What the module registers for the whole app. It sheds load, and then runs `RateLimitGuard`, or whatever a test has
+ * put in the place of that.
+ */
 export class GlobalGuard implements CanActivate {
   constructor(
     private guard: CanActivate,
@@ -19,24 +22,32 @@ export class GlobalGuard implements CanActivate {
     private readonly onCall: (context: ExecutionContext) => void,
   ) {}
 
-  /** Call it once Nest has made the guards. */
+  /** Uses the guard that a test has put in the place of ours, if any. Call it once Nest has made the guards. */
   followOverride(modules: ModulesContainer): void {
-    const own = [...modules.values()].find(({ providers }) => providers.has(GuardHolder));
-    const named = own?.injectables.get(RateLimitGuard)?.instance as CanActivate | undefined;
-    if (named && !(named instanceof RateLimitGuard)) this.guard = named;
+    const ourModule = [...modules.values()].find(({ providers }) => providers.has(GuardHolder));
+    const heldGuard = ourModule?.injectables.get(RateLimitGuard)?.instance as CanActivate | undefined;
+    if (heldGuard && !(heldGuard instanceof RateLimitGuard)) this.guard = heldGuard;
+    // A test may also have replaced the provider, and so the guard that we were made with.
     if (!(this.guard instanceof RateLimitGuard)) this.runtime.isEnforcing = false;
   }
 
   canActivate(context: ExecutionContext): ReturnType<CanActivate['canActivate']> {
     this.onCall(context);
-    const { runtime } = this;
-    const handler = runtime.shedder && runtime.isEnforcing ? this.routes.find(context) : undefined;
-    const admission = handler?.shedding ? admitEarly(runtime, handler.shedding, context) : true;
+    const admission = this.admit(context);
     if (admission === true) return this.checkLimits(context);
+    // If the request is shed, the admission rejects.
     return Promise.resolve(admission).then(() => this.checkLimits(context) as boolean | Promise<boolean>);
   }
 
+  private admit(context: ExecutionContext): boolean | Promise<boolean> {
+    const { runtime } = this;
+    if (!runtime.shedder || !runtime.isEnforcing) return true;
+    const shedding = this.routes.find(context)?.shedding;
+    return shedding ? admitEarly(runtime, shedding, context) : true;
+  }
+
   private checkLimits(context: ExecutionContext): ReturnType<CanActivate['canActivate']> {
-    return !this.runtime.limiter.settings.globalGuard || this.guard.canActivate(context);
+    if (!this.runtime.limiter.settings.globalGuard) return true;
+    return this.guard.canActivate(context);
   }
 }

@@ -1,8 +1,8 @@
 import { type CanActivate, type ExecutionContext, Inject, Injectable } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { secondCore } from '../nest.js';
-import { LimitedRequest } from '../request/limited-request.js';
 import { attach, isAttached } from '../request/attachment.js';
+import { LimitedRequest } from '../request/limited-request.js';
 import { needsNestHooks } from '../request/route/route.js';
 import { type Runtime, RUNTIME } from '../request/runtime.js';
 import { type Routes, ROUTES } from './routes.js';
@@ -16,15 +16,25 @@ export class RateLimitGuard implements CanActivate {
   ) {}
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    const handler = this.runtime.isEnforcing && !isAttached(context) && this.routes.find(context);
+    if (!this.runtime.isEnforcing || isAttached(context)) return true;
+    const handler = this.routes.find(context);
     if (!handler) return true;
+
     const { binding, route } = handler;
     const mayGoOn = binding.onCall?.(context.getArgs(), route);
     if (!route) return mayGoOn ?? true;
-    if (needsNestHooks(route) && !(context instanceof ExecutionContextHost)) throw secondCore(route.place);
+
+    // We have wrapped the methods of only our own copy of @nestjs/core.
+    const isFromOurCore = context instanceof ExecutionContextHost;
+    if (!isFromOurCore && needsNestHooks(route)) throw secondCore(route.place);
+
     const request =
       binding.afterMiddleware?.createRequest(route, context) ?? new LimitedRequest(this.runtime, route, context);
     attach(request);
-    return mayGoOn ? mayGoOn.then((goesOn) => goesOn && request.checkBeforeGuards()) : request.checkBeforeGuards();
+    return mayGoOn ? checkWhenReady(request, mayGoOn) : request.checkBeforeGuards();
   }
+}
+
+async function checkWhenReady(request: LimitedRequest, mayGoOn: Promise<boolean>): Promise<boolean> {
+  return (await mayGoOn) && request.checkBeforeGuards();
 }

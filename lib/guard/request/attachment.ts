@@ -1,3 +1,4 @@
+// Leaves a request's state among Nest's arguments, where our later guards, hooks and decorators find it.
 import type { ExecutionContext } from '@nestjs/common';
 import { type Args, unknownNest } from '../nest.js';
 import type { LimitedRequest } from './limited-request.js';
@@ -13,20 +14,22 @@ export function attach(request: LimitedRequest): void {
   const { context, route, args } = request;
   if (args !== context.getArgs()) throw lostState();
   (args as Carrier)[STATE] = request;
-  // Where we can, we leave it in a second place too. Parameter decorators always get another array.
-  if (route.transport.quirks?.copiesArgs || route.hasUsage) (route.transport.scope(args) as Carrier)[STATE] = request;
+
+  // Parameter decorators always get another array, and on some transports interceptors do too.
+  const isNeededInCopy = route.hasUsage || route.transport.quirks?.copiesArgs;
+  if (isNeededInCopy) scopeOf(request)[STATE] = request;
   else if (route.checksAfterGuards) expected.set(objectOf(args), context.getHandler());
 }
 
-/** Node keeps a finished HTTP request until a full garbage collection, and with it all that it leads to. */
-export function detach({ route, args }: LimitedRequest): void {
-  if (route.transport.quirks?.copiesArgs && !route.hasUsage && !route.followsHandler) {
-    (route.transport.scope(args) as Carrier)[STATE] = undefined;
-  }
+/** A fast path. Node keeps a finished HTTP request until a full garbage collection, and with it all that it leads to. */
+export function detach(request: LimitedRequest): void {
+  const { transport, hasUsage, followsHandler } = request.route;
+  const isStillNeeded = hasUsage || followsHandler;
+  if (transport.quirks?.copiesArgs && !isStillNeeded) scopeOf(request)[STATE] = undefined;
 }
 
 export function isAttached(context: ExecutionContext): boolean {
-  return (context.getArgs() as Carrier)[STATE] !== undefined;
+  return stateOn(context.getArgs()) !== undefined;
 }
 
 /** Undefined if the guard did not run, or found no limits. */
@@ -35,19 +38,30 @@ export function limitedRequestOf(context: ExecutionContext): LimitedRequest | un
 }
 
 export function limitedRequestAmong(args: Args): LimitedRequest | undefined {
-  return (args as Carrier)[STATE] ?? args.findLast((arg?: Carrier) => arg?.[STATE])?.[STATE];
+  return stateOn(args) ?? stateOn(args.findLast(stateOn));
 }
 
-/** The same for the last guard, which must not miss a request. */
+/** Like `limitedRequestOf`, for the last guard, which must not miss a request. It throws if the state is lost. */
 export function expectedRequestOf(context: ExecutionContext): LimitedRequest | undefined {
   const request = limitedRequestOf(context);
-  if (request || expected.get(objectOf(context.getArgs())) !== context.getHandler()) return request;
-  throw lostState();
+  if (request) return request;
+
+  const isExpected = expected.get(objectOf(context.getArgs())) === context.getHandler();
+  if (isExpected) throw lostState();
+  return undefined;
 }
 
 /** Some object among the arguments. Copies of the array have it too. */
 export function objectOf(args: Args): object {
   return args.findLast((arg) => typeof arg === 'object' && arg !== null) ?? args;
+}
+
+function stateOn(value: unknown): LimitedRequest | undefined {
+  return (value as Carrier | undefined)?.[STATE];
+}
+
+function scopeOf({ route, args }: LimitedRequest): Carrier {
+  return route.transport.scope(args);
 }
 
 function lostState(): Error {

@@ -5,8 +5,8 @@ import type { Provider, RateLimitContext } from '../../kinds/options.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import type { Shedder } from '../../overload/shedder.js';
 import { ClientAddresses } from './address/client-address.js';
-import { createShedder } from './shedding/create-shedder.js';
 import { resolveForRequest } from './callbacks/request-scope.js';
+import { createShedder } from './shedding/create-shedder.js';
 import type { Transport } from './transport.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */
@@ -36,11 +36,8 @@ export class Runtime {
   contextFor(execution: ExecutionContext, transport: Transport): RateLimitContext {
     const resolve: RateLimitContext['resolve'] = (provider) => {
       const args = execution.getArgs();
-      return resolveForRequest(
-        this.app,
-        provider,
-        transport.quirks?.injectedRequest?.(args) ?? transport.request(args),
-      );
+      const injected = transport.quirks?.injectedRequest?.(args) ?? transport.request(args);
+      return resolveForRequest(this.app, provider, injected);
     };
     return { execution, get: this.get, resolve };
   }

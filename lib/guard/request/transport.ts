@@ -1,3 +1,4 @@
+// The interface that each folder of lib/transport implements. See "Adding a transport" in docs/architecture.md.
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import type { HttpException } from '@nestjs/common';
 import type { Decision } from '../../core/decision.js';
@@ -33,7 +34,7 @@ export interface Transport extends Partial<Abilities> {
   request(args: Args): unknown;
   /** Undefined if its calls have no address. */
   origin(args: Args): Origin | undefined;
-  /** Whether the call has a password: see password.ts. Tokens and API keys are too long to guess. */
+  /** Whether the call has a password: see callbacks/password.ts. Tokens and API keys are too long to guess. */
   hasPassword(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
   response(args: Args): ServerResponse | undefined;

@@ -2,13 +2,15 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { ProxySettings, Trust } from '../../../config/proxies.js';
 import { bareAddress } from '../../../core/address.js';
 import { logOnce } from '../../../limiter/logger.js';
-import { forwardedAddresses } from './forwarded.js';
 import type { Origin } from '../transport.js';
+import { forwardedAddresses } from './forwarded.js';
 import { EVERY_HOP_IS_TRUSTED, trustsEveryHop } from './trusted-hops.js';
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
 /** From this length, it costs more to read a forwarding header again than to remember the result. */
 const LONG_HEADER = 200;
+/** How much of a header a log line shows. */
+const LONGEST_QUOTE = 200;
 const MERGED = 'so different clients may be counted as one';
 
 /** Finds the client's address, in the same way on every transport, and logs a setting that merges clients. */
@@ -24,14 +26,15 @@ export class ClientAddresses {
 
   of(origin: Origin): string | undefined {
     const { headers } = origin;
-    if (!headers || (headers[this.header]?.length ?? 0) < LONG_HEADER) return this.find(origin);
+    const headerLength = headers?.[this.header]?.length ?? 0;
+    if (!headers || headerLength < LONG_HEADER) return this.find(origin);
     if (!this.remembered.has(headers)) this.remembered.set(headers, this.find(origin));
     return this.remembered.get(headers);
   }
 
   private find(origin: Origin): string | undefined {
     const { trust, addressHeader } = this.settings;
-    const address = trust && origin.socket ? this.behindProxies(origin, trust) : this.withoutProxy(origin);
+    const address = trust && origin.socket ? this.behindProxies(origin, trust) : this.fromFramework(origin);
     if (address === undefined && !origin.socket?.destroyed) {
       const advice = 'On a Unix socket, set "trustProxy". In GraphQL, put the real request in the context as "req".';
       this.report('no address', `A request has no address, ${MERGED}. ${advice}`, origin);
@@ -40,7 +43,8 @@ export class ClientAddresses {
     return address;
   }
 
-  private withoutProxy(origin: Origin): string | undefined {
+  /** The module has no `trustProxy`, so we take the address that the HTTP framework gives. */
+  private fromFramework(origin: Origin): string | undefined {
     const { headers, socket } = origin;
     const address = origin.ip ?? socket?.remoteAddress;
     const isForwarded = headers?.['x-forwarded-for'] ?? headers?.forwarded ?? headers?.['x-real-ip'];
@@ -53,7 +57,7 @@ export class ClientAddresses {
     return address;
   }
 
-  /** The boot has checked this only if some limit has no `key`. */
+  /** Logs a framework that trusts every hop. The boot has checked that only if some limit has no `key`. */
   private checkFramework(origin: Origin): void {
     if (this.hasCheckedFramework) return;
     // A handshake, or the middleware's request on Fastify, is not the framework's own.
@@ -64,18 +68,26 @@ export class ClientAddresses {
 
   /** Walks back from our own socket through the header's list, as far as the proxies are trusted. */
   private behindProxies(origin: Origin, trust: Trust): string | undefined {
-    const [peer, hops] = [peerOf(origin), this.hopsIn(origin.headers)];
+    const peer = peerOf(origin);
     if (peer === undefined) return undefined;
-    let [address, hop] = [peer, 0];
-    while (hop < hops.length && trust(address, hop)) address = hops[hops.length - ++hop];
+    const hops = this.hopsIn(origin.headers);
 
-    if (trust(address, hop) || !bareAddress(address)) {
+    let address = peer;
+    let hopsBack = 0;
+    while (hopsBack < hops.length && trust(address, hopsBack)) {
+      hopsBack++;
+      address = hops[hops.length - hopsBack];
+    }
+
+    const foundNoClient = trust(address, hopsBack) || !bareAddress(address);
+    const isPeerUntrusted = hopsBack === 0 && hops.length > 0;
+    if (foundNoClient) {
       const problem = hops.length === 0 ? 'is missing' : 'has no address of a client';
       const advice =
         'Set "addressHeader" to the header that your proxy writes, and check "trustProxy". ' +
         'Ignore this if the request did not come through the proxy, as with a health check.';
       this.report(problem, `The header ${this.header} ${problem}, ${MERGED}. ${advice}`, origin);
-    } else if (hop === 0 && hops.length > 0 && this.settings.hasProxies) {
+    } else if (isPeerUntrusted && this.settings.hasProxies) {
       const advice = 'If that is your proxy, add it to "trustProxy".';
       this.report('not trusted', `A request was forwarded by ${peer}, ${MERGED}. ${advice}`, origin);
     }
@@ -93,9 +105,12 @@ export class ClientAddresses {
 
   /** A proxy that sets only X-Real-IP passes on whatever X-Forwarded-For the client has written. */
   private checkRealIp(origin: Origin): void {
-    const realIp = this.settings.hasProxies && bareAddress(origin.headers?.['x-real-ip']);
-    const hops = realIp ? this.hopsIn(origin.headers).map(bareAddress) : [];
-    if (hops.length === 0 || hops.includes(realIp as string)) return;
+    if (!this.settings.hasProxies) return;
+    const realIp = bareAddress(origin.headers?.['x-real-ip']);
+    if (!realIp) return;
+    const hops = this.hopsIn(origin.headers).map(bareAddress);
+    if (hops.length === 0 || hops.includes(realIp)) return;
+
     const advice = `If your proxy sets only x-real-ip, any client can choose its address: set "addressHeader" to it.`;
     this.report('two addresses', `A request's x-real-ip is not in its x-forwarded-for. ${advice}`, origin);
   }
@@ -103,7 +118,8 @@ export class ClientAddresses {
   private report(topic: string, message: string, { headers = {} }: Origin): void {
     logOnce('error', this, topic, () => {
       const names = [...new Set([this.header, ...FORWARDING_HEADERS])].filter((name) => headers[name]);
-      const shown = Object.fromEntries(names.map((name) => [name, String(headers[name]).slice(0, 200)]));
+      const quote = (name: string): string => String(headers[name]).slice(0, LONGEST_QUOTE);
+      const shown = Object.fromEntries(names.map((name) => [name, quote(name)]));
       return `${message} The request had: ${JSON.stringify(shown)}`;
     });
   }
@@ -111,5 +127,6 @@ export class ClientAddresses {
 
 /** A Unix socket has no address at either end, and its peer is on this machine. A closed socket has none either. */
 function peerOf({ socket = {} }: Origin): string | undefined {
-  return socket.remoteAddress ?? (socket.localAddress || socket.destroyed ? undefined : '127.0.0.1');
+  const isUnixSocket = !socket.localAddress && !socket.destroyed;
+  return socket.remoteAddress ?? (isUnixSocket ? '127.0.0.1' : undefined);
 }

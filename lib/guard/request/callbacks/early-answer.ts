@@ -1,80 +1,116 @@
 // Finds out, before the app's guards, what a limit asks of a request, or that it needs what the guards will add.
 import { hasPlan } from '../../../config/parse-limit.js';
 import { isCost } from '../../../core/operation.js';
-import { askFinally, type Caller, demandFor, type EarlyAnswer, isBlank, postponed, unlessDryRun } from './callbacks.js';
+import type { RequestState } from '../request-state.js';
+import type { RouteLimit } from '../route/route-limit.js';
+import { needsPriority } from '../route/timing.js';
+import { type EarlyAnswer, isBlank, type Postponed, postponed } from './answers.js';
+import { demandFor } from './demand.js';
 import { depositFor } from './deposit.js';
-import { needsPriority, type RouteLimit } from '../route/route-limit.js';
+import { askFinally } from './final-answer.js';
 import { type Trial, tryCallback } from './try-callback.js';
-import { warnOfUnreadBody } from './warnings.js';
+import { reportFailedDryRun, warnOfUnreadBody } from './warnings.js';
 
-/** For a key that begins by reading what the guards add, such as `user`: that property. */
-const firstReads = new WeakMap<RouteLimit, string>();
-/** The limits whose keys read nothing of the request. */
-const readNothing = new WeakSet<RouteLimit>();
+/** For a key that begins by reading what the guards add, such as `user`: the answer while that is missing. */
+const whileMissing = new WeakMap<RouteLimit, Postponed & { readonly missing: string }>();
+/** For a key that reads nothing of the request: the answer for every request. */
+const always = new WeakMap<RouteLimit, Postponed>();
 
-/** The early answer, if it is known without calling the callbacks. */
-export function withoutTrial(limit: RouteLimit, { req }: Caller, hasPassword: boolean): EarlyAnswer | undefined {
-  if (limit.afterGuards) return postponed(limit);
-  if (hasPassword && limit.takesDeposit) return undefined;
-  // A fast path. With no deposit to pay, it only matters that the key needs the guards, and to call it is slow.
-  const missing = firstReads.get(limit);
-  if (missing && req?.[missing] == null) return { type: 'later', limit, missing, readsBody: false };
-  return readNothing.has(limit) ? { type: 'later', limit, readsBody: false } : undefined;
+/** The early answer, if we know without calling the callbacks that the limit needs the guards. */
+export function knownPostponement(limit: RouteLimit, request: RequestState): Postponed | undefined {
+  if (limit.timing === 'afterGuards') return postponed(limit);
+  if (paysDeposit(limit, request)) return undefined;
+
+  // A fast path. With no deposit to pay, it only matters that the key needs the guards, and a trial is slow.
+  const known = whileMissing.get(limit);
+  if (known) {
+    const value: unknown = request.req?.[known.missing];
+    if (value === undefined || value === null) return known;
+  }
+  return always.get(limit);
 }
 
-export async function askEarly(limit: RouteLimit, caller: Caller, hasPassword: boolean): Promise<EarlyAnswer> {
-  if (limit.beforeGuards) return { type: 'final', limit, demand: await askFinally(postponed(limit), caller) };
-  const answer = tryCallbacks(limit, caller, hasPassword && limit.takesDeposit);
-  // After the guards, an event has a fallback for a key that is not valid.
-  if (caller.route.transport.events) return answer.catch(() => postponed(limit));
-  return unlessDryRun(limit, answer, postponed(limit));
-}
-
-async function tryCallbacks(limit: RouteLimit, caller: Caller, paysDeposit: boolean): Promise<EarlyAnswer> {
-  const key = limit.key ? await tryKey(limit, caller) : { value: caller.address(), isFinal: true };
-  const { missing, readsBody } = key.spy ?? {};
-  if (hasNobodyYet(key)) {
-    limit.order.noteAfter(reasonOf('key', key));
-    return { type: 'later', limit, missing, readsBody };
+export async function askEarly(limit: RouteLimit, request: RequestState): Promise<EarlyAnswer> {
+  if (limit.timing === 'beforeGuards') {
+    return { type: 'final', limit, demand: await askFinally(postponed(limit), request) };
   }
 
-  const skip = limit.skipIf && (await tryCallback(limit.skipIf, caller));
-  if (skip?.isFinal && skip.value) return { type: 'skip', limit };
-  const cost =
-    typeof limit.cost === 'number' ? { value: limit.cost, isFinal: true } : await tryCallback(limit.cost, caller);
-  const knowsKey = key.isFinal && !isBlank(key.value);
+  try {
+    return await tryCallbacks(limit, request);
+  } catch (error) {
+    // After the guards, an event has a fallback for a key that is not valid.
+    if (request.route.transport.events) return postponed(limit);
+    // A dry run never fails a request.
+    if (!limit.rule.dryRun) throw error;
+    reportFailedDryRun(limit, error);
+    return postponed(limit);
+  }
+}
+
+async function tryCallbacks(limit: RouteLimit, request: RequestState): Promise<EarlyAnswer> {
+  const key = limit.key ? await tryCallback(limit.key, request) : withoutCallback(request.address);
+  const { missing, readsBody } = key.spy ?? {};
+  learnFromKey(limit, request, key);
+  if (hasNobodyYet(key)) {
+    noteNeedsGuards(limit, 'key', key);
+    return { type: 'postponed', limit, missing, readsBody };
+  }
+
+  const skip = limit.skipIf ? await tryCallback(limit.skipIf, request) : withoutCallback(false);
+  if (skip.isFinal && skip.value) return { type: 'tried', limit, demand: undefined };
+  const cost = typeof limit.cost === 'number' ? withoutCallback(limit.cost) : await tryCallback(limit.cost, request);
+
+  const knowsKey = key.isFinal && !readsNothing(key) && !isBlank(key.value);
   // A request that `skipIf` may yet leave out must not be refused by its key's count.
-  const knowsCaller = knowsKey && skip?.isFinal !== false;
+  const knowsCaller = knowsKey && skip.isFinal;
   // A cost may come from something that we cannot watch. If it is still no cost after the guards, the request fails.
   const knowsCost = cost.isFinal && isCost(cost.value);
-  if (!knowsKey) limit.order.noteAfter(reasonOf('key', key));
-  else if (!knowsCaller) limit.order.noteAfter(reasonOf('skipIf', skip!));
-  else if (!knowsCost) limit.order.noteAfter(reasonOf('cost', cost));
-
-  const knowsNumbers = !hasPlan(limit) && !needsPriority(limit, caller.route.priority);
+  const knowsNumbers = !hasPlan(limit) && !needsPriority(limit, request.route.priority);
   if (knowsCaller && knowsCost && knowsNumbers) {
     limit.order.noteBefore('its callbacks read only what the client sends');
-    return { type: 'charge', limit, demand: demandFor(limit, caller, key.value, cost.value) };
+    return { type: 'tried', limit, demand: demandFor(limit, request, key.value, cost.value) };
   }
-  const deposit = paysDeposit ? await depositFor(limit, caller, knowsCaller ? key.value : undefined) : undefined;
-  return { type: 'later', limit, deposit, missing, readsBody };
+
+  if (!knowsKey) noteNeedsGuards(limit, 'key', key);
+  else if (!knowsCaller) noteNeedsGuards(limit, 'skipIf', skip);
+  else if (!knowsCost) noteNeedsGuards(limit, 'cost', cost);
+
+  const knownKey = knowsCaller ? key.value : undefined;
+  const deposit = paysDeposit(limit, request) ? await depositFor(limit, request, knownKey) : undefined;
+  return { type: 'postponed', limit, deposit, missing, readsBody };
 }
 
-async function tryKey(limit: RouteLimit, caller: Caller): Promise<Trial> {
-  const key = await tryCallback(limit.key!, caller);
-  const { hasRead, beganWithMissing, missing, readsBody } = key.spy!;
-  if (beganWithMissing) firstReads.set(limit, missing!);
-  if (readsBody) warnOfUnreadBody(limit, caller);
-  if (hasRead) return key;
-  // It may read async context, which the guards fill.
-  readNothing.add(limit);
-  return { ...key, isFinal: false };
+function paysDeposit(limit: RouteLimit, request: RequestState): boolean {
+  return request.paysDeposits && limit.takesDeposit;
+}
+
+function withoutCallback(value: unknown): Trial {
+  return { value, isFinal: true };
+}
+
+/** Keeps what `knownPostponement` needs for the requests to come. */
+function learnFromKey(limit: RouteLimit, { route, args }: RequestState, key: Trial): void {
+  const { spy } = key;
+  if (!spy) return;
+  if (spy.beganWithMissing) whileMissing.set(limit, { ...postponed(limit), missing: spy.missing!, readsBody: false });
+  if (readsNothing(key)) always.set(limit, { ...postponed(limit), readsBody: false });
+  if (spy.readsBody && route.transport.input?.hasUnreadBody?.(args)) warnOfUnreadBody(limit);
+}
+
+/** A key that reads nothing of the request may read async context, which the guards fill. */
+function readsNothing({ spy }: Trial): boolean {
+  return spy !== undefined && !spy.hasRead;
 }
 
 /** A key like `req.user.id` has nobody to count yet. But a client must not get free guesses by breaking the key. */
-function hasNobodyYet({ value, spy }: Trial): boolean {
+function hasNobodyYet(key: Trial): boolean {
+  const { value, spy } = key;
   if (!spy || !isBlank(value) || spy.mayFailOnInput) return false;
-  return spy.missing !== undefined || !spy.hasRead;
+  return spy.missing !== undefined || readsNothing(key);
+}
+
+function noteNeedsGuards({ order }: RouteLimit, option: string, trial: Trial): void {
+  if (!order.hasReasonAfter) order.noteAfter(reasonOf(option, trial));
 }
 
 function reasonOf(option: string, { spy }: Trial): string {

@@ -1,11 +1,13 @@
+// Tells whether a call carries a password, and so pays a deposit: see deposit.ts.
 import { EventEmitter } from 'node:events';
 import type { IncomingHttpHeaders } from 'node:http';
 import { isObservable } from 'rxjs';
 
-/** Anywhere in a name, as in `newPassword`. */
+/** These may be anywhere in a name, as in `newPassword`. */
 const LONG_WORD = /pass(word|wd|code|phrase)|pwd/i;
 /** These are parts of other words too, so they must stand alone: `userPin` and `otp_code`, but not `shipping`. */
 const SHORT_WORD = /^pass$|\bpin( ?code)?$|\b[ht]?otp(\b|code)/;
+/** A quick first test, which most names fail. */
 const MAY_MATCH = /pass|pwd|pin|otp/i;
 /** The app chooses the name that its guard reads, and no app chooses a longer one. */
 const LONGEST_NAME = 64;
@@ -40,11 +42,17 @@ export function isPasswordField(name: string, value: unknown): boolean {
 
 function isPasswordName(name: string): boolean {
   if (name.length > LONGEST_NAME || !MAY_MATCH.test(name)) return false;
-  const words = name.replace(/([a-z])([A-Z])/g, '$1 $2').replace(/[^a-z]+/gi, ' ');
-  return LONG_WORD.test(name) || SHORT_WORD.test(words.trim().toLowerCase());
+  return LONG_WORD.test(name) || SHORT_WORD.test(wordsOf(name));
 }
 
-/** Not a list, bytes or a stream. */
+/** Both `userPin` and `USER_PIN` give "user pin". */
+function wordsOf(name: string): string {
+  const splitAtCapitals = name.replace(/([a-z])([A-Z])/g, '$1 $2');
+  const onlyLetters = splitAtCapitals.replace(/[^a-z]+/gi, ' ');
+  return onlyLetters.trim().toLowerCase();
+}
+
+/** Whether the value is an object, but no list, bytes or stream. */
 function isRecord(value: unknown): value is Record<string, unknown> {
   if (typeof value !== 'object' || value === null || Array.isArray(value)) return false;
   return !(ArrayBuffer.isView(value) || value instanceof EventEmitter || isObservable(value));

@@ -1,3 +1,4 @@
+// What `ctx.resolve` does.
 import { type ContextId, ContextIdFactory, type ModuleRef } from '@nestjs/core';
 import type { AnyRequest, Provider } from '../../../kinds/options.js';
 
@@ -9,13 +10,16 @@ const ownContexts = new WeakMap<object, ContextId>();
  * @param request What Nest injects as `REQUEST` on this transport.
  */
 export async function resolveForRequest<T>(app: ModuleRef, provider: Provider<T>, request: AnyRequest): Promise<T> {
-  return app.resolve(provider, ownContexts.get(request) ?? contextOf(app, request), { strict: false });
+  const contextId = ownContexts.get(request) ?? findOrCreateContext(app, request);
+  return app.resolve(provider, contextId, { strict: false });
 }
 
-function contextOf(app: ModuleRef, request: AnyRequest): ContextId {
+function findOrCreateContext(app: ModuleRef, request: AnyRequest): ContextId {
   const contextId = ContextIdFactory.getByRequest(request);
   // Nest gives a new id each time for a request that has none.
-  if (contextId === ContextIdFactory.getByRequest(request)) return contextId;
+  const hasNestContext = contextId === ContextIdFactory.getByRequest(request);
+  if (hasNestContext) return contextId;
+
   // A strategy for durable providers gives them its payload in place of the request.
   const injected = contextId.payload ? Object.assign(Object.create(request), contextId.payload) : request;
   app.registerRequestByContextId(injected, contextId);

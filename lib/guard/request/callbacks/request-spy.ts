@@ -1,13 +1,13 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { AnyRequest, RateLimitContext } from '../../../kinds/options.js';
 
-/** What the client sends. If something is missing there, the guards will not add it. */
+/** These hold what the client sends. If something is missing there, the guards will not add it. */
 const INPUT = new Set<string | symbol>(['body', 'query']);
-/** The same, where every value is text. Keys often join one of these to the user's id. */
+/** These hold what the client sends too, but only as text. Keys often join such a text to the user's id. */
 const TEXT_INPUT = new Set<string | symbol>(['headers', 'params', 'cookies', 'signedCookies']);
-/** Guards fill plain objects, and these. We watch no other instances, because their methods may not work on a proxy. */
+/** Guards fill these, and plain objects. We watch no other instances, because their methods may not work on a proxy. */
 const FILLED_BY_GUARDS = new Set<string | symbol>(['data', 'session', 'raw', 'request', 'res']);
-/** The language reads these by itself. */
+/** JavaScript reads these by itself, so they say nothing about a callback. */
 const IGNORED = new Set<string | symbol>(['then', 'toJSON']);
 
 const TARGET = Symbol.for('nestjs-buckets:spied-on');
@@ -18,7 +18,8 @@ export function withoutSpy(req: AnyRequest): AnyRequest {
 }
 
 /** Stands in for the request before the app's guards, and notices a callback that reads what is not there yet. */
-export class RequestSpy {
+export class RequestSpy implements ProxyHandler<object> {
+  /** The callback gets these two in the place of the real ones. */
   readonly req: unknown;
   readonly ctx: RateLimitContext;
   /** The first property that was read and had no value. */
@@ -37,15 +38,25 @@ export class RequestSpy {
   }
 
   get(target: object, property: string | symbol): unknown {
-    const value: unknown = property === TARGET ? target : Reflect.get(target, property);
+    if (property === TARGET) {
+      this.hasRead = true;
+      return target;
+    }
+
+    const value: unknown = Reflect.get(target, property);
     if (value === undefined || value === null) this.noteMissing(property);
     this.hasRead = true;
-    if (property === TARGET) return target;
-    this.readsBody ||= property === 'body';
-    this.mayFailOnInput ||= INPUT.has(property);
-    if (INPUT.has(property) || Object.isFrozen(target)) return value;
+    if (property === 'body') this.readsBody = true;
+    if (INPUT.has(property)) {
+      this.mayFailOnInput = true;
+      return value;
+    }
+
+    // A proxy of a frozen object must give the real values.
+    if (Object.isFrozen(target)) return value;
     if (TEXT_INPUT.has(property)) return this.watchText(value);
-    return FILLED_BY_GUARDS.has(property) || isPlainObject(value) ? this.watch(value) : value;
+    const mayBeFilledByGuards = FILLED_BY_GUARDS.has(property) || isPlainObject(value);
+    return mayBeFilledByGuards ? this.watch(value) : value;
   }
 
   has(target: object, property: string | symbol): boolean {
@@ -60,23 +71,32 @@ export class RequestSpy {
   }
 
   private watchText(input: unknown): unknown {
+    if (!isPlainObject(input)) {
+      this.mayFailOnInput = true;
+      return input;
+    }
+
     const get = (target: object, property: string | symbol): unknown => {
       const value: unknown = Reflect.get(target, property);
       // A callback that reads on after `missing` did not fail there.
-      this.mayFailOnInput ||= !value || this.missing !== undefined;
+      const hasSurvivedMissing = this.missing !== undefined;
+      if (!value || hasSurvivedMissing) this.mayFailOnInput = true;
       return value;
     };
-    this.mayFailOnInput ||= !isPlainObject(input);
-    return isPlainObject(input) ? new Proxy(input, { get }) : input;
+    return new Proxy(input, { get });
   }
 
   private noteMissing(property: string | symbol): void {
-    if (IGNORED.has(property) || (typeof property === 'symbol' && property.description?.startsWith('Symbol.'))) return;
+    const isBuiltInSymbol = typeof property === 'symbol' && property.description?.startsWith('Symbol.');
+    if (IGNORED.has(property) || isBuiltInSymbol) return;
+
     this.missing ??= String(property);
-    this.beganWithMissing ||= !this.hasRead && !this.mayFailOnInput && typeof property === 'string';
+    const isFirstRead = !this.hasRead && !this.mayFailOnInput;
+    if (isFirstRead && typeof property === 'string') this.beganWithMissing = true;
   }
 }
 
+/** Stands in for the callback's second argument. */
 class WatchedContext implements RateLimitContext {
   readonly get: RateLimitContext['get'];
 

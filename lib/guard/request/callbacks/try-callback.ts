@@ -1,27 +1,30 @@
+// A trial calls one callback before the app's guards, and watches what it reads.
 import type { AnyRequest, RateLimitCallback } from '../../../kinds/options.js';
-import { type Caller, isPromise } from './callbacks.js';
+import type { RequestState } from '../request-state.js';
+import { isPromise } from './answers.js';
 import { RequestSpy } from './request-spy.js';
 
 /** One callback's answer before the guards. */
 export interface Trial {
-  /** Undefined if it threw. */
+  /** Undefined if the callback threw. */
   readonly value: unknown;
-  /** False if it threw, or read what the guards may add. */
+  /** False if the callback threw, or read what the guards may add. */
   readonly isFinal: boolean;
+  /** Undefined if there was no callback to try. */
   readonly spy?: RequestSpy;
 }
 
-export function tryCallback(
+/** It never rejects, because a callback may fail only for lack of what the guards add. */
+export async function tryCallback(
   callback: RateLimitCallback<AnyRequest, unknown>,
-  { req, ctx }: Caller,
-): Trial | Promise<Trial> {
+  { req, ctx }: RequestState,
+): Promise<Trial> {
   const spy = new RequestSpy(req, ctx);
-  const answered = (value: unknown): Trial => ({ value, isFinal: spy.missing === undefined, spy });
-  const failed = (): Trial => ({ value: undefined, isFinal: false, spy });
   try {
     const answer = callback(spy.req, spy.ctx);
-    return isPromise(answer) ? Promise.resolve(answer).then(answered, failed) : answered(answer);
+    const value = isPromise(answer) ? await answer : answer;
+    return { value, isFinal: spy.missing === undefined, spy };
   } catch {
-    return failed();
+    return { value: undefined, isFinal: false, spy };
   }
 }

@@ -1,8 +1,12 @@
 // Mistakes in a limit's callbacks that show only when a request comes. Each is logged once.
-import { logOnce } from '../../../limiter/logger.js';
-import type { Args } from '../../nest.js';
+import { HttpStatus } from '@nestjs/common';
+import { isCounted } from '../../../limiter/charge.js';
+import { escaped, logOnce } from '../../../limiter/logger.js';
 import type { RouteLimit } from '../route/route-limit.js';
-import type { Transport } from '../transport.js';
+import type { EarlyAnswer } from './answers.js';
+
+/** The limits whose `count` we have asked about a 401. It is the app's code, so we do not call it for every request. */
+const askedAboutRejection = new WeakSet<RouteLimit>();
 
 /** The callbacks read something that we could not watch, and their early answer was wrong. */
 export function warnOfChangedAnswer({ rule, place }: RouteLimit): void {
@@ -24,7 +28,16 @@ export function warnOfNoDeposit({ rule, place }: RouteLimit): void {
   logOnce('warn', rule, 'no deposit', message);
 }
 
-export function warnOfMissedRejection({ rule, place, order }: RouteLimit): void {
+/** Call it after a 401. It warns if the limit would count that for the address, but comes after the guard that said it. */
+export function warnOfMissedRejection(early: EarlyAnswer): void {
+  const { limit } = early;
+  const isUncharged = early.type === 'postponed' && !early.deposit;
+  const mayBeMeantForGuards = limit.counts !== undefined && !limit.key && limit.timing !== 'afterGuards';
+  if (!isUncharged || !mayBeMeantForGuards || askedAboutRejection.has(limit)) return;
+  askedAboutRejection.add(limit);
+  if (!isCounted(limit, HttpStatus.UNAUTHORIZED)) return;
+
+  const { rule, place, order } = limit;
   const message =
     `${place}: a guard has rejected a request that "count" would count, but the limit is checked after the guards, ` +
     `because ${order.describe().orderReason}. To count such requests, set "beforeGuards: true". ` +
@@ -32,16 +45,14 @@ export function warnOfMissedRejection({ rule, place, order }: RouteLimit): void 
   logOnce('warn', rule, 'missed rejection', message);
 }
 
-/** Call it for a key that may read the body. Returns whether the body is unread. */
-export function warnOfUnreadBody(
-  { rule, place }: RouteLimit,
-  { route, args }: { readonly route: { readonly transport: Transport }; readonly args: Args },
-): boolean {
-  if (!route.transport.input?.hasUnreadBody?.(args)) return false;
+export function warnOfUnreadBody({ rule, place }: RouteLimit): void {
   const message =
     `${place}: "key" cannot read the body of this request, because nothing has parsed it yet. An upload, for example, ` +
     'is parsed by an interceptor, after all guards. A key with no value counts the address. ' +
     'Send that field in the path, the query or a header, or call RateLimitService in the handler.';
   logOnce('warn', rule, 'unread body', message);
-  return true;
+}
+
+export function reportFailedDryRun({ rule }: RouteLimit, error: unknown): void {
+  logOnce('error', rule, 'dry run', `The dry run of "${rule.name}" would have failed a request: ${escaped(error)}`);
 }

@@ -3,17 +3,33 @@ import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-con
 import { defer, isObservable } from 'rxjs';
 import { wrapMethod } from '../../nest.js';
 import { limitedRequestAmong } from '../attachment.js';
-import { holdWhileHandled } from '../slots/slots.js';
+import { type HandlerCall, holdWhileHandled } from '../slots/handler.js';
+
+/** The places of the parameters of `InterceptorsConsumer.intercept`. */
+const INTERCEPTORS = 0;
+const ARGS = 1;
+const CALL_HANDLER = 4;
 
 export function watchHandlers(): void {
   wrapMethod(InterceptorsConsumer, 'intercept', (_, parameters, intercept) => {
-    const [, args] = parameters;
+    const args = parameters[ARGS];
     const request = limitedRequestAmong(args);
     if (!request) return intercept();
+
     const { transport, holdsSlots } = request.route;
     const mayBeSkipped = transport.quirks?.skipsDepartedClients && transport.hasLeft(args);
     const run = mayBeSkipped ? () => startAnyway(intercept) : intercept;
-    return holdsSlots ? holdWhileHandled(request, parameters, run) : run();
+    if (!holdsSlots) return run();
+
+    const call: HandlerCall = {
+      run,
+      hasInterceptors: parameters[INTERCEPTORS]?.length > 0,
+      wrapHandler(around) {
+        const callHandler = parameters[CALL_HANDLER];
+        parameters[CALL_HANDLER] = () => around(callHandler);
+      },
+    };
+    return holdWhileHandled(request, call);
   });
 }
 
@@ -24,6 +40,7 @@ export function watchHandlers(): void {
 async function startAnyway(intercept: () => unknown): Promise<unknown> {
   const result = await intercept();
   if (!isObservable(result)) return result;
+
   let isStarted = false;
   setImmediate(() => {
     if (isStarted) return;

@@ -1,48 +1,61 @@
+// The end of step 4, for a request that may have to wait.
 import type { Charge } from '../../../limiter/charge.js';
-import type { Reservation } from '../../../limiter/reservation.js';
-import type { Caller, LimitDemand } from '../callbacks/callbacks.js';
+import type { LimitDemand } from '../callbacks/answers.js';
+import type { RequestState } from '../request-state.js';
+import { addCharges, type Verdict } from './verdict.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
 const GRACE_MS = 100;
 
 /**
- * Holds a call until its turns in leaky buckets have come, and the limits that it waits for have room.
- * Resolves to undefined if it has to wait, and its client leaves. A call that finds room goes on without its client.
- * @param onWait Called when it is known that the call has to wait.
+ * Waits until the request's turns in leaky buckets have come, and the other limits have room.
+ * A request that has to wait ends when its client leaves. One that finds room goes on without its client.
+ *
+ * @param demands What it asks of the limits that make it wait for room.
+ * @param held Its places in leaky buckets, which it has taken already.
  */
 export async function waitForTurn(
-  { limiter, route, args }: Caller,
+  request: RequestState,
   demands: readonly LimitDemand[],
   held: readonly Charge<LimitDemand>[],
-  onWait: () => void,
-): Promise<Reservation<LimitDemand> | undefined> {
+): Promise<Verdict> {
+  const { limiter, route, args } = request;
   const { transport } = route;
   const left = new AbortController();
   let stopListening: (() => void) | undefined;
   let hasEnded = false;
-  const followClient = (): void => {
+
+  const onWait = (): void => {
     if (hasEnded) return;
-    onWait();
+    // While the input is held, we would not hear that the client leaves.
+    request.releaseInput();
     if (transport.hasLeft(args)) left.abort();
     else stopListening = transport.onLeave(args, () => left.abort());
   };
 
-  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - limiter.engine.clock.now()));
-  const maxWaitMs = transport.events ? Infinity : maxWaitOf(held, demands, turnInMs);
+  const maxWaitMs = maxWaitOf(request, demands, held);
   try {
-    return await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait: followClient });
+    return addCharges(request, await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait }));
   } catch (error) {
     if (!left.signal.aborted) throw error;
     for (const charge of held) void charge.refund();
-    return undefined;
+    return 'left';
   } finally {
     hasEnded = true;
     stopListening?.();
   }
 }
 
-function maxWaitOf(held: readonly Charge<LimitDemand>[], demands: readonly LimitDemand[], turnInMs: number): number {
+function maxWaitOf(
+  { limiter, route }: RequestState,
+  demands: readonly LimitDemand[],
+  held: readonly Charge<LimitDemand>[],
+): number {
+  if (route.transport.events) return Infinity;
+  if (demands.length === 0) return GRACE_MS + Math.max(...held.map(({ demand }) => demand.limit.rule.maxWaitMs));
+
   // The wait for a slot begins when the request's turn has come.
-  if (demands.length > 0) return turnInMs + Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
-  return GRACE_MS + Math.max(...held.map(({ demand }) => demand.limit.rule.maxWaitMs));
+  const now = limiter.engine.clock.now();
+  const turnInMs = Math.max(0, ...held.map(({ turnAt }) => turnAt - now));
+  return turnInMs + Math.min(...demands.map(({ rule }) => rule.maxWaitMs));
 }
