@@ -14,6 +14,10 @@ const HEAVIER_FACTOR = 2;
 const LOWER_PRIORITY_SHARE = 0.1;
 /** One queue delays all routes alike, but a route may pass through it several times. */
 const LIKE_DELAY_FACTOR = 2.5;
+/** A route is not the first to be cut while another one uses this many times as much, and is delayed too. */
+const FAR_HEAVIER_FACTOR = 10;
+/** That other route needs only this share of its delay. It is slower, so its answers show the queue later. */
+const EARLY_DELAY_SHARE = 0.25;
 /** Cuts are judged once the running requests are under this share of what they were. Less is lost in the noise. */
 const JUDGED_AT_SHARE = 0.6;
 /** In a queue, the latency then falls by as much. With no queue, it does not fall. This is between the two. */
@@ -64,7 +68,7 @@ export class QueueFinder {
       this.limits.impose(culprit).cutForAnother(culprit, delayedAt, now);
     } else if (limit?.evidence) {
       this.cutAgain(route, streak, limit.hasWorked ? streak : limit.evidence, neighbours, now);
-    } else if (mayFillQueue(route, streak, now)) {
+    } else if (mayFillQueue(route, streak, now) && !this.isBesideHeavyRoute(route, now)) {
       this.cut(route, FIRST_CUT_SHARE * streak.running, streak, streak, now);
     } else if (latency.hasSettled(streak, now)) {
       latency.excuse(streak.latencyMs);
@@ -114,6 +118,15 @@ export class QueueFinder {
       return mayMakeWay && other.demand(now) > HEAVIER_FACTOR * demand;
     });
     return culprits.sort((a, b) => b.demand(now) - a.demand(now)).at(0);
+  }
+
+  /** After a start under overload, a cheap route may never have run without a queue. It then looks heavy enough to cut. */
+  private isBesideHeavyRoute(route: RouteWatch, now: number): boolean {
+    const leastDemand = FAR_HEAVIER_FACTOR * route.demand(now);
+    const leastDelayMs = EARLY_DELAY_SHARE * route.latency.delayMs;
+    return [...this.routes].some(
+      (other) => other.running > 0 && other.latency.delayMs > leastDelayMs && other.demand(now) > leastDemand,
+    );
   }
 
   /** Whether a neighbour has done its part of the experiment, or is too cheap to matter. */
