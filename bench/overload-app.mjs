@@ -8,7 +8,7 @@ import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { RateLimitModule, RateLimitService } from 'nestjs-buckets';
 import pg from 'pg';
 
-const { platform, protection, connection, jobRestMs } = JSON.parse(process.argv[2]);
+const { platform, protection, connection, job } = JSON.parse(process.argv[2]);
 const pool = new pg.Pool({ ...connection, max: 10 });
 const anyProduct = () => 1 + Math.floor(1000 * Math.random());
 
@@ -43,16 +43,32 @@ class Shop {
     await sleep(20);
     compute(2);
   }
+
+  render() {
+    compute(50);
+  }
+
+  async login() {
+    await this.read();
+    compute(50);
+    await this.read();
+  }
 }
 for (const [name, descriptor] of Object.entries(Object.getOwnPropertyDescriptors(Shop.prototype))) {
   if (name !== 'constructor') Get(name)(Shop.prototype, name, descriptor);
 }
 Controller()(Shop);
 
+/** What a job in the background waits for between two slices. */
+const JOB_RESTS = {
+  immediate: nextTurn,
+  longTimer: () => sleep(360),
+};
+
 async function runJob() {
   for (;;) {
     compute(40);
-    await (jobRestMs > 0 ? sleep(jobRestMs) : nextTurn());
+    await JOB_RESTS[job]();
   }
 }
 
@@ -78,4 +94,4 @@ if (protection === 'buckets') {
 await app.listen(0, '127.0.0.1');
 process.on('disconnect', () => process.exit());
 process.send({ port: app.getHttpServer().address().port });
-if (jobRestMs !== undefined) void runJob();
+if (job) void runJob();

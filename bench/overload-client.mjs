@@ -5,9 +5,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 export class Client {
   #idle = [];
   #port;
+  #keepAlive;
 
-  constructor(port) {
+  constructor(port, { keepAlive = true } = {}) {
     this.#port = port;
+    this.#keepAlive = keepAlive;
   }
 
   /** Gives the status, or 0 after the timeout. */
@@ -21,7 +23,8 @@ export class Client {
       socket.onAnswer = (status) => {
         clearTimeout(timer);
         socket.onAnswer = undefined;
-        this.#idle.push(socket);
+        if (this.#keepAlive) this.#idle.push(socket);
+        else socket.destroy();
         resolve(status);
       };
       socket.write(`GET /${route} HTTP/1.1\r\nHost: bench\r\nPriority: ${Number(isHigh)}\r\n\r\n`);

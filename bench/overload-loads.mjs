@@ -32,7 +32,7 @@ function recoveryMs(answers, { until, end }) {
   return lastAt > end - 100 ? null : Math.max(0, lastAt - until);
 }
 
-function full(title, route, times) {
+function full(title, route, times, more = {}) {
   const { from, until, end } = OVERLOAD;
   return {
     title,
@@ -59,6 +59,7 @@ function full(title, route, times) {
         curve: steps.map((start) => goodShare(start, start + CURVE_STEP_MS)),
       };
     },
+    ...more,
   };
 }
 
@@ -67,7 +68,7 @@ const reports = {
   title: 'Reports at 2 times',
   kind: 'reports',
   platforms: ['fastify'],
-  jobRestMs: 360,
+  job: 'longTimer',
   requests() {
     const { from, until, end } = REPORTS;
     const phases = [
@@ -123,6 +124,9 @@ function longPolls() {
   return [...lightTraffic(10_000), ...requests('poll', phases, { timeoutMs: LONG_TIMEOUT_MS })];
 }
 
+/** A new connection for each request is the hard case, because Node accepts only one in each turn of its loop. */
+const LONG_HANDLERS = { platforms: ['fastify'], keepAlive: false, callers: 10 };
+
 export const LOADS = {
   reports,
   pool2: full('A full pool, 2 times', 'write', 2),
@@ -130,12 +134,14 @@ export const LOADS = {
   cpu2: full('A full CPU, 2 times', 'cpu', 2),
   cpu5: full('A full CPU, 5 times', 'cpu', 5),
   mixed2: full('I/O and then CPU, 2 times', 'mixed', 2),
+  render2: full('Handlers of 50 ms, 2 times', 'render', 2, LONG_HANDLERS),
+  login2: full('50 ms between two queries, 2 times', 'login', 2, LONG_HANDLERS),
   busy: healthy('A pool at 90%', (capacity) => requests('write', [[12_000, 0.9 * capacity]])),
   burst: healthy('A burst of writes for 1.8 s, within 0.2 s', burst),
   cold: healthy('A cold start at 70%', (capacity) => [
     ...lightTraffic(5000),
     ...requests('write', [[5000, 0.7 * capacity]]),
   ]),
-  job: healthy('A job that takes all spare CPU, in slices of 40 ms', () => lightTraffic(8000), { jobRestMs: 0 }),
+  job: healthy('A job that takes all spare CPU, in slices of 40 ms', () => lightTraffic(8000), { job: 'immediate' }),
   polls: healthy('200 long polls a second begin', longPolls),
 };

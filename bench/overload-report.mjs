@@ -92,8 +92,18 @@ function tableOf(kind, results) {
   return `${KINDS[kind].caption}\n\n${table(head, rows)}`;
 }
 
+/** At 5 times the capacity, the CPU time that does not go into good answers goes into refusals. */
+function refusalCost(results) {
+  const costOn = (platform) => {
+    const isCell = (each) => each.platform === platform && each.load === 'cpu5' && each.protection === 'buckets';
+    const { good, capacity } = results.find(isCell);
+    return `${((1000 * (1 - good)) / ((5 - good) * capacity)).toFixed(2)} ms`;
+  };
+  return `With a full CPU at 5 times, a 503 takes ${costOn('fastify')} on Fastify, and ${costOn('express')} on Express.`;
+}
+
 export async function publishOverload(results) {
   const tables = Object.keys(KINDS).map((kind) => tableOf(kind, results));
-  await replaceFigures('docs/overload.md', tables.join('\n\n'));
+  await replaceFigures('docs/overload.md', [...tables, refusalCost(results)].join('\n\n'));
   writeFileSync('docs/overload.svg', plot(results));
 }

@@ -1,4 +1,4 @@
-// npm run simulate [-- seeds pattern firstSeed]. Runs the scenarios of load shedding with many seeds, and prints each miss rate.
+// npm run simulate [-- seeds pattern firstSeed]. Runs the scenarios of load shedding with many seeds, and prints the misses and means.
 import { build } from 'esbuild';
 
 const [seeds = '100', pattern = '', firstSeed = '1000'] = process.argv.slice(2);
@@ -13,15 +13,27 @@ const { outputFiles } = await build({
 const source = `data:text/javascript,${encodeURIComponent(outputFiles[0].text)}`;
 const { HEALTHY, OVERLOADED, STATED, SimulatedApp, missesOf, randomMix } = await import(source);
 
+const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
+/** Each figure's mean, over the runs that have it. */
+function describeMeans(runs) {
+  const names = new Set(runs.flatMap(({ figures }) => Object.keys(figures)));
+  const meanOf = (name) => mean(runs.flatMap(({ figures }) => figures[name]?.value ?? []));
+  return [...names].map((name) => `${name} ${Number(meanOf(name).toPrecision(3))}`).join(', ');
+}
+
+function simulate(scenario, seed) {
+  const app = new SimulatedApp(seed);
+  const readFigures = scenario(app);
+  app.run();
+  const figures = readFigures();
+  return { seed, figures, misses: missesOf(figures) };
+}
+
 for (const [name, scenario] of Object.entries({ ...OVERLOADED, ...HEALTHY, ...STATED, 'random mixes': randomMix })) {
   if (!new RegExp(pattern).test(name)) continue;
-  const missed = [];
-  for (let seed = Number(firstSeed); seed < Number(firstSeed) + Number(seeds); seed++) {
-    const app = new SimulatedApp(seed);
-    const figures = scenario(app);
-    app.run();
-    const misses = missesOf(figures());
-    if (misses.length > 0) missed.push(`  seed ${seed}: ${misses.join(', ')}`);
-  }
-  console.log([`${name}: missed with ${missed.length} of ${seeds} seeds`, ...missed].join('\n'));
+  const runs = Array.from({ length: Number(seeds) }, (_, i) => simulate(scenario, Number(firstSeed) + i));
+  const missed = runs.filter(({ misses }) => misses.length > 0);
+  console.log(`${name}: missed with ${missed.length} of ${seeds} seeds. Means: ${describeMeans(runs)}`);
+  for (const { seed, misses } of missed) console.log(`  seed ${seed}: ${misses.join(', ')}`);
 }

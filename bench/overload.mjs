@@ -17,12 +17,12 @@ const TABLES = `
   ALTER TABLE products ADD PRIMARY KEY (id);
   CREATE TABLE orders (product integer)`;
 
-async function withApp(settings, use) {
+async function withApp({ keepAlive, ...settings }, use) {
   const child = fork(new URL('overload-app.mjs', import.meta.url), [JSON.stringify(settings)]);
   const [{ port }] = await once(child, 'message');
   const named = new Set();
   child.on('message', ({ routes }) => routes.forEach((route) => named.add(route)));
-  const client = new Client(port);
+  const client = new Client(port, { keepAlive });
   try {
     return await use(client, named);
   } finally {
@@ -32,7 +32,8 @@ async function withApp(settings, use) {
 }
 
 /** What the app serves in a closed loop, with no protection. Fewer callers would move in step, and leave the CPU idle. */
-function measureCapacity(platform, route, connection) {
+function measureCapacity({ platform, load }, connection) {
+  const { capacityOf: route, callers = 150 } = LOADS[load];
   return withApp({ platform, protection: 'none', connection }, async (client) => {
     const from = performance.now() + 1000;
     const until = from + 2000;
@@ -44,14 +45,14 @@ function measureCapacity(platform, route, connection) {
         if (status === 200 && now >= from && now < until) count++;
       }
     };
-    await Promise.all(Array.from({ length: 150 }, call));
+    await Promise.all(Array.from({ length: callers }, call));
     return (1000 * count) / (until - from);
   });
 }
 
 function measure({ platform, load, protection }, capacity, connection) {
-  const { requests, judge, jobRestMs } = LOADS[load];
-  return withApp({ platform, protection, connection, jobRestMs }, async (client, named) => {
+  const { requests, judge, job, keepAlive } = LOADS[load];
+  return withApp({ platform, protection, connection, job, keepAlive }, async (client, named) => {
     const answers = await client.offer(requests(capacity));
     return { platform, load, protection, capacity, named: [...named], ...judge(answers, capacity) };
   });
@@ -81,7 +82,7 @@ async function run(cells, save) {
     for (const cell of cells) {
       const route = LOADS[cell.load].capacityOf;
       const key = `${cell.platform} ${route}`;
-      if (route) capacities[key] ??= await whenCalm(() => measureCapacity(cell.platform, route, connection));
+      if (route) capacities[key] ??= await whenCalm(() => measureCapacity(cell, connection));
       const result = await whenCalm(() => measure(cell, capacities[key], connection));
       console.log(summarizeOverload(result));
       save(result);

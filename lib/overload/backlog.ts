@@ -51,9 +51,9 @@ export class Backlog {
   }
 
   /** Those that have waited too long. The caller removes each. */
-  overdue(now: number): Ticket[] {
-    this.groups = this.groups.filter((group) => group.size > 0 || group.isHasty(now));
-    return this.groups.flatMap((group) => group.overdue(now, this.maxWaitMs));
+  overdue(now: number, lagMs: number): Ticket[] {
+    this.groups = this.groups.filter((group) => group.size > 0 || group.isHasty(now, lagMs));
+    return this.groups.flatMap((group) => group.overdue(now, this.maxWaitMs, lagMs));
   }
 
   private groupFor(route: RouteWatch | undefined, priority: number): WaitingGroup {

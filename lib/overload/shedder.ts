@@ -3,6 +3,8 @@ import { CpuBudget } from './cpu-budget.js';
 import { Dependencies } from './dependencies.js';
 import { DryRun } from './dry-run.js';
 import { Episodes, type OverloadCause, type SheddingEvent } from './episodes.js';
+import { Intake } from './intake.js';
+import { LoopMeter } from './loop-meter.js';
 import type { Loop } from './loop.js';
 import type { RouteWatch, Ticket } from './route-watch.js';
 
@@ -10,8 +12,8 @@ import type { RouteWatch, Ticket } from './route-watch.js';
 export const DEFAULT_MAX_WAIT_MS = 2500;
 /** Each request that waits holds a socket and some memory. */
 export const MAX_WAITING = 10_000;
-/** Node accepts one connection in each turn. So between two turns of work, we read for this long if more keeps coming. */
-const READ_MS = 5;
+/** A refusal takes CPU too. Thousands in one turn would block the loop, and make the highest priority late. */
+const MOST_SHED_IN_TURN = 100;
 /** With nothing else to wake us, we look at the backlog this often. */
 const TICK_MS = 2;
 /** A client that hangs up this soon has not given up. Like the sender of a webhook, it never wanted an answer. */
@@ -27,15 +29,14 @@ export interface ShedderSettings {
 /** Admits requests while the CPU, and whatever their route waits for, have room. The rest wait, or are shed. */
 export class Shedder {
   private readonly backlog: Backlog;
+  private readonly meter: LoopMeter;
+  private readonly intake: Intake;
   private readonly cpu: CpuBudget;
   private readonly dependencies: Dependencies;
   private readonly episodes: Episodes;
   private readonly dryRun: DryRun | undefined;
   private isTurnDue = false;
   private isTickDue = false;
-  private hasArrivals = false;
-  /** Undefined until the turn after one of work. */
-  private readingSince: number | undefined;
 
   constructor(
     readonly loop: Loop,
@@ -43,7 +44,9 @@ export class Shedder {
     report: (event: SheddingEvent) => void,
   ) {
     this.backlog = new Backlog(settings.maxWaitMs);
-    this.cpu = new CpuBudget(loop);
+    this.meter = new LoopMeter(loop);
+    this.intake = new Intake(loop, this.meter);
+    this.cpu = new CpuBudget(this.meter);
     this.dependencies = new Dependencies(settings.isFull);
     this.episodes = new Episodes(loop, settings.dryRun, report);
     this.dryRun = settings.dryRun ? new DryRun(settings.maxWaitMs) : undefined;
@@ -96,20 +99,20 @@ export class Shedder {
     if (state !== 'running') return;
     const now = this.loop.now();
     this.noteActivity(now);
-    this.dependencies.end(ticket, wasServed, now, this.cpu.lagMs(now));
+    this.intake.noteEnd(ticket.since);
+    this.dependencies.end(ticket, wasServed, now, this.meter.lagMs(now));
   }
 
   /** What a new request must wait for. It does not pass those that wait already. */
   private whatIsFull({ route, priority }: Ticket, now: number): OverloadCause | undefined {
     if (this.backlog.has(route) || !this.dependencies.hasRoom(route, priority, now)) return 'dependency';
-    if (this.backlog.has(undefined) || !this.cpu.hasRoom(now)) return 'cpu';
+    if (this.backlog.has(undefined) || !this.cpu.hasRoom(now) || this.intake.needsBreak) return 'cpu';
     return undefined;
   }
 
   private hold(ticket: Ticket, cause: OverloadCause, now: number): void {
-    this.hasArrivals = true;
     // A pause of the whole process does not count as waiting.
-    ticket.since -= this.cpu.pausedMs;
+    ticket.since -= this.meter.pausedMs;
     this.backlog.add(ticket, cause === 'cpu' ? undefined : ticket.route);
     if (this.backlog.size > MAX_WAITING) this.shed(this.backlog.leastImportant(), now);
   }
@@ -120,6 +123,7 @@ export class Shedder {
   }
 
   private start(ticket: Ticket, now: number): void {
+    this.intake.noteStart();
     ticket.state = 'running';
     ticket.since = now;
     this.dependencies.start(ticket, now);
@@ -139,7 +143,7 @@ export class Shedder {
 
   /** While requests come and go, we look at every turn. */
   private noteActivity(now: number): void {
-    if (this.isTurnDue) return this.cpu.noteActivity(now);
+    if (this.isTurnDue) return this.meter.endStretch(now);
     this.cpu.renew(now, this.backlog.has(undefined));
     this.requestTurn();
   }
@@ -153,22 +157,22 @@ export class Shedder {
     const now = this.loop.now();
     this.isTurnDue = false;
     this.cpu.renew(now, this.backlog.has(undefined));
-    this.dependencies.review(now, this.cpu.lagMs(now));
+    this.dependencies.review(now, this.meter.lagMs(now));
+    this.intake.endTurn(now, this.backlog.size > 0);
     if (this.backlog.size === 0) return;
 
-    const isReading = this.keepsReading(now);
-    const hasAdmitted = !isReading && this.serveBacklog(now);
-    for (const ticket of this.backlog.overdue(now - this.cpu.pausedMs)) this.shed(ticket, now);
-    if (isReading || hasAdmitted) this.requestTurn();
+    const { isOnBreak } = this.intake;
+    const hasAdmitted = !isOnBreak && this.serveBacklog(now);
+    const hasShed = this.shedOverdue(now);
+    if (isOnBreak || hasAdmitted || hasShed) this.requestTurn();
     else this.requestTick();
   };
 
-  private keepsReading(now: number): boolean {
-    this.readingSince ??= now;
-    const isReading = this.hasArrivals && now - this.readingSince < READ_MS;
-    this.hasArrivals = false;
-    if (!isReading) this.readingSince = undefined;
-    return isReading;
+  /** Gives whether it has shed any. */
+  private shedOverdue(now: number): boolean {
+    const overdue = this.backlog.overdue(now - this.meter.pausedMs, this.meter.lagMs(now));
+    for (const ticket of overdue.slice(0, MOST_SHED_IN_TURN)) this.shed(ticket, now);
+    return overdue.length > 0;
   }
 
   /** Says whether it has admitted any. */

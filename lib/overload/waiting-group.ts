@@ -52,8 +52,8 @@ export class WaitingGroup {
     return firstOf(this.late) ?? firstOf(this.fresh);
   }
 
-  isHasty(now: number): boolean {
-    return now - this.shedAt < HASTY_FOR_MS + (this.route?.latency.usualMs ?? 0);
+  isHasty(now: number, lagMs: number): boolean {
+    return now - this.shedAt < HASTY_FOR_MS + (this.route?.latency.usualMs ?? lagMs);
   }
 
   add(ticket: Ticket): void {
@@ -73,9 +73,9 @@ export class WaitingGroup {
   }
 
   /** Those to shed: none while this may be a burst, and else all that are late. */
-  overdue(now: number, maxWaitMs: number): Ticket[] {
+  overdue(now: number, maxWaitMs: number, lagMs: number): Ticket[] {
     const hastyMs = this.route ? HASTY_MS : HASTY_CPU_MS;
-    const isHasty = this.isHasty(now);
+    const isHasty = this.isHasty(now, lagMs);
     this.markLate(now - Math.min(maxWaitMs, isHasty ? hastyMs : LATE_MS));
     if (this.late.size === 0) return [];
     if (!isHasty && this.mayDrain(now, maxWaitMs)) return [];

@@ -307,7 +307,7 @@ test("under Jest's fake timers, nothing is shed", async () => {
     @Get() home() {}
   }
   const app = await startApp({ shedLoad: true }, { controllers: [Home] });
-  const { cpu } = app.app.get(RUNTIME).shedder;
+  const { cpu, meter } = app.app.get(RUNTIME).shedder;
   jest.useFakeTimers();
   try {
     for (let i = 0; i < 20; i++) {
@@ -317,7 +317,15 @@ test("under Jest's fake timers, nothing is shed", async () => {
   } finally {
     jest.useRealTimers();
   }
-  expect(Object.values(cpu).filter(Number.isNaN)).toEqual([]);
+  expect([cpu, meter].flatMap(Object.values).filter(Number.isNaN)).toEqual([]);
+});
+
+test('Node tells us of each connection that it accepts', async () => {
+  const app = await startApp({ shedLoad: true });
+  const { loop } = app.app.get(RUNTIME).shedder;
+  const before = loop.connections();
+  await new Promise((resolve) => get(app.url, { agent: false }, (response) => resolve(response.resume())));
+  expect(loop.connections()).toBe(before + 1);
 });
 
 test('an app that leaves it off has no shedder', async () => {

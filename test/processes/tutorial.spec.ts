@@ -7,8 +7,7 @@ import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, jest, test } from '@jest/globals';
 import { Logger } from '@nestjs/common';
 import { ipKey, RateLimitService } from 'nestjs-buckets';
-import { RUNTIME } from '../../lib/guard/request/runtime.js';
-import { atOnce, cleanUp, inTurn, ourLogs } from '../support/harness.js';
+import { atOnce, cleanUp, inTurn, ourLogs, stall } from '../support/harness.js';
 import { freePort } from '../support/net.mjs';
 import { startNginx } from '../support/nginx.mjs';
 import { blocksOf, importRecipes } from '../support/recipes.js';
@@ -104,14 +103,9 @@ test('under overload, free calls are shed and not charged, and paid ones are ser
   const [ann, eve] = [await tokenOf('ann', 'apple'), await tokenOf('eve', 'elder')];
   await limiter.override('minute', { capacity: 1000 });
   cleanUp(() => limiter.clearOverride('minute'));
-  // The CPU has room for 20 requests a second, so the work takes far longer than the 2.5 s in which a burst may drain.
-  const { cpu } = app.get(RUNTIME).shedder;
-  let startedAt = -Infinity;
-  const spies = [
-    jest.spyOn(cpu, 'spend').mockImplementation((now: any) => void (startedAt = now)),
-    jest.spyOn(cpu, 'hasRoom').mockImplementation((now: any) => now - startedAt >= 50),
-  ];
-  cleanUp(() => spies.forEach((spy) => spy.mockRestore()));
+  // The work takes 7.5 s, which is far longer than the 2.5 s in which a burst may drain.
+  const slow = jest.spyOn(app.get(tutorial.Database), 'reports').mockImplementation(async () => [stall(50)]);
+  cleanUp(() => slow.mockRestore());
   const responses = await atOnce(150, (i) => send('/reports', { from: 20 + (i % 10), token: i % 15 ? ann : eve }));
   const [paid, free] = [responses.filter((_, i) => i % 15 === 0), responses.filter((_, i) => i % 15)].map(tally);
   expect([paid, Object.keys(free)]).toEqual([{ 200: 10 }, ['200', '503']]);

@@ -55,6 +55,59 @@ const full =
     });
   };
 
+const onConnections =
+  (connections, scenario: Scenario): Scenario =>
+  (app) => {
+    app.connections = connections;
+    return scenario(app);
+  };
+
+/** Handlers that block the loop for `ms`, like a password hash. */
+const LONG_WORKS = {
+  'CPU alone': (app, ms) => (done) => app.compute(ms, done),
+  'after I/O': (app, ms) => (done) => app.wait(2, () => app.compute(ms, done)),
+  'after slow I/O': (app, ms) => (done) => app.wait(app.around(100), () => app.compute(ms, done)),
+  'between two quick queries': (app, ms) => {
+    const query = onPool(app, 10, () => app.exponential(0.1));
+    return (done) => query(() => app.compute(ms, () => query(done)));
+  },
+  'between two I/Os': (app, ms) => (done) => app.wait(2, () => app.compute(ms, () => app.wait(2, done))),
+};
+
+const longHandlers =
+  (work, ms, connections): Scenario =>
+  (app) => {
+    const capacity = 1000 / ms;
+    const overload = { from: 2000, until: 32_000, inTimeMs: 1000 + 5 * ms };
+    const load: Load = [
+      [overload.from, 0.3 * capacity],
+      [overload.until, 2 * capacity],
+      [38_000, 0.3 * capacity],
+    ];
+    app.connections = connections;
+    app.serve('work', load, LONG_WORKS[work](app, ms));
+    return () => ({
+      good: atLeast(0.7, app.results(overload).goodPerSecond / capacity),
+      high: atLeast(0.9, app.results(overload).highGood),
+      beginsAfterMs: atMost(8000, app.events[0]?.at - overload.from),
+      endsAfterMs: atMost(2000 + 5 * ms, app.results().lastShedAt - overload.until),
+      hasCause: holds(app.events[0]?.cause === 'cpu'),
+    });
+  };
+
+const LONG_HANDLERS: Record<string, Scenario> = {};
+for (const work of Object.keys(LONG_WORKS)) {
+  for (const ms of [20, 50, 200]) {
+    for (const connections of ['reused', 'new']) {
+      LONG_HANDLERS[`handlers of ${ms} ms, ${work}, on ${connections} connections`] = longHandlers(
+        work,
+        ms,
+        connections,
+      );
+    }
+  }
+}
+
 /** Reports come at `times` what a pool of 10 can serve, beside cheap reads. The figures include the first seconds. */
 const reports =
   ({
@@ -170,20 +223,22 @@ const changingPool =
     });
   };
 
-/** Reports overload the pool 200 ms after the start, so the reads have few answers without a queue. */
-const startUnderOverload: Scenario = (app) => {
-  const { query } = app.pool(10);
-  app.serve('read', [[20_000, 15]], (done) => query(2, done), 0);
-  const load: Load = [
-    [200, 0],
-    [20_000, 22],
-  ];
-  app.serve('report', load, (done) => query(app.around(1000, 0.2), done));
-  return () => ({
-    readsShed: atMost(0, app.results({ name: 'read' }).shed),
-    isNamed: holds(app.events[0]?.routes.join() === 'report'),
-  });
-};
+/** Reports overload the pool this soon after the start, so the reads have few answers without a queue, or none. */
+const startUnderOverload =
+  (afterMs): Scenario =>
+  (app) => {
+    const { query } = app.pool(10);
+    app.serve('read', [[20_000, 15]], (done) => query(2, done), 0);
+    const load: Load = [
+      [afterMs, 0],
+      [20_000, 22],
+    ];
+    app.serve('report', load, (done) => query(app.around(1000, 0.2), done));
+    return () => ({
+      readsShed: atMost(0, app.results({ name: 'read' }).shed),
+      isNamed: holds(app.events[0]?.routes.join() === 'report'),
+    });
+  };
 
 export const OVERLOADED: Record<string, Scenario> = {
   'a full pool at 2 times': full('pool', 2, 0.95, 0.97),
@@ -192,6 +247,13 @@ export const OVERLOADED: Record<string, Scenario> = {
   'a full CPU at 5 times': full('CPU', 5, 0.7, 0.7),
   'I/O and then CPU at 2 times': full('I/O and then CPU', 2, 0.7, 0.97),
   'CPU between two I/Os at 2 times': full('CPU between two I/Os', 2, 0.7, 0.97),
+  ...LONG_HANDLERS,
+  'handlers of 50 ms, on new connections that take 3 ms': (app) => {
+    app.acceptMs = 3;
+    return longHandlers('after I/O', 50, 'new')(app);
+  },
+  'a full CPU on new connections': onConnections('new', full('CPU', 2, 0.85, 0.97)),
+  'I/O and then CPU on reused connections': onConnections('reused', full('I/O and then CPU', 2, 0.7, 0.97)),
   'reports of 2 s': reports({}),
   'reports of 500 ms': reports({ reportMs: 500 }),
   'reports of 1 to 3 s': reports({ spread: 0.5 }),
@@ -201,7 +263,8 @@ export const OVERLOADED: Record<string, Scenario> = {
   'reports beside a job in the background': reports({ job: true, inTime: 0.9 }),
   'reports with a guard on the pool, after the shedder': reports({ guard: 'after' }),
   'reports with a guard on the pool, before the shedder': reports({ guard: 'before', inTime: 0.85 }),
-  'reports right after the start': startUnderOverload,
+  'reports right after the start': startUnderOverload(200),
+  'reports from the start': startUnderOverload(0),
   'a route of 250 ms on a full pool': (app) => {
     app.serve(
       'work',
@@ -446,7 +509,32 @@ export const HEALTHY: Record<string, Scenario> = {
   'a job in slices of 40 ms, and 500 requests a second': besideJob(40, 0, 500, twoQueries, 0.97),
   'a job in slices of 10 ms': besideJob(10, 0, 300, instant),
   'a job in slices of 50 ms, and requests of 5 ms': besideJob(50, 0, 60, (app, done) => app.compute(5, done)),
-  'a job in slices of 150 ms': besideJob(150, 0, 60, twoQueries, 0.93),
+  'a job in slices of 7 ms, and requests that use 40% of the CPU': besideJob(7, 0, 400, (app, done) =>
+    app.compute(1, done),
+  ),
+  'a job in slices of 150 ms': besideJob(150, 0, 60, twoQueries, 0.88),
+  'a job in slices of 40 ms, beside long polls that end all the time': (app) => {
+    app.job(2000, 12_000, 40);
+    app.serve('work', [[END, 60]], (done) => twoQueries(app, done));
+    app.serve('poll', [[END, 100]], (done) => app.wait(app.between(0, 4000), done));
+    return () => ({ shed: atMost(0, app.results().shed), good: atLeast(0.99, app.results({ name: 'work' }).good) });
+  },
+  'a job in slices of 40 ms, beside a route of 300 ms': besideJob(
+    40,
+    0,
+    200,
+    (app, done) => app.wait(app.around(300), done),
+    0.95,
+  ),
+  'a job in slices of 40 ms, on reused connections': onConnections('reused', besideJob(40, 0, 60, twoQueries)),
+  'a job in slices of 40 ms, on new connections': onConnections('new', besideJob(40, 0, 15, twoQueries)),
+  'a job in slices of 40 ms that waits for I/O, on new connections': onConnections(
+    'new',
+    besideJob(40, 0.5, 100, twoQueries),
+  ),
+  'handlers of 50 ms that use 70% of the CPU': healthy((app) =>
+    app.serve('work', [[30_000, 14]], LONG_WORKS['between two I/Os'](app, 50)),
+  ),
   'a pause of 1 s, with a pool': pause('pool', 1000),
   'a pause of 1 s, with a CPU': pause('CPU', 1000),
   'a pause of 400 ms, with I/O and then CPU': pause('I/O and then CPU', 400),

@@ -24,7 +24,15 @@ export class SimulatedApp {
   patienceMs = Infinity;
   /** What runs before the shedder, like the guards before a callback for the priority. */
   guard = (next: () => void) => next();
+  /** Clients have enough connections `'open'`, or open one when none is idle (`'reused'`), or a `'new'` one each time. */
+  connections: 'open' | 'reused' | 'new' = 'open';
+  /** The CPU time that a new connection takes, such as for TLS. */
+  acceptMs = 0;
   shedder: Shedder;
+  private accepted = 0;
+  private idleConnections = 0;
+  /** For each connection that waits in the kernel, what reads its request. */
+  private readonly unaccepted: (() => void)[] = [];
   private idle = 0;
   /** Latest first. */
   private readonly timers: { at: number; callback: () => void }[] = [];
@@ -39,6 +47,7 @@ export class SimulatedApp {
     const loop = {
       now: () => this.time,
       idleMs: () => this.idle,
+      connections: () => this.accepted,
       nextTurn: (callback) => void this.immediates.push(callback),
       after: (ms, callback) => this.wait(ms, callback),
     };
@@ -113,18 +122,20 @@ export class SimulatedApp {
     this.routes.push(route);
     for (let at = this.nextArrival(load, 0); at !== undefined; at = this.nextArrival(load, at)) {
       const request = { name, sentAt: at, priority: priority ?? Number(this.random() < 0.2) };
-      this.timers.push({ at, callback: () => this.read(request, route, handler) });
+      this.timers.push({ at, callback: () => this.send(() => this.read(request, route, handler)) });
     }
     this.timers.sort((a, b) => b.at - a.at);
   }
 
   run(): this {
-    while (this.timers.length + this.immediates.length > 0) {
-      const idleMs = this.immediates.length > 0 ? 0 : Math.max(0, this.timers.at(-1)!.at - this.time);
+    while (this.timers.length + this.immediates.length + this.unaccepted.length > 0) {
+      const hasWork = this.immediates.length + this.unaccepted.length > 0;
+      const idleMs = hasWork ? 0 : Math.max(0, this.timers.at(-1)!.at - this.time);
       this.idle += idleMs;
       this.time += idleMs + TURN_MS;
       const ready = this.timers.splice(this.timers.findLastIndex(({ at }) => at > this.time) + 1).reverse();
       for (const { callback } of ready) this.call(callback);
+      this.acceptOne();
       for (const callback of this.immediates.splice(0)) this.call(callback);
     }
     return this;
@@ -165,6 +176,27 @@ export class SimulatedApp {
     while (this.microtasks.length > 0) this.microtasks.shift()!();
   }
 
+  private send(read): void {
+    if (this.connections === 'open') return read();
+    if (this.connections === 'new' || this.idleConnections === 0) return void this.unaccepted.push(read);
+    this.idleConnections--;
+    read();
+  }
+
+  /** Node accepts one connection in each turn, and reads from it in the next. */
+  private acceptOne(): void {
+    const read = this.unaccepted.shift();
+    if (!read) return;
+    this.accepted++;
+    this.compute(this.acceptMs);
+    this.wait(0, read);
+  }
+
+  /** A client that has given up has closed its connection. */
+  private release({ sentAt }): void {
+    if (this.time - sentAt < this.patienceMs) this.idleConnections++;
+  }
+
   private read(request, route, handler): void {
     this.requests.push(request);
     this.compute(READ_MS);
@@ -177,11 +209,13 @@ export class SimulatedApp {
     const handle = () =>
       handler(() => {
         request.servedAt = this.time;
+        this.release(request);
         this.shedder.end(ticket, true);
       });
     const refuse = () => {
       this.compute(REFUSE_MS);
       request.shedAt = this.time;
+      this.release(request);
     };
     const onVerdict = (isAdmitted) => void this.microtasks.push(isAdmitted ? handle : refuse);
     if (ticket.state !== 'waiting') return onVerdict(ticket.state === 'running');
