@@ -38,8 +38,8 @@ function enter(shedder: Shedder, { transport, watch }: Entrance, args: Args, pri
   }
 
   const releaseInput = transport.input?.hold(args);
-  const verdict = waitInBacklog(shedder, transport, args, ticket).finally(releaseInput);
-  return verdict.then((isAdmitted) => {
+  return waitInBacklog(shedder, transport, args, ticket).then((isAdmitted) => {
+    releaseInput?.();
     if (isAdmitted) endWithResponse(shedder, transport, args, ticket);
     return isAdmitted;
   });
