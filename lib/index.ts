@@ -14,6 +14,7 @@ export { RateLimitGuard } from './guard/boot/rate-limit.guard.js';
 export type { AnyLimit, LimitNumbers } from './kinds/index.js';
 export type { RateLimitContext } from './kinds/options.js';
 export type { RateLimitEvent, RateLimitStatus } from './limiter/events.js';
+export type { RateLimitHealth } from './limiter/health.js';
 export type { DeclaredLimit } from './limiter/limit-registry.js';
 export type { RateLimitOverride } from './limiter/overrides/record.js';
 export { RateLimitException } from './limiter/rate-limit.exception.js';

@@ -61,6 +61,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
         get: runtime.get,
         addressOf: (req) => runtime.addresses.of(originOf(withoutSpy(req))),
         middleware: (limits) => createMiddleware(runtime, limits),
+        exemptFromMiddleware: (path) => runtime.exemptPaths.add(path),
       }),
     },
     RateLimitService,

@@ -16,6 +16,7 @@ import type { Usage } from './charge.js';
 import { consumeQuickly } from './consume.js';
 import { copyOf, type RateLimitEvent, type RateLimitStatus } from './events.js';
 import type { Engine } from './engine.js';
+import { healthOf, type RateLimitHealth } from './health.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
 import { type RateLimitOverride, toRecord } from './overrides/record.js';
@@ -39,6 +40,7 @@ export type RateLimitMiddleware = (req: IncomingMessage, res: ServerResponse, ne
 export interface RequestTools extends Pick<RateLimitContext, 'get'> {
   addressOf(req: unknown): string | undefined;
   middleware(limits: readonly ParsedLimit[]): RateLimitMiddleware;
+  exemptFromMiddleware(path: string): void;
 }
 
 export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
@@ -69,6 +71,11 @@ export class RateLimitService {
 
   get status(): RateLimitStatus {
     return this.engine.outage ? 'degraded' : 'up';
+  }
+
+  /** The state of this process. Unlike a subscription to `events`, it adds no work to a decision. */
+  health(): RateLimitHealth {
+    return healthOf(this.limiter, this.status);
   }
 
   /** Charges `cost` if it fits. It never waits: a refusal is a value, and `delayMs` is for you to honour. */
@@ -237,6 +244,14 @@ export class RateLimitService {
   middleware(...limits: LimitOrName[]): RateLimitMiddleware {
     if (limits.length === 0) throw new TypeError(`${PLACE}: middleware takes one limit or more.`);
     return this.tools.middleware(limits.map((limit) => this.targets.resolve(limit)));
+  }
+
+  /** Every `middleware` lets requests for exactly these paths pass, whatever their query. */
+  exemptFromMiddleware(...paths: string[]): void {
+    if (!paths.every((path) => typeof path === 'string' && path.startsWith('/'))) {
+      throw new TypeError(`${PLACE}: exemptFromMiddleware takes whole paths, such as '/api/health'.`);
+    }
+    for (const path of paths) this.tools.exemptFromMiddleware(path);
   }
 
   private wait(demands: ServiceDemand[], settings: Settings | undefined): Promise<Reservation> | Reservation {

@@ -2,7 +2,7 @@ import { Subject } from 'rxjs';
 import type { ModuleSettings } from '../config/module-options.js';
 import type { Decision } from '../core/decision.js';
 import type { Demand, Outcome } from '../core/operation.js';
-import { describeOverload, type SheddingEvent } from '../overload/episodes.js';
+import { describeOverload, type OverloadEvent, type SheddingEvent } from '../overload/episodes.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
 import type { RateLimitEvent } from './events.js';
 import { logger } from './logger.js';
@@ -16,6 +16,8 @@ const DURING_AN_OUTAGE = {
 /** Tells the app what happens, as events and in the log. */
 export class Reporter {
   readonly events = new Subject<RateLimitEvent>();
+  /** The overload that is under way. */
+  overload: OverloadEvent | undefined;
 
   constructor(private readonly onOutage: ModuleSettings['onOutage']) {}
 
@@ -38,8 +40,13 @@ export class Reporter {
   }
 
   reportOverload(event: SheddingEvent): void {
-    if (event.type === 'overload') logger.warn(describeOverload(event));
-    if (event.type === 'overload-end') logger.log(describeOverload(event));
+    if (event.type === 'overload') {
+      this.overload = event;
+      logger.warn(describeOverload(event));
+    } else if (event.type === 'overload-end') {
+      this.overload = undefined;
+      logger.log(describeOverload(event));
+    }
     this.events.next(event);
   }
 

@@ -108,7 +108,9 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
       ['edge', 'early', 'late'].map(async (name) => (await app.limiter.peek(name, 'k')).used),
     );
     expect(used).toEqual([1, 0, 0]);
+    expect(app.limiter.health()).toMatchObject({ shedLoad: true, status: 'up', overload: { cause: 'cpu' } });
     app.pass(3000);
+    expect(app.limiter.health().overload).toBeUndefined();
     expect(events).toEqual([
       { type: 'overload', cause: 'cpu', routes: [], dryRun: false },
       { type: 'overload-end', shed: 2, dryRun: false },

@@ -43,6 +43,14 @@ describe.each(['express', 'fastify'])('the middleware on %s', (platform) => {
     expect(refusals).toMatchObject([{ decision: { name: 'edge' } }]);
   });
 
+  test('lets exactly the exempt paths pass, uncounted', async () => {
+    const { limiter, statuses } = await start([edge]);
+    limiter.exemptFromMiddleware('/health');
+    expect(await statuses(3, '/health?full')).toEqual([404, 404, 404]);
+    expect(await statuses(3, '/health/more')).toEqual([404, 404, 429]);
+    expect(() => limiter.exemptFromMiddleware('health')).toThrow('whole paths');
+  });
+
   test('does so outside a global prefix too', async () => {
     const { request } = await start([{ ...edge, capacity: 1 }], {
       ...route(),

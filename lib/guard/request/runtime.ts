@@ -21,6 +21,8 @@ export class Runtime {
   readonly get: RateLimitContext['get'];
   /** The limits that `RateLimitService.middleware` has been given. */
   readonly middlewareLimits: ParsedLimit[] = [];
+  /** The paths that the middleware does not check. */
+  readonly exemptPaths = new Set<string>();
 
   constructor(
     readonly limiter: Limiter,

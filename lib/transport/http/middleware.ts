@@ -27,7 +27,7 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
   runtime.middlewareLimits.push(...limits);
 
   return (req, res, next) => {
-    if (!runtime.isEnforcing) return next();
+    if (!runtime.isEnforcing || isExempt(req, runtime.exemptPaths)) return next();
 
     const args: Args = [req, res, next];
     const context = new ExecutionContextHost(args, RateLimitMiddlewareHost, createMiddleware) as ExecutionContext;
@@ -41,6 +41,13 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
     // A refusal goes to `next`, and Nest hands it to the app's global filters.
     Promise.resolve(request.checkBeforeGuards()).then(onChecked, next);
   };
+}
+
+/** Where middleware is mounted under a path, both frameworks cut that from `url`. */
+function isExempt(req: { url?: string; originalUrl?: string }, paths: ReadonlySet<string>): boolean {
+  if (paths.size === 0) return false;
+  const [path] = (req.originalUrl ?? req.url ?? '').split('?', 1);
+  return paths.has(path);
 }
 
 function middlewareRoute(runtime: Runtime, limits: readonly ParsedLimit[]): Route {
