@@ -7,94 +7,82 @@ import { Batch } from './batch.js';
 import type { BatchReply } from './batch-reply.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
-import { Deadline } from './deadline.js';
 import { wasRejected } from './errors.js';
+import { type Job, JobQueue } from './job-queue.js';
+import { Watchdog } from './watchdog.js';
 
 /** Redis serves nobody else during a script. This many operations take it a fraction of a millisecond. */
 export const BATCH_SIZE = 96;
-/** Writing much more at once fills TCP's window, and the stall that follows looks like an outage. */
-const WINDOW = 1024;
-/** The window grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
-const WINDOW_PER_MS = 200;
-const PEAK_FADE = 0.95;
+/** To write many more operations at once fills TCP's window, and the stall that follows looks like an outage. */
+const MAX_IN_FLIGHT = 1024;
+/** That bound grows while the oldest call is on its way, so that a long round trip does not cap throughput. */
+const MORE_IN_FLIGHT_PER_MS = 200;
+/** Each reply multiplies `recentLoad` by this. */
+const LOAD_FADE = 0.95;
 
-/** Lists with the same group share a script call. Those of the group `ASKING` go alone, after that command. */
+/** The group of a list that a Cluster has redirected with ASK. Such a list goes alone, after the command ASKING. */
 export const ASKING = Symbol('asking');
 
-interface Job {
-  readonly operations: readonly Operation[];
-  readonly group: unknown;
-  readonly manualTime: number | undefined;
-  readonly askedAt: number;
-  readonly resolve: (outcomes: Outcome[] | Promise<Outcome[]>) => void;
-  readonly onFailure: OnFailure;
-}
-
-interface Call {
+/** A batch that is on its way. */
+interface SentBatch {
   readonly jobs: readonly Job[];
   readonly batch: Batch;
   readonly connection: Connection;
   readonly sentAt: number;
-  /** Set once we have stopped waiting. It gets the reply in place of the jobs. */
+  /** Set once we have stopped waiting. It then gets the reply in place of the jobs. */
   onLateReply?: (reply: BatchReply | Error) => void;
 }
 
 export interface BatcherListener {
+  /** A batch has failed, and its jobs have been told. */
   onError(error: Error): void;
+  /** A job has waited longer than the timeout. */
   onOverdue(): void;
 }
 
-/** Packs the lists for one server into script calls, in the order of their arrival. */
+/** Packs the lists for one server into batches, in the order of their arrival, and hands out the replies. */
 export class Batcher {
   private connection: Connection | undefined;
-  private queue: Job[] = [];
-  private head = 0;
-  private queued = 0;
+  private readonly queue = new JobQueue();
   /** Oldest first. */
-  private readonly calls: Call[] = [];
+  private readonly sent: SentBatch[] = [];
+  /** How many operations those batches have in all. */
   private inFlight = 0;
-  /** The highest backlog of late. It fades with each reply. */
-  private peak = 1;
-  private readonly deadline: Deadline;
+  /** The highest backlog of late, up to two batches. It fades with each reply. */
+  private recentLoad = 1;
+  private readonly watchdog: Watchdog;
   /** When we will next look at the queue by ourselves. */
-  private scheduled: 'tick' | 'turn' | undefined;
+  private nextFlush: 'next tick' | 'end of turn' | undefined;
   private onIdle: (() => void) | undefined;
 
   constructor(
     private readonly context: RedisContext,
     private readonly listener: BatcherListener,
   ) {
-    this.deadline = new Deadline(context.settings.timeoutMs, {
-      isAwaited: true,
-      oldest: () => (this.calls[0]?.jobs[0] ?? this.queue[this.head])?.askedAt,
+    this.watchdog = new Watchdog(context.settings.timeoutMs, {
+      keepsProcessAlive: true,
+      waitingSince: () => this.oldestJob?.addedAt,
       onTick: () => this.flush(),
       onOverdue: () => listener.onOverdue(),
     });
   }
 
+  /** How many operations have not been answered yet. */
   get backlog(): number {
-    return this.queued + this.inFlight;
-  }
-
-  /**
-   * A batch goes when it has this many operations, or at the end of this turn of the loop. For calls made in one tick,
-   * it is half of the recent load, so that Redis works on one half while we work on the other. So a lone caller goes
-   * at once. Calls that come from separate requests take long to gather, and splitting them costs more than it saves.
-   */
-  private get fullSize(): number {
-    return this.scheduled === 'turn' ? BATCH_SIZE : Math.ceil(this.peak / 2);
+    return this.queue.operationCount + this.inFlight;
   }
 
   add(operations: readonly Operation[], group: unknown, onFailure: OnFailure): Promise<Outcome[]> {
     const { clock } = this.context.settings;
     const manualTime = clock === systemClock ? undefined : clock.now();
     const answer = new Promise<Outcome[]>((resolve) =>
-      this.queue.push({ operations, group, manualTime, askedAt: this.deadline.time, resolve, onFailure }),
+      this.queue.push({ operations, group, manualTime, addedAt: this.watchdog.time, resolve, onFailure }),
     );
-    this.queued += operations.length;
-    this.deadline.start();
-    this.peak = Math.max(this.peak, Math.min(this.backlog, 2 * BATCH_SIZE));
-    if (this.queued >= this.fullSize && this.inFlight < WINDOW) this.flush();
+    this.watchdog.start();
+    this.recentLoad = Math.max(this.recentLoad, Math.min(this.backlog, 2 * BATCH_SIZE));
+
+    const isBatchFull = this.queue.operationCount >= this.fullSize;
+    if (isBatchFull && this.inFlight < MAX_IN_FLIGHT) this.flush();
     else this.flushSoon();
     return answer;
   }
@@ -107,120 +95,141 @@ export class Batcher {
 
   /** Fails every list that is waiting or on its way. */
   abandon(failure: Unreachable): void {
-    const [sent, unsent] = [this.calls.splice(0), this.queue.splice(0).slice(this.head)];
-    this.head = this.queued = this.inFlight = 0;
-    for (const call of sent) {
-      const answer = new Promise<BatchReply | Error>((resolve) => (call.onLateReply = resolve));
-      // Unanswered charges must become debts before the next connection is up, or Redis would decide without them.
-      const reply = Promise.race([answer, call.connection.ended]);
-      call.jobs.forEach((job, i) =>
-        fail(
-          job,
-          new Unreachable(
-            failure.message,
-            reply.then((late) => lateReply(late, i)),
-          ),
-        ),
-      );
-    }
+    const sent = this.sent.splice(0);
+    const unsent = this.queue.takeAll();
+    this.inFlight = 0;
+
+    for (const each of sent) abandonSent(each, failure);
     for (const job of unsent) fail(job, failure);
     this.onIdle?.();
   }
 
+  /** Resolves once every list has been answered or has failed. */
   async drained(): Promise<void> {
-    if (this.backlog > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    if (this.backlog === 0) return;
+    await new Promise<void>((resolve) => {
+      this.onIdle = resolve;
+    });
   }
 
-  flush(atLeast: number = 1): void {
-    if (this.queued < atLeast) return;
+  /** Sends batches as long as the connection can take them, and at least `minOperations` are waiting. */
+  flush(minOperations: number = 1): void {
+    const { queue } = this;
+    if (queue.operationCount < minOperations) return;
     const now = performance.now();
-    while (this.queued >= atLeast && this.hasRoom(now) && this.connection?.isUsable(now)) {
-      const { connection } = this;
-      const jobs = this.dequeue();
-      const [{ group }] = jobs;
-      if (group !== ASKING && jobs.every((job) => job.group === group)) {
-        this.send(connection, jobs, now);
-      } else {
-        const calls = groupBy(jobs, (job) => (job.group === ASKING ? job : job.group));
-        connection.inOneWrite(() => calls.forEach((call) => this.send(connection, call, now)));
-      }
+    while (queue.operationCount >= minOperations && this.hasRoom(now) && this.connection?.checkUsable(now)) {
+      this.sendByGroup(this.connection, queue.takeBatch(BATCH_SIZE), now);
     }
   }
 
-  private hasRoom(now: number): boolean {
-    return this.inFlight < WINDOW || this.inFlight < WINDOW + (now - this.calls[0].sentAt) * WINDOW_PER_MS;
+  /**
+   * A batch goes as soon as it has this many operations, and otherwise at the end of this turn of the event loop.
+   *
+   * For calls that are made in one tick, the size is half of the recent load, so that Redis works on one half while we
+   * work on the other. That also lets a lone caller go at once. Calls from separate requests take long to gather, and
+   * to split them costs more than it saves.
+   */
+  private get fullSize(): number {
+    const isGatheringRequests = this.nextFlush === 'end of turn';
+    return isGatheringRequests ? BATCH_SIZE : Math.ceil(this.recentLoad / 2);
   }
 
-  /** At the end of this turn of the loop. Often the batch fills before the next tick, which saves an immediate. */
+  private get oldestJob(): Job | undefined {
+    return this.sent[0]?.jobs[0] ?? this.queue.oldest;
+  }
+
+  private hasRoom(now: number): boolean {
+    if (this.inFlight < MAX_IN_FLIGHT) return true;
+    const waitedMs = now - this.sent[0].sentAt;
+    return this.inFlight < MAX_IN_FLIGHT + waitedMs * MORE_IN_FLIGHT_PER_MS;
+  }
+
+  /** Flushes at the end of this turn. We first wait for the next tick, because by then the batch has often gone. */
   private flushSoon(): void {
-    if (this.scheduled) return;
-    this.scheduled = 'tick';
+    if (this.nextFlush) return;
+    this.nextFlush = 'next tick';
     process.nextTick(this.onNextTick);
   }
 
   private readonly onNextTick = (): void => {
-    this.scheduled = this.queued > 0 ? 'turn' : undefined;
-    if (this.scheduled) setImmediate(this.onEndOfTurn);
+    if (this.queue.operationCount === 0) {
+      this.nextFlush = undefined;
+      return;
+    }
+    this.nextFlush = 'end of turn';
+    setImmediate(this.onEndOfTurn);
   };
 
   private readonly onEndOfTurn = (): void => {
-    this.scheduled = undefined;
+    this.nextFlush = undefined;
     this.flush();
   };
 
-  private dequeue(): Job[] {
-    const { queue, head } = this;
-    let end = head + 1;
-    let size = queue[head].operations.length;
-    for (; end < queue.length && queue[end].manualTime === queue[head].manualTime; end++) {
-      if (size + queue[end].operations.length > BATCH_SIZE) break;
-      size += queue[end].operations.length;
-    }
-    this.queued -= size;
-    this.head = end;
-    // Shifting a long array on every batch would take quadratic time.
-    if (end * 2 >= queue.length) {
-      this.queue = queue.slice(end);
-      this.head = 0;
-    }
-    return queue.slice(head, end);
+  private sendByGroup(connection: Connection, jobs: Job[], now: number): void {
+    const { group } = jobs[0];
+    const isOneGroup = group !== ASKING && jobs.every((job) => job.group === group);
+    if (isOneGroup) return this.send(connection, jobs, now);
+
+    const groups = groupBy(jobs, (job) => (job.group === ASKING ? job : job.group));
+    connection.inOneWrite(() => groups.forEach((jobsOfGroup) => this.send(connection, jobsOfGroup, now)));
   }
 
   private send(connection: Connection, jobs: Job[], now: number): void {
-    const [{ manualTime, group }] = jobs;
+    const { manualTime, group } = jobs[0];
     const lists = jobs.map((job) => job.operations);
-    const batch = new Batch(lists, manualTime ?? now + this.context.clockOffset, manualTime !== undefined);
-    const call: Call = { jobs, batch, connection, sentAt: now };
-    this.calls.push(call);
+    const isManualTime = manualTime !== undefined;
+    const redisTime = manualTime ?? now + this.context.clockOffset;
+    const batch = new Batch(lists, redisTime, isManualTime);
+
+    const sent: SentBatch = { jobs, batch, connection, sentAt: now };
+    this.sent.push(sent);
     this.inFlight += batch.size;
-    connection.call(batch, group === ASKING, (reply) => {
-      const decoded = reply instanceof Error ? reply : this.context.decode(batch, reply, manualTime ?? now);
-      if (call.onLateReply) call.onLateReply(decoded);
-      else this.receive(call, decoded);
-    });
+
+    const onReply = (bytes: Buffer | Error): void => {
+      const reply = bytes instanceof Error ? bytes : this.context.readReply(batch, bytes, manualTime ?? now);
+      if (sent.onLateReply) sent.onLateReply(reply);
+      else this.receive(sent, reply);
+    };
+    const needsAsking = group === ASKING;
+    connection.call(batch, onReply, needsAsking);
   }
 
-  private receive(call: Call, reply: BatchReply | Error): void {
-    if (this.calls[0] === call) this.calls.shift();
-    else this.calls.splice(this.calls.indexOf(call), 1);
-    this.peak = Math.max(1, this.peak * PEAK_FADE);
-    this.inFlight -= call.batch.size;
-    this.deadline.answered += call.batch.size;
+  private receive(sent: SentBatch, reply: BatchReply | Error): void {
+    // Replies come in order, unless a batch had to be sent again after NOSCRIPT.
+    if (this.sent[0] === sent) this.sent.shift();
+    else this.sent.splice(this.sent.indexOf(sent), 1);
+    this.inFlight -= sent.batch.size;
+    this.watchdog.answered += sent.batch.size;
+    this.recentLoad = Math.max(1, this.recentLoad * LOAD_FADE);
+
     if (reply instanceof Error) {
-      const failure = new Unreachable(reply.message, wasRejected(reply) ? undefined : Promise.resolve('unknown'));
-      for (const job of call.jobs) fail(job, failure);
-      this.listener.onError(reply);
+      this.failJobs(sent.jobs, reply);
     } else {
-      this.flush(this.inFlight === 0 ? 1 : this.fullSize);
-      // The offset is from this very reply, so this is when it came.
-      const now = reply.now - this.context.clockOffset;
-      reply.outcomes.forEach((outcomes, i) => {
-        this.context.listener.onAnswer(outcomes, now);
-        call.jobs[i].resolve(outcomes);
-      });
+      // Redis gets its next batch first, so that it works while our callers do.
+      const isRedisIdle = this.inFlight === 0;
+      this.flush(isRedisIdle ? 1 : this.fullSize);
+      this.answerJobs(sent.jobs, reply);
     }
-    if (this.queued > 0) this.flushSoon();
+
+    if (this.queue.operationCount > 0) this.flushSoon();
     else if (this.inFlight === 0) this.onIdle?.();
+  }
+
+  private answerJobs(jobs: readonly Job[], reply: BatchReply): void {
+    // The offset was measured on this very reply, so this is when the reply came, on the process's clock.
+    const receivedAt = reply.now - this.context.clockOffset;
+    for (let i = 0; i < jobs.length; i++) {
+      const outcomes = reply.outcomes[i];
+      this.context.listener.onAnswer(outcomes, receivedAt);
+      jobs[i].resolve(outcomes);
+    }
+  }
+
+  private failJobs(jobs: readonly Job[], error: Error): void {
+    const lateReply = wasRejected(error) ? undefined : Promise.resolve<LateReply>('unknown');
+    const failure = new Unreachable(error.message, lateReply);
+    for (const job of jobs) fail(job, failure);
+    this.listener.onError(error);
   }
 }
 
@@ -228,7 +237,21 @@ function fail({ resolve, onFailure }: Job, failure: Unreachable): void {
   resolve(onFailure(failure));
 }
 
-function lateReply(reply: BatchReply | Error, index: number): LateReply {
-  if (!(reply instanceof Error)) return reply.outcomes[index];
+/** Fails the jobs of a batch that Redis may still apply. Each failure has a promise of what became of its job. */
+function abandonSent(sent: SentBatch, failure: Unreachable): void {
+  const answered = new Promise<BatchReply | Error>((resolve) => {
+    sent.onLateReply = resolve;
+  });
+  // Unanswered charges must become debts before the next connection is up, or Redis would decide without them.
+  const answeredOrEnded = Promise.race([answered, sent.connection.ended]);
+
+  for (const [index, job] of sent.jobs.entries()) {
+    const lateReply = answeredOrEnded.then((reply) => lateReplyOf(reply, index));
+    fail(job, new Unreachable(failure.message, lateReply));
+  }
+}
+
+function lateReplyOf(reply: BatchReply | Error, jobIndex: number): LateReply {
+  if (!(reply instanceof Error)) return reply.outcomes[jobIndex];
   return wasRejected(reply) ? 'rejected' : 'unknown';
 }

@@ -10,61 +10,73 @@ import type { RedisContext } from './context.js';
 import { RedisNode } from './node.js';
 import { testWrite } from './probe.js';
 import { RedisStore } from './redis.store.js';
+import { parseRedirect } from './redirect.js';
 import type { ScriptCall } from './script-call.js';
 import { Topology } from './topology.js';
 
-const REDIRECT = /^(?:TRYAGAIN|(MOVED|ASK) (\d{1,5}) (\S+))/;
+const NOT_REDIRECTED = 0;
 const MAX_REDIRECTS = 16;
-/** Enough to find a tag for a master that has only a few slots. */
-const TAGS_TO_TRY = 20_000;
+/** This many are enough to find a hash tag for a master that has only a few slots. */
+const HASH_TAGS_TO_TRY = 20_000;
 const NO_NODE = new Unreachable('no Cluster node serves this key');
 
-/** A Redis Cluster. Each master has a node of its own, so that each fails alone. A list has one slot. */
+/**
+ * A Redis Cluster. Each master has a node of its own, so that each fails alone. All the keys of a list are in one slot,
+ * because a `SplitStore` above has seen to that. In this file a slot is a hash slot, not one of a concurrency limit.
+ */
 export class ClusterStore extends RedisStore {
   private readonly topology: Topology;
+  /** By address. */
   private readonly nodes = new Map<string, RedisNode>();
-  private running = false;
-  private last = { caller: '', slot: 0 };
+  private isRunning = false;
+  /** One decision asks for its slot several times, so we keep the last answer. */
+  private lastHashed = { caller: '', slot: 0 };
 
   constructor(template: Cluster, context: RedisContext) {
     super(context);
     // A frozen master fails an attempt only every two seconds, and it may be replaced at any time between.
     const isMasterDown = (): boolean => [...this.nodes.values()].some(({ outage }) => outage);
-    this.topology = new Topology(template, context.settings, () => this.followTopology(), isMasterDown);
+    this.topology = new Topology(template, context.settings, {
+      onChange: () => this.followTopology(),
+      isInDoubt: isMasterDown,
+    });
   }
 
   groupOf(id: Id): number {
-    // One decision asks several times, and only the caller is hashed.
-    if (id.caller !== this.last.caller) {
-      this.last = { caller: id.caller, slot: calculateSlot(this.context.settings.prefix + idText(id)) };
+    // The caller is the hash tag of a key, so the slot depends on nothing else in the id.
+    if (id.caller !== this.lastHashed.caller) {
+      const slot = calculateSlot(this.context.settings.prefix + idText(id));
+      this.lastHashed = { caller: id.caller, slot };
     }
-    return this.last.slot;
+    return this.lastHashed.slot;
   }
 
   reaches(id: Id): boolean {
     const owner = this.ownerOf(id);
-    return this.running && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
+    return this.isRunning && owner !== undefined && this.nodes.get(owner)?.outage === undefined;
   }
 
   apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]> {
     const slot = this.groupOf(operations[0].id);
-    return this.send(operations, this.topology.ownerOf(slot), slot, 0, onFailure);
+    const address = this.topology.ownerOf(slot);
+    return this.send(operations, address, slot, NOT_REDIRECTED, onFailure);
   }
 
   request(call: ScriptCall): Promise<Buffer> {
     const owner = this.ownerOf(call.keys[0]);
-    return owner === undefined ? Promise.reject(NO_NODE) : this.nodeAt(owner).request(call);
+    return owner === undefined ? Promise.reject(NO_NODE) : this.ensureNode(owner).request(call);
   }
 
   async open(): Promise<void> {
     await this.topology.open();
-    await Promise.all([...this.topology.masters()].map((address) => this.addNode(address).open()));
-    this.running = true;
+    const masters = [...this.topology.masters()];
+    await Promise.all(masters.map((address) => this.addNode(address).open()));
+    this.isRunning = true;
     this.followTopology();
   }
 
   async close(): Promise<void> {
-    this.running = false;
+    this.isRunning = false;
     this.topology.close();
     await Promise.all([...this.nodes.values()].map((node) => node.close()));
   }
@@ -73,46 +85,55 @@ export class ClusterStore extends RedisStore {
     return this.topology.ownerOf(this.groupOf(id));
   }
 
+  /** Sends a list to one address, and follows the redirects. A list that was redirected has changed nothing. */
   private send(
     operations: readonly Operation[],
     address: string | undefined,
     group: unknown,
-    hops: number,
+    redirects: number,
     onFailure: OnFailure,
   ): Promise<Outcome[]> {
-    if (!this.running || address === undefined || hops > MAX_REDIRECTS) return onFailure(NO_NODE);
-    return this.nodeAt(address).apply(operations, group, (failure) => {
-      const redirect = REDIRECT.exec(failure.message);
+    if (!this.isRunning || address === undefined || redirects > MAX_REDIRECTS) return onFailure(NO_NODE);
+
+    return this.ensureNode(address).apply(operations, group, (failure) => {
+      const redirect = parseRedirect(failure.message, address);
       if (!redirect) return onFailure(failure);
-      const [, kind, slot, announced] = redirect;
-      if (kind === undefined) return this.sendKeyByKey(operations, hops + 1).catch(onFailure);
-      // A node that knows no name for its peer gives the port alone.
-      const host = announced.startsWith(':') ? address.slice(0, address.lastIndexOf(':')) : '';
-      const target = this.topology.translate(host + announced);
-      if (kind === 'MOVED') this.topology.moved(Number(slot), target);
-      return this.send(operations, target, kind === 'ASK' ? ASKING : operations, hops + 1, onFailure);
+      if (redirect.type === 'TRYAGAIN') return this.sendKeyByKey(operations, redirects + 1).catch(onFailure);
+
+      const target = this.topology.addressToDial(redirect.address);
+      if (redirect.type === 'ASK') return this.send(operations, target, ASKING, redirects + 1, onFailure);
+
+      this.topology.noteMove(redirect.slot, target);
+      // No other list has this one as its group, so it goes in a call of its own.
+      const ownGroup = operations;
+      return this.send(operations, target, ownGroup, redirects + 1, onFailure);
     });
   }
 
   /** While a slot migrates, its keys are on two nodes. Only a call with one key is sure to be served. */
-  private sendKeyByKey(operations: readonly Operation[], hops: number): Promise<Outcome[]> {
-    const [owner, now] = [this.ownerOf(operations[0].id), this.context.settings.clock.now() + this.clockOffset];
-    const apply = (part: readonly Operation[]): Promise<Outcome[]> =>
-      this.send(
-        part.map((operation) => withOneKey(operation, now)),
-        owner,
-        part,
-        hops,
-        rethrow,
-      );
-    return new SplitStore({ apply }, idText).apply(operations).catch((failure: Unreachable) => {
-      throw operations.length === 1 ? failure : new Unreachable(failure.message, Promise.resolve('unknown'));
+  private sendKeyByKey(operations: readonly Operation[], redirects: number): Promise<Outcome[]> {
+    const owner = this.ownerOf(operations[0].id);
+    const redisTime = this.context.settings.clock.now() + this.clockOffset;
+    const sendPart = (part: readonly Operation[]): Promise<Outcome[]> => {
+      const withOneKey = part.map((operation) => withoutRelatedKey(operation, redisTime));
+      const ownGroup = part;
+      return this.send(withOneKey, owner, ownGroup, redirects, rethrow);
+    };
+
+    const splitByKey = new SplitStore({ apply: sendPart }, idText);
+    return splitByKey.apply(operations).catch((failure: Unreachable) => {
+      if (operations.length === 1) throw failure;
+      // The failure is about one part, and Redis may have applied the others.
+      throw new Unreachable(failure.message, Promise.resolve('unknown'));
     });
   }
 
-  private nodeAt(address: string): RedisNode {
-    let node = this.nodes.get(address);
-    if (!node) void (node = this.addNode(address)).connect();
+  /** Gives the node of an address. If there is none yet, it makes one, which starts to connect. */
+  private ensureNode(address: string): RedisNode {
+    const known = this.nodes.get(address);
+    if (known) return known;
+    const node = this.addNode(address);
+    void node.connect();
     return node;
   }
 
@@ -120,67 +141,80 @@ export class ClusterStore extends RedisStore {
     const node = new RedisNode(this.context, {
       options: () => this.topology.optionsFor(address),
       probe: async (connection) => {
-        const tag = this.tagOf(address);
-        if (tag !== undefined) await testWrite(connection, tag);
+        const hashTag = this.hashTagOf(address);
+        if (hashTag !== undefined) await testWrite(connection, hashTag);
       },
-      tag: () => this.tagOf(address),
+      hashTag: () => this.hashTagOf(address),
       serves: (id) => this.ownerOf(id) === address,
-      handles: (error) => {
-        const isRedirect = REDIRECT.test(error.message);
+      tryToHandle: (error) => {
         if (error.message.startsWith('MOVED')) this.topology.refresh();
-        return isRedirect;
+        return parseRedirect(error.message, address) !== undefined;
       },
       onChange: () => {
         // A master that is down may have been replaced.
         if (node.outage) this.topology.refresh();
-        this.reportHealth();
+        this.updateHealth();
       },
     });
     this.nodes.set(address, node);
     return node;
   }
 
-  /** Every process finds the same one. */
-  private tagOf(address: string): string | undefined {
-    for (let tag = 0; tag < TAGS_TO_TRY; tag++)
-      if (this.ownerOf({ caller: String(tag), limit: '' }) === address) return String(tag);
+  /** The lowest number that this master serves as a hash tag. Every process finds the same one. */
+  private hashTagOf(address: string): string | undefined {
+    for (let i = 0; i < HASH_TAGS_TO_TRY; i++) {
+      const hashTag = String(i);
+      if (this.ownerOf({ caller: hashTag, limit: '' }) === address) return hashTag;
+    }
     return undefined;
   }
 
   private followTopology(): void {
-    if (!this.running) return;
-    for (const address of this.topology.masters()) this.nodeAt(address);
-    this.reportHealth();
+    if (!this.isRunning) return;
+    for (const address of this.topology.masters()) this.ensureNode(address);
+    this.updateHealth();
   }
 
-  private reportHealth(): void {
-    if (!this.running) return;
+  private updateHealth(): void {
+    if (!this.isRunning) return;
     const masters = this.topology.masters();
-    let cause = masters.size === 0 ? new Unreachable(this.topology.problem) : undefined;
-    for (const [address, node] of this.nodes) {
-      if (!node.outage) continue;
-      if (masters.has(address)) {
-        if (!(cause instanceof Misconfigured)) cause = node.outage;
-      } else {
-        this.nodes.delete(address);
-        void node.close();
-      }
-    }
-    // A master that is new to us has yet to show that it works.
-    if (cause || ![...this.nodes.values()].some((node) => node.isConnecting)) this.context.listener.onHealth(cause);
+    this.closeFormerMasters(masters);
+
+    const nodes = [...this.nodes.values()];
+    const cause = masters.size === 0 ? new Unreachable(this.topology.problem) : outageToReport(nodes);
+    // A master that is new to us has yet to show that it works, so we cannot say that all is up.
+    const isUndecided = !cause && nodes.some((node) => node.isConnecting);
+    if (!isUndecided) this.context.listener.onHealth(cause);
   }
+
+  /** A node that is down and serves no slot is no longer needed. */
+  private closeFormerMasters(masters: Set<string>): void {
+    for (const [address, node] of this.nodes) {
+      if (!node.outage || masters.has(address)) continue;
+      this.nodes.delete(address);
+      void node.close();
+    }
+  }
+}
+
+/** A wrong setting matters more than any other cause, because it will not go away by itself. */
+function outageToReport(nodes: readonly RedisNode[]): Unreachable | undefined {
+  const outages = nodes.map((node) => node.outage).filter((outage) => outage !== undefined);
+  return outages.find((outage) => outage instanceof Misconfigured) ?? outages.at(-1);
 }
 
 /**
  * The operation without its related key. With no claims, processes do not take turns. With no history, a block takes
  * the first step. With no log, a refund gives back only what cannot have drained at all.
  */
-function withOneKey(operation: Operation, now: number): Operation {
+function withoutRelatedKey(operation: Operation, now: number): Operation {
   if (operation.type === 'take') return { ...operation, blockSteps: undefined, claim: undefined };
   if (operation.type === 'peek') return { ...operation, claim: undefined };
   if (operation.type === 'reset') return { ...operation, clearsHistory: false };
   if (operation.type === 'repay') return { ...operation, history: undefined };
   if (!needsLog(operation)) return operation;
+
   const { rule, id, tokens, charge } = operation;
-  return adjust(rule, id, Math.max(tokens, -rule.remainderOf(charge.tokens, charge.state.at, now)));
+  const undrained = rule.remainderOf(charge.tokens, charge.state.at, now);
+  return adjust(rule, id, Math.max(tokens, -undrained));
 }

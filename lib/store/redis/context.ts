@@ -1,19 +1,24 @@
 import type { RedisCredentials } from '../../config/module-options.js';
 import { type Clock, systemClock } from '../../core/clock.js';
+import type { Operation } from '../../core/operation.js';
 import type { RemoteListener } from '../remote-store.js';
 import type { Batch } from './batch.js';
 import type { BatchReply } from './batch-reply.js';
-import { checkedTime, UnreadableReply } from './errors.js';
+import { assertSoundTime, UnreadableReply } from './errors.js';
+import { REPLY_HEADER } from './lua/protocol.js';
 import { Registry } from './registry.js';
 
+/** A step of opening a connection may take this many times the timeout, and at least LEAST_HANDSHAKE_MS. */
+const TIMEOUTS_PER_HANDSHAKE = 5;
 const LEAST_HANDSHAKE_MS = 1500;
+const REPLY_TIME_OFFSET = REPLY_HEADER.offsetOf('now');
 
 export interface RedisSettings {
   /** All that comes before an id in a key. */
   readonly prefix: string;
   readonly timeoutMs: number;
   readonly clock: Clock;
-  /** Overrides the count of processes. */
+  /** If it is set, it is used in place of the registry's count of processes. */
   readonly instances: number | undefined;
   readonly credentials: (() => Promise<RedisCredentials>) | undefined;
 }
@@ -23,7 +28,7 @@ export class RedisContext {
   readonly registry: Registry;
   /** What to add to the process's clock to get Redis's, by the latest reply. */
   clockOffset: number;
-  private hasDisagreed = false;
+  private hasReportedDispute = false;
 
   constructor(
     readonly settings: RedisSettings,
@@ -39,7 +44,7 @@ export class RedisContext {
 
   /** How long each step of opening a connection may take. A step can be several round trips. */
   get handshakeMs(): number {
-    return Math.max(LEAST_HANDSHAKE_MS, 5 * this.settings.timeoutMs);
+    return Math.max(LEAST_HANDSHAKE_MS, TIMEOUTS_PER_HANDSHAKE * this.settings.timeoutMs);
   }
 
   /** A manual clock is Redis's clock too, so it needs no offset. */
@@ -47,22 +52,26 @@ export class RedisContext {
     if (this.settings.clock === systemClock) this.clockOffset = time - systemClock.now();
   }
 
-  decode(batch: Batch, bytes: Buffer, sentAt: number): BatchReply | Error {
+  /** Decodes the reply to a batch, and learns Redis's time from it. */
+  readReply(batch: Batch, bytes: Buffer, sentAt: number): BatchReply | Error {
     let reply: BatchReply;
     try {
-      checkedTime(bytes.readDoubleLE());
+      assertSoundTime(bytes.readDoubleLE(REPLY_TIME_OFFSET));
       reply = batch.decode(bytes, sentAt);
     } catch (error) {
       return new UnreadableReply((error as Error).message);
     }
     this.noteRedisTime(reply.now);
-    if (reply.disputed && !this.hasDisagreed) {
-      this.hasDisagreed = true;
-      this.listener.onProblem(
-        `Redis and this process decided differently on rate limit "${reply.disputed.rule.name}". ` +
-          "We follow Redis's decision, but the numbers in it may be wrong. Please report this as a bug.",
-      );
-    }
+    if (reply.disputed) this.reportDisputeOnce(reply.disputed);
     return reply;
+  }
+
+  private reportDisputeOnce({ rule }: Operation): void {
+    if (this.hasReportedDispute) return;
+    this.hasReportedDispute = true;
+    this.listener.onProblem(
+      `Redis and this process decided differently on rate limit "${rule.name}". ` +
+        "We follow Redis's decision, but the numbers in it may be wrong. Please report this as a bug.",
+    );
   }
 }

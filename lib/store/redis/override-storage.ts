@@ -1,13 +1,22 @@
 import { randomUUID } from 'node:crypto';
 import type { Id } from '../../core/id.js';
 import { Unreachable } from '../store.js';
-import { isMistake } from './errors.js';
-import { OVERRIDES_SCRIPT } from './lua/overrides.js';
+import { isMisconfiguration } from './errors.js';
+import { OVERRIDES_SCRIPT, type OverridesRequest } from './lua/overrides.js';
 import type { RedisStore } from './redis.store.js';
-import { MAIN_TAG, registryKeys } from './registry.js';
+import { MAIN_HASH_TAG, registryKeys } from './registry.js';
 import { scriptCall } from './script-call.js';
 
-const KEYS = [...registryKeys(MAIN_TAG).slice(0, 2), { caller: MAIN_TAG, limit: 'overrides' }];
+const [REGISTRY_KEY, VERSION_KEY] = registryKeys(MAIN_HASH_TAG);
+const HASH_KEY = { caller: MAIN_HASH_TAG, limit: 'overrides' };
+const KEYS = [REGISTRY_KEY, VERSION_KEY, HASH_KEY];
+/** A scan starts with this cursor, and is complete when Redis gives it again. */
+const FIRST_CURSOR = '0';
+/** The stored expiry of an override that has no end. */
+const NO_EXPIRY = 0;
+
+/** One page of a scan. In `entries`, fields and their values take turns. */
+type Page = [nextCursor: string, entries: string[]];
 
 export interface StoredOverride {
   /** On Redis's clock. Infinity if it has no end. */
@@ -33,46 +42,59 @@ export interface ChangeResult {
 export class OverrideStorage {
   constructor(private readonly store: RedisStore) {}
 
-  /** It sets nothing if there are `most` already. */
-  change({ field, override, restoredAt }: OverrideChange, most: number, now: number): Promise<ChangeResult> {
-    const value = override && `${override.expiresAt === Infinity ? 0 : Math.ceil(override.expiresAt)} ${override.json}`;
-    const lastChange = { caller: MAIN_TAG, limit: `overrides:changed:${field}` };
-    return this.request({ field, value, restoredAt, most, now, version: randomUUID() }, [...KEYS, lastChange]);
+  /** Applies a change, unless it would add a field to a hash that has `maxFields` already. */
+  change({ field, override, restoredAt }: OverrideChange, maxFields: number, now: number): Promise<ChangeResult> {
+    const value = override && encodeOverride(override);
+    const version = randomUUID();
+    const lastChangeKey = { caller: MAIN_HASH_TAG, limit: `overrides:changed:${field}` };
+    const keys = [...KEYS, lastChangeKey];
+    return this.request({ action: 'change', field, value, restoredAt, maxFields, now, version }, keys);
   }
 
   async dropExpired(now: number): Promise<void> {
     await this.request({ action: 'expire', now });
   }
 
-  /** In pages, so that decisions do not wait behind one large reply. */
+  /** Reads all overrides, by field. It reads them in pages, so that decisions do not wait behind one large reply. */
   async load(): Promise<Map<string, StoredOverride>> {
     const all = new Map<string, StoredOverride>();
-    let cursor = '0';
+    let cursor = FIRST_CURSOR;
     do {
-      let page: string[];
-      [cursor, page] = await this.request<[string, string[]]>({ action: 'scan', cursor });
-      for (let i = 0; i < page.length; i += 2) {
-        const space = page[i + 1].indexOf(' ');
-        all.set(String(page[i]), {
-          expiresAt: Number(page[i + 1].slice(0, space)) || Infinity,
-          json: page[i + 1].slice(space + 1),
-        });
+      const [nextCursor, entries] = await this.request<Page>({ action: 'scan', cursor });
+      for (let i = 0; i < entries.length; i += 2) {
+        const field = String(entries[i]);
+        const value = entries[i + 1];
+        all.set(field, decodeOverride(value));
       }
-    } while (cursor !== '0');
+      cursor = nextCursor;
+    } while (cursor !== FIRST_CURSOR);
     return all;
   }
 
-  private async request<T>(request: object, keys: Id[] = KEYS): Promise<T> {
+  private async request<T>(request: OverridesRequest, keys: Id[] = KEYS): Promise<T> {
     const call = scriptCall(OVERRIDES_SCRIPT, keys, () => Buffer.from(JSON.stringify(request)));
-    const reply = await this.store.request(call).catch((error: Error) => Promise.reject(explain(error)));
+    const reply = await this.store.request(call).catch((error: Error) => Promise.reject(errorForCaller(error)));
     return JSON.parse(reply.toString()) as T;
   }
 }
 
-/** Any other error, such as READONLY or MOVED, will pass. */
-function explain(error: Error | Unreachable): Error | Unreachable {
+/** A value in the hash is the override's expiry, a space, and its JSON. */
+function encodeOverride({ expiresAt, json }: StoredOverride): string {
+  const expiry = expiresAt === Infinity ? NO_EXPIRY : Math.ceil(expiresAt);
+  return `${expiry} ${json}`;
+}
+
+function decodeOverride(value: string): StoredOverride {
+  const space = value.indexOf(' ');
+  const expiry = Number(value.slice(0, space));
+  const hasEnd = expiry !== NO_EXPIRY && !Number.isNaN(expiry);
+  return { expiresAt: hasEnd ? expiry : Infinity, json: value.slice(space + 1) };
+}
+
+/** An error of the ACL gets advice. Any other, such as READONLY or MOVED, will go away, so it counts as an outage. */
+function errorForCaller(error: Error | Unreachable): Error | Unreachable {
   if (error instanceof Unreachable) return error;
-  if (!isMistake(error)) return new Unreachable(error.message);
+  if (!isMisconfiguration(error)) return new Unreachable(error.message);
   return new Error(
     `For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS, HSCAN and HGETALL (${error.message}).`,
   );

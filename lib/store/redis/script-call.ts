@@ -1,26 +1,35 @@
+// Encodes a call of a script in Redis's protocol, and hands it to ioredis as it is.
 import { Command } from 'ioredis';
 import { ByteWriter } from '../../core/bytes.js';
 import type { Id } from '../../core/id.js';
 import type { Script } from './lua/script.js';
 
-const [CR, LF, DOLLAR, OPEN, CLOSE] = Buffer.from('\r\n${}');
+const CR = '\r'.charCodeAt(0);
+const LF = '\n'.charCodeAt(0);
+const DOLLAR = '$'.charCodeAt(0);
+const OPEN_BRACE = '{'.charCodeAt(0);
+const CLOSE_BRACE = '}'.charCodeAt(0);
 /** The most that Redis's protocol adds to one string. */
 const FRAME_BYTES = 16;
 
+/** EVALSHA sends the script's digest, and EVAL its whole text. */
 export type Verb = 'evalsha' | 'eval';
 
 /** A call of a script that has one binary argument. */
 export interface ScriptCall {
   readonly script: Script;
-  /** They are ASCII. */
+  /** Their texts are ASCII. */
   readonly keys: readonly Id[];
-  /** If so, it is sent with EVAL. After NOSCRIPT an EVALSHA is sent again, and later calls may pass it. */
+  /**
+   * Whether no later call may overtake this one. It is then sent with EVAL, because an EVALSHA that gets NOSCRIPT is
+   * sent again, behind the later calls.
+   */
   readonly mustKeepOrder: boolean;
-  /** @param prefix One character for each of its bytes. */
+  /** @param prefix Goes in front of each key. It has one character for each of its bytes. */
   encode(verb: Verb, prefix: string): Buffer;
 }
 
-/** A call that is too rare to need an encoder of its own. */
+/** Makes a call that is too rare to need an encoder of its own. */
 export function scriptCall(script: Script, keys: readonly Id[], argumentFor: (verb: Verb) => Buffer): ScriptCall {
   const call: ScriptCall = {
     script,
@@ -34,7 +43,7 @@ export function scriptCall(script: Script, keys: readonly Id[], argumentFor: (ve
   return call;
 }
 
-/** The whole command as it goes on the wire. ioredis would spend more time on the keys than Redis does. */
+/** Gives the whole command as it goes on the wire. ioredis would spend more time on the keys than Redis does. */
 export function encodeScriptCall(
   verb: Verb,
   { script, keys }: ScriptCall,
@@ -42,32 +51,40 @@ export function encodeScriptCall(
   argumentBytes: number,
   writeArgument: (writer: ByteWriter) => void,
 ): Buffer {
-  const words = [verb, verb === 'eval' ? script.source : script.sha, String(keys.length)];
+  const scriptOrDigest = verb === 'eval' ? script.source : script.sha;
+  const words = [verb, scriptOrDigest, String(keys.length)];
+
+  // One frame is for the start and the end of the command, and one for the argument.
   let room = 2 * FRAME_BYTES + argumentBytes;
   for (const word of words) room += FRAME_BYTES + word.length;
-  for (const key of keys) room += FRAME_BYTES + prefix.length + lengthOf(key);
+  for (const key of keys) room += FRAME_BYTES + keyBytes(prefix, key);
+  const writer = new ByteWriter(room);
 
-  const writer = new ByteWriter(room).text('*').text(String(words.length + keys.length + 1));
-  for (const word of words) announce(writer, word.length).text(word);
-  for (const key of keys)
-    announce(writer, prefix.length + lengthOf(key))
-      .text(prefix)
-      .byte(OPEN)
-      .text(key.caller)
-      .byte(CLOSE)
-      .text(key.limit);
-  writeArgument(announce(writer, argumentBytes));
-  return writer.text('\r\n').toBuffer();
+  const stringCount = words.length + keys.length + 1;
+  writer.text('*').text(String(stringCount));
+  for (const word of words) {
+    startString(writer, word.length);
+    writer.text(word);
+  }
+  for (const key of keys) {
+    startString(writer, keyBytes(prefix, key));
+    // This writes the prefix and the key's `idText`, without building that text.
+    writer.text(prefix).byte(OPEN_BRACE).text(key.caller).byte(CLOSE_BRACE).text(key.limit);
+  }
+  startString(writer, argumentBytes);
+  writeArgument(writer);
+  writer.byte(CR).byte(LF);
+  return writer.toBuffer();
 }
 
-/** That of its `idText`, which we need not build. */
-function lengthOf({ caller, limit }: Id): number {
-  return caller.length + limit.length + 2;
+function keyBytes(prefix: string, { caller, limit }: Id): number {
+  return prefix.length + '{}'.length + caller.length + limit.length;
 }
 
 /** Ends the line before a string, and says how many bytes the string has. */
-function announce(writer: ByteWriter, bytes: number): ByteWriter {
-  return writer.byte(CR).byte(LF).byte(DOLLAR).text(String(bytes)).byte(CR).byte(LF);
+function startString(writer: ByteWriter, bytes: number): void {
+  writer.byte(CR).byte(LF);
+  writer.byte(DOLLAR).text(String(bytes)).byte(CR).byte(LF);
 }
 
 /**
@@ -80,8 +97,8 @@ export class EncodedCommand extends Command {
     call: ScriptCall,
     private readonly bytes: Buffer,
   ) {
-    // Not through the constructor, which would spend a microsecond on flattening them.
     super(verb);
+    // The constructor would spend a microsecond on flattening these, so we set them afterwards.
     this.args = [call.script.sha, String(call.keys.length)];
   }
 

@@ -5,27 +5,29 @@ import type { OnFailure } from '../remote-store.js';
 import type { Connection } from './connection.js';
 import type { RedisContext } from './context.js';
 import { RedisNode } from './node.js';
-import { findSharing, type Sharing } from './probe.js';
+import { findKeysPerCall, type KeysPerCall } from './probe.js';
 import { RedisStore } from './redis.store.js';
-import { MAIN_TAG } from './registry.js';
+import { MAIN_HASH_TAG } from './registry.js';
 import type { ScriptCall } from './script-call.js';
 import { Sentinels } from './sentinels.js';
+
+const ONLY_GROUP = 0;
 
 /** Redis behind one address: a server, a proxy, or a master that Sentinels name. */
 export class SingleStore extends RedisStore {
   private readonly node: RedisNode;
   private readonly sentinels: Sentinels | undefined;
-  private sharing: Sharing = 'any';
+  private keysPerCall: KeysPerCall = 'any keys';
 
   constructor(options: RedisOptions, context: RedisContext) {
     super(context);
     if (options.sentinels) this.sentinels = new Sentinels(options, context.handshakeMs, () => this.node.reconnect());
     this.node = new RedisNode(context, {
-      options: () => this.sentinels?.masterOptions() ?? options,
+      options: () => this.sentinels?.findMasterOptions() ?? options,
       probe: (connection) => this.probe(connection),
-      tag: () => MAIN_TAG,
+      hashTag: () => MAIN_HASH_TAG,
       serves: () => true,
-      handles: () => false,
+      tryToHandle: () => false,
       onChange: () => context.listener.onHealth(this.node.outage),
     });
   }
@@ -35,8 +37,10 @@ export class SingleStore extends RedisStore {
   }
 
   groupOf(id: Id): unknown {
-    if (this.sharing === 'any') return 0;
-    return this.sharing === 'tag' ? id.caller : idText(id);
+    if (this.keysPerCall === 'any keys') return ONLY_GROUP;
+    // The caller is the hash tag of a key.
+    if (this.keysPerCall === 'one hash tag') return id.caller;
+    return idText(id);
   }
 
   apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]> {
@@ -58,8 +62,8 @@ export class SingleStore extends RedisStore {
   }
 
   private async probe(connection: Connection): Promise<void> {
-    const sharing = await findSharing(connection);
-    if (sharing !== this.sharing) this.node.abandon('the kind of Redis server has changed');
-    this.sharing = sharing;
+    const keysPerCall = await findKeysPerCall(connection);
+    if (keysPerCall !== this.keysPerCall) this.node.abandon('the kind of Redis server has changed');
+    this.keysPerCall = keysPerCall;
   }
 }

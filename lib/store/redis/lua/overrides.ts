@@ -1,29 +1,71 @@
 import { BASE_MS } from './restore.js';
 import { Script } from './script.js';
 
+/** About this many overrides are in one page of a scan. */
+const PAGE_SIZE = 500;
+
+/** What the script is asked to do. Times are on Redis's clock. */
+export type OverridesRequest =
+  /** Replies with what HSCAN gives: the next cursor, and a list in which fields and values take turns. */
+  | { action: 'scan'; cursor: string }
+  /** Deletes the overrides that have expired, and replies with `true`. */
+  | { action: 'expire'; now: number }
+  /** Sets or deletes one field, and replies with `{ hasChanged, at }`. */
+  | {
+      action: 'change';
+      field: string;
+      /** The override's expiry (0 for none), a space, and its JSON. Without a value, the field is deleted. */
+      value: string | undefined;
+      /** For a restore: when the change was first made. */
+      restoredAt: number | undefined;
+      /** No field is added to a hash that has this many. */
+      maxFields: number;
+      now: number;
+      /** The new version, by which the other processes notice the change. */
+      version: string;
+    };
+
 /**
- * Reads and changes the overrides. KEYS are the registry, the version, the hash, and for a change, the time of that
- * field's last change. The registry is only there so that a proxy picks the same shard as for the reports.
+ * Reads and changes the overrides.
  *
- * A value in the hash is its expiry (0 for none), a space and JSON. ARGV[1] is a request in JSON.
+ * Input:
+ *   KEYS[1]  the registry. It is only there so that a proxy picks the same shard as for the reports.
+ *   KEYS[2]  the version of the overrides
+ *   KEYS[3]  the hash of the overrides
+ *   KEYS[4]  for a change: the time of that field's last change
+ *   ARGV[1]  an `OverridesRequest`, as JSON
  *
- * Redis gives each change its time, because the processes know that clock only roughly. A restore brings its own.
+ * Output:
+ *   JSON, as `OverridesRequest` says
  */
 export const OVERRIDES_SCRIPT = new Script(`
-local request, version, hash, lastChange = cjson.decode(ARGV[1]), KEYS[2], KEYS[3], KEYS[4]
-if request.action == 'scan' then return cjson.encode(redis.call('HSCAN', hash, request.cursor, 'COUNT', 500)) end
+local versionKey = KEYS[2]
+local hashKey = KEYS[3]
+local lastChangeKey = KEYS[4]
+local request = cjson.decode(ARGV[1])
 
 local function isFull()
-  return redis.call('HLEN', hash) >= request.most and redis.call('HEXISTS', hash, request.field) == 0
+  return redis.call('HLEN', hashKey) >= request.maxFields and redis.call('HEXISTS', hashKey, request.field) == 0
 end
 
--- The version stays, because each process drops these by itself.
+-- The version stays the same, because each process drops an expired override by itself.
 local function dropExpired()
-  local entries = redis.call('HGETALL', hash)
+  local entries = redis.call('HGETALL', hashKey)
   for i = 1, #entries, 2 do
-    local expiresAt = tonumber(entries[i + 1]:match('^%S*')) or 1
-    if expiresAt > 0 and expiresAt <= request.now then redis.call('HDEL', hash, entries[i]) end
+    local field = entries[i]
+    local value = entries[i + 1]
+    local expiresAt = tonumber(value:match('^%S*'))
+    local isDamaged = not expiresAt
+    if isDamaged or (expiresAt > 0 and expiresAt <= request.now) then redis.call('HDEL', hashKey, field) end
   end
+end
+
+local function changeReply(hasChanged, at)
+  return string.format('{"hasChanged":%s,"at":%.0f}', tostring(hasChanged), at)
+end
+
+if request.action == 'scan' then
+  return cjson.encode(redis.call('HSCAN', hashKey, request.cursor, 'COUNT', ${PAGE_SIZE}))
 end
 
 if request.action == 'expire' then
@@ -31,24 +73,38 @@ if request.action == 'expire' then
   return 'true'
 end
 
-local changedAt = tonumber(redis.call('MGET', lastChange)[1]) or -1
-local at, value = request.restoredAt, request.value
-local function reply(hasChanged) return string.format('{"hasChanged":%s,"at":%.0f}', tostring(hasChanged), at) end
-
-if not at then
+-- Step 1 of a change: find its time. We read with MGET, because an app's ACL need not allow GET.
+local lastChangeAt = tonumber(redis.call('MGET', lastChangeKey)[1]) or -1
+local value = request.value
+local at = request.restoredAt
+if at then
+  -- A restore brings its own time, and gives way to a later change. At the same time, a deletion wins.
+  local isOutdated = lastChangeAt > at or (lastChangeAt == at and value)
+  if isOutdated then return changeReply(false, at) end
+else
+  -- Redis gives a new change its time, because the processes know that clock only roughly.
   local time = redis.call('TIME')
-  at = math.max(time[1] * 1000 + math.floor(time[2] / 1000), changedAt + 1)
-  value = value and string.format('%s,"setAt":%.0f}', value:sub(1, -2), at)
-elseif changedAt > at or (changedAt == at and value) then
-  return reply(false)
+  local nowMs = time[1] * 1000 + math.floor(time[2] / 1000)
+  at = math.max(nowMs, lastChangeAt + 1)
+  if value then
+    local withoutLastBrace = value:sub(1, -2)
+    value = string.format('%s,"setAt":%.0f}', withoutLastBrace, at)
+  end
 end
+
+-- Step 2: make sure that there is room.
+if value and isFull() then
+  dropExpired()
+  if isFull() then return changeReply(false, at) end
+end
+
+-- Step 3: write. The time of the change is kept for as long as a restore may come.
+redis.call('SET', versionKey, request.version)
+redis.call('PSETEX', lastChangeKey, ${BASE_MS}, string.format('%.0f', at))
 if value then
-  if isFull() then dropExpired() end
-  if isFull() then return reply(false) end
+  redis.call('HSET', hashKey, request.field, value)
+  return changeReply(true, at)
 end
-redis.call('SET', version, request.version)
-redis.call('PSETEX', lastChange, ${BASE_MS}, string.format('%.0f', at))
-if not value then return reply(redis.call('HDEL', hash, request.field) == 1) end
-redis.call('HSET', hash, request.field, value)
-return reply(true)
+local wasDeleted = redis.call('HDEL', hashKey, request.field) == 1
+return changeReply(wasDeleted, at)
 `);

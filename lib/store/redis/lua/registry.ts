@@ -1,4 +1,16 @@
+// The scripts by which the processes count each other, and notice that Redis has come back with older data or none.
+//
+// THE TEXT OF `registryScript` MUST NEVER CHANGE, nor may any name or number that is pasted into it. That is why its Lua
+// is denser than the rest, and is explained from outside. test/store/registry.spec.ts pins its digest.
+//
+// Redis forgets all scripts when it restarts, and a replica that takes over has none. So a process whose first report
+// on a connection gets NOSCRIPT concludes that the server has come back. If a new release had another text, its first
+// process would get NOSCRIPT from a healthy server, and record a return that never happened. And after a real restart
+// both releases would record one, so their processes would restore from different moments, and could count use twice.
+//
+// No other script has this meaning, not even RECORD_SCRIPT. After NOSCRIPT they are simply sent again with their text.
 import { sha256 } from '../../../core/key.js';
+import { Layout } from '../../../core/layout.js';
 import { Script } from './script.js';
 
 /** A process that has not reported for this long has ended. */
@@ -8,41 +20,79 @@ const KEY_TTL_MS = 30 * 86_400_000;
 /** To a new process that has found no record, a registry as young as this means a first start, and no return. */
 const SAME_RETURN_MS = 5000;
 
+/** What a process sends. All times are on Redis's clock, and 0 means that the process does not know. */
+export const REPORT = new Layout({
+  /** Stands for the process. */
+  id: 'double',
+  /** False when the process shuts down. */
+  stays: 'flag',
+  /** Whether this is the first report on its connection. Only such a report can record a return. */
+  isNewConnection: 'flag',
+  /** Whether the server has just answered NOSCRIPT to this report. */
+  isNewServer: 'flag',
+  /** The last three are what the process has last learned from the server. */
+  lastReportAt: 'double',
+  knownCreatedAt: 'double',
+  knownReturnedAt: 'double',
+});
+
+/** What the process gets back. The version of the overrides follows, as text. */
+export const REPORT_REPLY = new Layout({
+  now: 'double',
+  /** When the registry was created. If that changes, the server has lost all its data. */
+  createdAt: 'double',
+  processes: 'double',
+  /** When the server last came back, or 0. */
+  returnedAt: 'double',
+  /** The time of the last report that was in the data it came back with, or 0 if it came back empty. */
+  completeUntil: 'double',
+});
+
+/** What a server has on record. Each time is 0 if it is not known. */
+export const RECORD = new Layout({
+  createdAt: 'double',
+  /** When any process last reported. */
+  reportedAt: 'double',
+  returnedAt: 'double',
+});
+
 /**
- * Notes that a process is alive, or that it leaves, and whether the server has come back with older data or none.
- * KEYS are the registry, the version of the overrides, and the record of the last return: see docs/storage.md.
- *
- * A server that has restarted, or taken over, does not know this script. So each prefix has its own copy, or one app
- * would hide a restart from the others.
- *
- * Two releases that run side by side must share this script, or each would take the other's restart for a new one.
- *
- * The reply is the time, the registry's time of creation, the number of processes, when the server last came back, the
- * time until which its data was complete then, and the version.
+ * Reads the clock and the keys, and starts a new registry if the stored one is missing or damaged. A registry has 9
+ * bytes, which are 0xE1 and `createdAt`. Then it has 16 bytes for each process, which are its id and its expiry.
  */
-export function registryScript(prefix: string): Script {
-  return new Script(`
-local owner = '${sha256(prefix, 16)}'
-local id, stays, isNewConnection, isNewServer, lastReportAt, knownCreatedAt, knownReturnedAt =
-  struct.unpack('<dBBBddd', ARGV[1])
+const READ_REGISTRY_LUA = `
 local time = redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local registry, version, record = unpack(redis.call('MGET', unpack(KEYS)))
 if not (registry and #registry % 16 == 9 and registry:byte(1) == 0xE1) then registry = struct.pack('<Bd', 0xE1, now) end
-local createdAt = struct.unpack('<d', registry, 2)
+local createdAt = struct.unpack('<d', registry, 2)`;
 
+/** Keeps the other processes that have not expired, adds this one unless it leaves, and stores the registry. */
+const UPDATE_PROCESSES_LUA = `
 local processes = {}
 for start = 10, #registry, 16 do
   local other, expiresAt = struct.unpack('<dd', registry, start)
   if other ~= id and expiresAt > now then processes[#processes + 1] = registry:sub(start, start + 15) end
 end
 if stays == 1 then processes[#processes + 1] = struct.pack('<dd', id, now + ${PROCESS_TTL_MS}) end
-redis.call('PSETEX', KEYS[1], '${KEY_TTL_MS}', registry:sub(1, 9) .. table.concat(processes))
+redis.call('PSETEX', KEYS[1], '${KEY_TTL_MS}', registry:sub(1, 9) .. table.concat(processes))`;
 
+/** Reads the record of the last return. It has 25 bytes, which are 0xE2 and these three times. */
+const READ_RECORD_LUA = `
 local reportedAt, returnedAt, completeUntil = 0, 0, 0
 if record and #record == 25 and record:byte(1) == 0xE2 then
   reportedAt, returnedAt, completeUntil = struct.unpack('<ddd', record, 2)
-end
+end`;
+
+/**
+ * Records a return in two cases:
+ *
+ * 1. The registry is not the one that the process knew, so the server came back empty. It did so when the new registry
+ *    was created, and every process finds that same time.
+ * 2. The server did not know the script, or it lacks a report that this process has made. So it came back with older
+ *    data, which was complete until `reportedAt`. Only the first process records that, and the others see `isRecorded`.
+ */
+const NOTICE_RETURN_LUA = `
 if isNewConnection == 1 then
   local isNewProcess = lastReportAt == 0
   local isRecorded = returnedAt > knownReturnedAt
@@ -52,20 +102,48 @@ if isNewConnection == 1 then
   elseif not isRecorded and (isNewServer == 1 or reportedAt < lastReportAt) then
     returnedAt, completeUntil = now, reportedAt
   end
-end
+end`;
+
+/**
+ * Notes that a process is alive, or that it leaves, and whether the server has come back.
+ *
+ * Input:
+ *   KEYS[1]  the registry
+ *   KEYS[2]  the version of the overrides
+ *   KEYS[3]  the record of the last return
+ *   ARGV[1]  REPORT
+ *
+ * Output:
+ *   REPORT_REPLY
+ *
+ * The unused variable `owner` gives each prefix a script of its own. Otherwise the first app to send the script after a
+ * restart would hide that restart from the other apps.
+ */
+export function registryScript(prefix: string): Script {
+  return new Script(`
+local owner = '${sha256(prefix, 16)}'
+local ${REPORT.names} =
+  struct.unpack(${REPORT.struct}, ARGV[1])
+${READ_REGISTRY_LUA}
+${UPDATE_PROCESSES_LUA}
+${READ_RECORD_LUA}
+${NOTICE_RETURN_LUA}
 redis.call('PSETEX', KEYS[3], '${KEY_TTL_MS}', struct.pack('<Bddd', 0xE2, now, returnedAt, completeUntil))
-return struct.pack('<ddddd', now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
+return struct.pack(${REPORT_REPLY.struct}, now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
 `);
 }
 
 /**
- * Reads the same keys, and changes nothing. The reply is the registry's time of creation, when a process last reported,
- * and when the server last came back. Each is 0 if it is not known.
+ * Reads what the server has on record, and changes nothing.
+ *
+ * Input:   the same KEYS as `registryScript`
+ * Output:  RECORD
  */
 export const RECORD_SCRIPT = new Script(`
 local registry, _, record = unpack(redis.call('MGET', unpack(KEYS)))
-local createdAt, reportedAt, returnedAt = 0, 0, 0
-if registry and #registry % 16 == 9 and registry:byte(1) == 0xE1 then createdAt = struct.unpack('<d', registry, 2) end
-if record and #record == 25 and record:byte(1) == 0xE2 then reportedAt, returnedAt = struct.unpack('<dd', record, 2) end
-return struct.pack('<ddd', createdAt, reportedAt, returnedAt)
+local createdAt = 0
+local isSoundRegistry = registry and #registry % 16 == 9 and registry:byte(1) == 0xE1
+if isSoundRegistry then createdAt = struct.unpack('<d', registry, 2) end
+${READ_RECORD_LUA}
+return struct.pack(${RECORD.struct}, ${RECORD.names})
 `);

@@ -6,7 +6,8 @@ export class Script {
   readonly sha: string;
 
   constructor(source: string) {
-    // Comments and indents are for readers. They need not travel to Redis.
+    // Indents, empty lines and lines of comment need not travel to Redis. What this does to the text of the registry's
+    // script must never change: see registry.ts.
     this.source = source.replace(/^\s+|^\s*--.*\n/gm, '').replace(/^--.*\n/gm, '');
     this.sha = hash('sha1', this.source);
   }
