@@ -15,7 +15,10 @@ export const LARGEST_SOUND_NUMBER = 1e30;
 export interface Format<S extends State = State> {
   /** Goes in front of a limit's identity, so that each format has keys of its own. */
   readonly keySpace: string;
-  /** The numbers that the rule's `scriptNumbers` gives. Each Lua function gets them as its last arguments. */
+  /**
+   * The numbers that the rule's `scriptNumbers` gives. Each Lua function gets them as its last arguments, so their names
+   * must differ from those of its other arguments.
+   */
   readonly numbers: Layout<Record<string, 'double'>>;
   readonly lua: LuaFunctions;
   /** Reads a stored value, after its first byte. That byte must not be 0, which stands for "no value" in a reply. */
