@@ -20,6 +20,7 @@ import { Runtime, RUNTIME } from './guard/request/runtime.js';
 import { Limiter } from './limiter/limiter.js';
 import { RateLimitService, REQUEST_TOOLS, type RequestTools } from './limiter/rate-limit.service.js';
 import { bindRefusalFilter, noteGlobalFilters, RefusalFilter } from './transport/filters.js';
+import { checkLabels } from './transport/http/check-labels.js';
 import { checkTrust } from './transport/http/check-trust.js';
 import { createMiddleware } from './transport/http/middleware.js';
 import { watchThrownRefusals } from './transport/http/thrown-refusals.js';
@@ -138,9 +139,14 @@ export class RateLimitModule
     if (!httpAdapter) return;
     watchThrownRefusals(httpAdapter, limiter);
 
-    if (!isEnforcing || limiter.settings.trust) return;
-    // The framework's setting does not reach gateways and microservices.
+    if (!isEnforcing) return;
+    // Gateways and microservices send no headers, and the framework's setting for proxies does not reach them.
     const overHttp = this.routes.all.filter(({ binding }) => binding.hasAppLimits);
+    if (limiter.settings.headers === 'draft-12') {
+      for (const { route } of overHttp) checkLabels(route.limits, middlewareLimits);
+    }
+
+    if (limiter.settings.trust) return;
     const routeLimits = overHttp.flatMap(({ route }) => route.limits);
     checkTrust([...routeLimits, ...middlewareLimits], httpAdapter);
   }

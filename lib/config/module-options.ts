@@ -12,7 +12,7 @@ import { type ProxySettings, readProxies } from './proxies.js';
 import { readRedisTarget, type RedisClient } from './redis.js';
 import { readShedLoad, type ShedLoadOptions, type ShedLoadSettings } from './shed-load.js';
 
-export type HeaderStyle = 'standard' | 'legacy' | 'both' | false;
+export type HeaderStyle = 'standard' | 'draft-12' | 'legacy' | 'both' | false;
 export type OutagePolicy = 'local' | 'allow' | 'deny';
 
 export interface RedisCredentials {
@@ -66,7 +66,10 @@ export interface RateLimitModuleOptions {
   addressHeader?: string;
   /** IPv6 addresses that share this many leading bits are one client. Default 56. */
   ipv6Subnet?: Numeric;
-  /** `RateLimit` and `RateLimit-Policy` (`'standard'`, the default), `X-RateLimit-*` (`'legacy'`), both, or none. */
+  /**
+   * `RateLimit` and `RateLimit-Policy` as in the IETF's draft 10 (`'standard'`, the default) or in `'draft-12'`,
+   * `X-RateLimit-*` (`'legacy'`), the standard and the legacy ones (`'both'`), or none.
+   */
   headers?: HeaderStyle;
   /** For tests: drives both stores and every wait. */
   clock?: ManualClock;
@@ -162,7 +165,7 @@ function readClock(settings: Settings): Clock {
 }
 
 function readHeaders(settings: Settings): HeaderStyle {
-  const style = settings.choice('headers', ['standard', 'legacy', 'both', false, true]);
+  const style = settings.choice('headers', ['standard', 'draft-12', 'legacy', 'both', false, true]);
   return style === true ? 'standard' : style;
 }
 

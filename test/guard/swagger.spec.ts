@@ -54,3 +54,12 @@ test('the headers described are those sent', async () => {
     'X-RateLimit-Reset',
   ]);
 });
+
+test.each([
+  ['standard', /left \(r\).*more \(t\)/],
+  ['draft-12', /left \(a\).*more \(w\)/],
+])('the parameters described are those of headers: %s', async (style, words) => {
+  const { headers } = (await documents({ headers: style })).limited.paths['/cats'].get.responses[429];
+  expect(Object.keys(headers)).toEqual(['Retry-After', 'RateLimit', 'RateLimit-Policy']);
+  expect(headers.RateLimit.description).toMatch(words);
+});

@@ -92,7 +92,13 @@ describe('responses', () => {
     expect(await request('/')).toMatchObject({
       status: 429,
       headers: { 'content-type': 'application/problem+json; charset=utf-8', 'retry-after': '86400' },
-      body: { title: 'Too Many Requests', status: 429, detail: 'The limit "search" is used up.' },
+      body: {
+        type: 'https://iana.org/assignments/http-problem-types#quota-exceeded',
+        title: 'Too Many Requests',
+        status: 429,
+        detail: 'The limit "search" is used up.',
+        'violated-policies': ['search'],
+      },
     });
   });
 

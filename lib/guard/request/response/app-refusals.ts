@@ -4,10 +4,10 @@ import type { Decision } from '../../../core/decision.js';
 import type { Rule } from '../../../core/rule.js';
 import type { Limiter } from '../../../limiter/limiter.js';
 import { isUnlisted, RateLimitException } from '../../../limiter/rate-limit.exception.js';
+import { type Draft, draftOf } from './drafts.js';
 import {
   capacityParameter,
   hasLegacyHeaders,
-  hasStandardHeaders,
   stateParameters,
   windowParameter,
   writeLegacy,
@@ -17,6 +17,11 @@ import { labelOf } from './labels.js';
 
 /** One item of a list in our headers: a name in quotes, and its parameters. */
 const ITEM = /"(?:[^"\\]|\\.)*"[^,]*/g;
+
+interface Item {
+  readonly label: string;
+  readonly parameters: string;
+}
 
 interface AppRefusal {
   readonly decision: Decision;
@@ -46,10 +51,11 @@ export function listAppRefusal(response: ServerResponse, limiter: Limiter): void
   if (!refusal) return;
   const style = limiter.settings.headers;
   if (hasLegacyHeaders(style)) writeLegacy(response, refusal.decision);
-  if (hasStandardHeaders(style)) addToStandard(response, refusal, limiter.engine.backend.now());
+  const draft = draftOf(style);
+  if (draft) addToStandard(response, draft, refusal, limiter.engine.backend.now());
 }
 
-function addToStandard(response: ServerResponse, { decision, rule }: AppRefusal, now: number): void {
+function addToStandard(response: ServerResponse, draft: Draft, { decision, rule }: AppRefusal, now: number): void {
   const label = labelOf(rule.name);
   let policy = capacityParameter(decision.capacity);
   // A decision does not tell the window of a plan or an override.
@@ -58,14 +64,16 @@ function addToStandard(response: ServerResponse, { decision, rule }: AppRefusal,
     const emptyState = rule.read(undefined, now, { type: 'reset' });
     policy += `;${windowParameter(rule.windowMs(emptyState))}`;
   }
-  setItem(response, 'ratelimit-policy', label, policy);
+  setItem(response, 'ratelimit-policy', draft, { label, parameters: policy });
 
   const moreInMs = decision.retryAfterMs === Infinity ? decision.resetAfterMs : decision.retryAfterMs;
-  setItem(response, 'ratelimit', label, stateParameters(decision.remaining, moreInMs));
+  const state = stateParameters(draft, decision.remaining, moreInMs);
+  setItem(response, 'ratelimit', draft, { label, parameters: state });
 }
 
-function setItem(response: ServerResponse, header: string, label: string, parameters: string): void {
+function setItem(response: ServerResponse, header: string, draft: Draft, { label, parameters }: Item): void {
   const items = String(response.getHeader(header) ?? '').match(ITEM) ?? [];
-  const others = items.filter((item) => !item.startsWith(`${label};`));
+  const start = `${draft.policyOf(label)};`;
+  const others = items.filter((item) => !draft.policyOf(item).startsWith(start));
   response.setHeader(header, [...others, `${label};${parameters}`].join(', '));
 }

@@ -1,4 +1,4 @@
-// Writes the rate limit headers. The standard ones follow draft-ietf-httpapi-ratelimit-headers-10.
+// Writes the rate limit headers. The standard ones follow a draft of the IETF: see `drafts.ts`.
 import type { ServerResponse } from 'node:http';
 import type { HeaderStyle } from '../../../config/module-options.js';
 import { apply } from '../../../core/apply.js';
@@ -7,10 +7,7 @@ import { type Outcome, type Take, undo } from '../../../core/operation.js';
 import type { Charge } from '../../../limiter/charge.js';
 import { HEADER_MAX, RateLimitException, toSeconds } from '../../../limiter/rate-limit.exception.js';
 import type { LimitDemand } from '../callbacks/answers.js';
-
-export function hasStandardHeaders(style: HeaderStyle): boolean {
-  return style === 'standard' || style === 'both';
-}
+import { type Draft, draftOf } from './drafts.js';
 
 export function hasLegacyHeaders(style: HeaderStyle): boolean {
   return style === 'legacy' || style === 'both';
@@ -21,7 +18,8 @@ export function writeLimitHeaders(
   style: HeaderStyle,
   charges: readonly Charge<LimitDemand>[],
 ): void {
-  if (hasStandardHeaders(style)) writeStandard(response, charges);
+  const draft = draftOf(style);
+  if (draft) writeStandard(response, draft, charges);
   if (hasLegacyHeaders(style)) writeLegacy(response, tightestOf(charges));
 }
 
@@ -31,7 +29,7 @@ export function writeRetryAfter(response: ServerResponse | undefined, error: unk
   }
 }
 
-function writeStandard(response: ServerResponse, charges: readonly Charge<LimitDemand>[]): void {
+function writeStandard(response: ServerResponse, draft: Draft, charges: readonly Charge<LimitDemand>[]): void {
   let policies = '';
   let states = '';
   for (const charge of charges) {
@@ -40,12 +38,12 @@ function writeStandard(response: ServerResponse, charges: readonly Charge<LimitD
     if (!rule.enforced) continue;
 
     const capacity = outcome.whole?.capacity ?? rule.capacity;
-    // Retry-After may not be earlier than `t`, and a cost under 1 can fit before a whole token is back.
+    // Retry-After may not be earlier than this time, and a cost under 1 can fit before a whole token is back.
     const moreInMs = Math.min(msUntilMore(outcome), retryAfterMs(outcome) || Infinity);
     const { label } = charge.demand.limit;
     const separator = policies ? ', ' : '';
     policies += `${separator}${label};${capacityParameter(capacity)};${windowParameter(rule.windowMs(outcome.state))}`;
-    states += `${separator}${label};${stateParameters(remaining(outcome), moreInMs)}`;
+    states += `${separator}${label};${stateParameters(draft, remaining(outcome), moreInMs)}`;
   }
 
   if (!policies) return;
@@ -62,8 +60,8 @@ export function windowParameter(windowMs: number | undefined): string {
   return windowMs === undefined ? 'qu="concurrent-requests"' : `w=${Math.max(1, toSeconds(windowMs))}`;
 }
 
-export function stateParameters(tokensLeft: number, moreInMs: number): string {
-  return `r=${toInteger(tokensLeft)};t=${toSeconds(moreInMs)}`;
+export function stateParameters(draft: Draft, tokensLeft: number, moreInMs: number): string {
+  return `${draft.remaining}=${toInteger(tokensLeft)};${draft.untilMore}=${toSeconds(moreInMs)}`;
 }
 
 /** These headers have room for one limit. */

@@ -1,6 +1,7 @@
 import { HttpStatus } from '@nestjs/common';
 import type { HeaderStyle } from '../../../config/module-options.js';
-import { hasLegacyHeaders, hasStandardHeaders } from '../../../guard/request/response/headers.js';
+import { draftOf } from '../../../guard/request/response/drafts.js';
+import { hasLegacyHeaders } from '../../../guard/request/response/headers.js';
 
 /** The 429 response, as OpenAPI describes one. Each call makes a new object, because the app may change its document. */
 export function tooManyRequests(style: HeaderStyle): object {
@@ -25,8 +26,14 @@ function headersOf(style: HeaderStyle): object {
   };
 
   add('Retry-After', 'integer', 'The seconds until this request will be admitted. Absent if it never can be.');
-  if (hasStandardHeaders(style)) {
-    add('RateLimit', 'string', 'For each limit, what is left (r) and the seconds until there is more (t).');
+  const draft = draftOf(style);
+  if (draft) {
+    const { remaining, untilMore } = draft;
+    add(
+      'RateLimit',
+      'string',
+      `For each limit, what is left (${remaining}) and the seconds until there is more (${untilMore}).`,
+    );
     add(
       'RateLimit-Policy',
       'string',
