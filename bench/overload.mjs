@@ -19,7 +19,9 @@ const TABLES = `
 
 async function withApp({ keepAlive, ...settings }, use) {
   const child = fork(new URL('overload-app.mjs', import.meta.url), [JSON.stringify(settings)]);
-  const [{ port }] = await once(child, 'message');
+  const exited = new AbortController();
+  child.once('exit', () => exited.abort('The app has exited.'));
+  const [{ port }] = await once(child, 'message', { signal: exited.signal });
   const named = new Set();
   child.on('message', ({ routes }) => routes.forEach((route) => named.add(route)));
   const client = new Client(port, { keepAlive });
