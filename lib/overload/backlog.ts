@@ -1,10 +1,10 @@
-import { WaitingGroup } from './waiting-group.js';
 import type { RouteWatch, Ticket } from './route-watch.js';
+import { type Resource, WaitingGroup } from './waiting-group.js';
 
 /** The requests that wait to be admitted. */
 export class Backlog {
   private readonly groupByTicket = new Map<Ticket, WaitingGroup>();
-  /** Highest priority first. */
+  /** The highest priority comes first. */
   private groups: WaitingGroup[] = [];
 
   constructor(private readonly maxWaitMs: number) {}
@@ -13,55 +13,65 @@ export class Backlog {
     return this.groupByTicket.size;
   }
 
-  /** Whether a request waits for the dependency of this route, or without one, for the CPU. */
-  has(route: RouteWatch | undefined): boolean {
-    return this.size > 0 && this.groups.some((group) => group.route === route && group.size > 0);
+  /** Whether any request waits for this resource. */
+  waitsFor(resource: Resource): boolean {
+    return this.size > 0 && this.groups.some((group) => group.resource === resource && group.size > 0);
   }
 
-  waitsForCpu(ticket: Ticket): boolean {
-    return this.groupByTicket.get(ticket)!.route === undefined;
+  resourceOf(ticket: Ticket): Resource {
+    return this.groupByTicket.get(ticket)!.resource;
   }
 
-  /** @param route As for `has`. */
-  add(ticket: Ticket, route: RouteWatch | undefined): void {
-    const group = this.groupFor(route, ticket.priority);
+  add(ticket: Ticket, resource: Resource): void {
+    const group = this.findOrAddGroup(resource, ticket.priority);
     group.add(ticket);
     this.groupByTicket.set(ticket, group);
   }
 
-  remove(ticket: Ticket, isAdmitted: boolean): void {
-    this.groupByTicket.get(ticket)!.remove(ticket, isAdmitted);
+  removeAdmitted(ticket: Ticket): void {
+    this.groupByTicket.get(ticket)!.removeAdmitted(ticket);
     this.groupByTicket.delete(ticket);
   }
 
-  /** Of the highest priority that has room, the one that has waited longest. */
-  next(hasRoom: (route: RouteWatch, priority: number) => boolean): Ticket | undefined {
+  /** Removes a request that is shed, or whose client has left. */
+  removeUnserved(ticket: Ticket): void {
+    this.groupByTicket.get(ticket)!.removeUnserved(ticket);
+    this.groupByTicket.delete(ticket);
+  }
+
+  /** Of the highest priority that has room, the request that has waited longest. The CPU must have room. */
+  next(checkRoom: (route: RouteWatch, priority: number) => boolean): Ticket | undefined {
     let best: Ticket | undefined;
-    for (const { next, route, priority } of this.groups) {
+    for (const { next, resource, priority } of this.groups) {
       if (best && priority < best.priority) break;
-      if (!next || (best && best.since <= next.since)) continue;
-      if (!route || hasRoom(route, priority)) best = next;
+      if (!next) continue;
+      if (best && best.since <= next.since) continue;
+      if (resource === 'cpu' || checkRoom(resource, priority)) best = next;
     }
     return best;
   }
 
-  /** The one to give up when there are too many. */
+  /** The request to give up when there are too many. */
   leastImportant(): Ticket {
     return this.groups.findLast((group) => group.size > 0)!.oldest!;
   }
 
-  /** Those that have waited too long. The caller removes each. */
-  overdue(now: number, lagMs: number): Ticket[] {
-    this.groups = this.groups.filter((group) => group.size > 0 || group.isHasty(now, lagMs));
-    return this.groups.flatMap((group) => group.overdue(now, this.maxWaitMs, lagMs));
+  /**
+   * Gives the requests that have waited too long. They stay until the caller removes them.
+   * @param lagMs How much of a latency the event loop itself may cause.
+   */
+  collectOverdue(now: number, lagMs: number): Ticket[] {
+    this.groups = this.groups.filter((group) => group.size > 0 || group.isShedding(now, lagMs));
+    return this.groups.flatMap((group) => group.collectOverdue(now, lagMs));
   }
 
-  private groupFor(route: RouteWatch | undefined, priority: number): WaitingGroup {
-    const known = this.groups.find((group) => group.route === route && group.priority === priority);
+  private findOrAddGroup(resource: Resource, priority: number): WaitingGroup {
+    const known = this.groups.find((group) => group.resource === resource && group.priority === priority);
     if (known) return known;
-    const group = new WaitingGroup(route, priority);
+
+    const group = new WaitingGroup(resource, priority, this.maxWaitMs);
     this.groups.push(group);
-    this.groups.sort((a, b) => b.priority - a.priority);
+    this.groups.sort((one, other) => other.priority - one.priority);
     return group;
   }
 }

@@ -4,7 +4,7 @@ import type { LoopMeter } from './loop-meter.js';
 const TURN_MS = 10;
 /** A turn may be this many blocks long. If they belong to a job, requests can then use most of the CPU. */
 const BLOCKS_PER_TURN = 4;
-/** But it is at most this much longer than one block, because a request of high priority waits for several turns. */
+/** But a turn is at most this much longer than one block, because a request of high priority waits for several turns. */
 const MOST_BESIDE_BLOCK_MS = 200;
 /** From this share of time in use, the CPU counts as full. */
 const FULL_UTILIZATION = 0.8;
@@ -27,7 +27,6 @@ const HEADROOM = 4;
 export class CpuBudget {
   private turnMs = TURN_MS;
   private creditMs = TURN_MS;
-  private costMs = 0;
   private startedInTurn = 0;
   private firstStartAt = 0;
 
@@ -41,16 +40,18 @@ export class CpuBudget {
   spend(now: number): void {
     if (this.startedInTurn === 0) this.firstStartAt = now;
     this.startedInTurn++;
-    this.creditMs -= this.costMs;
+    this.creditMs -= this.meter.costMs;
   }
 
-  /** Call it between two turns. */
+  /**
+   * Call it between two turns.
+   * @param hasBacklog Whether requests wait for the CPU.
+   */
   renew(now: number, hasBacklog: boolean): void {
     const { meter } = this;
     const elapsedMs = now - meter.turnBeganAt;
     meter.endTurn(now, this.startedInTurn);
     this.startedInTurn = 0;
-    this.costMs = meter.costMs;
 
     const blocksMs = Math.min(BLOCKS_PER_TURN * meter.blockMs, meter.blockMs + MOST_BESIDE_BLOCK_MS);
     this.turnMs = Math.max(TURN_MS, blocksMs);

@@ -33,7 +33,7 @@ export interface OverloadEndEvent {
 
 export type SheddingEvent = OverloadEvent | ShedEvent | OverloadEndEvent;
 
-/** Reports each request that is shed, and the start and the end of the overload around them. */
+/** Reports each request that is shed, and the start and the end of the episode of overload around them. */
 export class Episodes {
   private shed = 0;
   private lastShedAt = 0;
@@ -54,7 +54,8 @@ export class Episodes {
     this.lastShedAt = this.loop.now();
     this.shed++;
     if (this.shed === 1) {
-      this.report({ type: 'overload', cause, routes: cause === 'cpu' ? [] : culprits(), dryRun });
+      const routes = cause === 'cpu' ? [] : culprits();
+      this.report({ type: 'overload', cause, routes, dryRun });
       this.endWhenQuiet();
     }
     this.report({ type: 'shed', cause, route, priority, dryRun });
@@ -63,16 +64,19 @@ export class Episodes {
   private endWhenQuiet(): void {
     const leftMs = this.lastShedAt + QUIET_MS - this.loop.now();
     if (leftMs > 0) return this.loop.after(Math.ceil(leftMs), () => this.endWhenQuiet());
+
     const { shed, dryRun } = this;
     this.shed = 0;
     this.report({ type: 'overload-end', shed, dryRun });
   }
 }
 
+/** The line for the log. */
 export function describeOverload(event: OverloadEvent | OverloadEndEvent): string {
   if (event.type === 'overload-end') {
     return event.dryRun ? 'The overload is over.' : `The overload is over. Requests that were shed: ${event.shed}.`;
   }
   const cause = event.cause === 'cpu' ? 'the CPU is full' : `requests pile up in ${event.routes.join(', ')}`;
-  return `Overloaded: ${cause}. ${event.dryRun ? 'This is a dry run, so nothing is shed.' : 'The lowest priorities get 503.'}`;
+  const effect = event.dryRun ? 'This is a dry run, so nothing is shed.' : 'The lowest priorities get 503.';
+  return `Overloaded: ${cause}. ${effect}`;
 }

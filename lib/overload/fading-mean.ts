@@ -7,7 +7,7 @@ export class FadingMean {
   /** @param memoryMs A value of this age counts for about a third of a new one. */
   constructor(private readonly memoryMs: number) {}
 
-  /** It is 0 until a value is added. */
+  /** The mean is 0 until a value is added. */
   get value(): number {
     return this.weight > 0 ? this.sum / this.weight : 0;
   }

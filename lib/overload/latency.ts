@@ -1,14 +1,14 @@
 import { FadingMean } from './fading-mean.js';
 
-/** A faster answer has waited for nothing, like a cache hit. It would hide the queue that the others are in. */
+/** A faster answer has waited for nothing, like a cache hit. Such answers would hide the queue that the others are in. */
 export const INSTANT_MS = 5;
 /** An answer is slow from this many times the usual latency. A pool then has enough waiting to stay busy after a cut. */
 const SLOW_FACTOR = 1.5;
-/** It must also take this much longer, because nobody minds a shorter delay. */
+/** A slow answer must also take this much longer, because nobody minds a shorter delay. */
 const SLOW_EXTRA_MS = 40;
 /** A delay of less than this share of a slow answer's is noise. */
 const NO_DELAY_SHARE = 0.2;
-/** A queue delays every answer. Chance seldom delays this many in a row. */
+/** A streak is this many slow answers in a row. A queue delays every answer, and chance seldom delays so many. */
 const STREAK_LENGTH = 8;
 /** The usual latency follows this much of the past. With less, a queue that grows slowly would pass for normal. */
 const MEMORY_MS = 30_000;
@@ -23,7 +23,7 @@ const SETTLE_MS = 5000;
 /** One answer, or the mean of several. */
 export interface Sample {
   readonly latencyMs: number;
-  /** How many requests of its route were running when it began. */
+  /** How many requests of its route were running when the request began. */
   readonly running: number;
 }
 
@@ -34,10 +34,10 @@ export class Latency {
   /** How much longer than usual the last few answers took. */
   delayMs = 0;
   private firstStreakAt = 0;
-  /** A latency that has turned out not to come from a queue. It holds until the route is as quick as before. */
-  private excusedMs = 0;
+  /** A latency that has turned out not to come from a queue. */
+  private toleratedMs = 0;
   private readonly usual = new FadingMean(MEMORY_MS);
-  private learned = 0;
+  private answersLearned = 0;
   private slowAnswers: Sample[] = [];
 
   get usualMs(): number {
@@ -46,12 +46,12 @@ export class Latency {
 
   /** From this latency, an answer is slow. */
   get slowMs(): number {
-    return slowFrom(Math.max(this.usualMs, this.excusedMs));
+    return slowFrom(Math.max(this.usualMs, this.toleratedMs));
   }
 
   /** Whether there have been enough answers to say what is usual. */
   get isKnown(): boolean {
-    return this.learned >= STREAK_LENGTH;
+    return this.answersLearned >= STREAK_LENGTH;
   }
 
   get isSlowOnAverage(): boolean {
@@ -63,52 +63,69 @@ export class Latency {
     return this.delayMs < NO_DELAY_SHARE * (slowFrom(this.usualMs) - this.usualMs);
   }
 
-  /**
-   * Notes an answer, and says whether it is slow.
-   * @param lagMs How much of it the event loop itself may have caused.
-   * @param mayLearn False if it may have been in a queue, even if it is quick.
-   */
-  note(latencyMs: number, now: number, lagMs: number, mayLearn: boolean): boolean {
-    if (!this.isKnown) {
-      this.learn(latencyMs, now);
-      return false;
-    }
+  /** @param lagMs How much of the latency the event loop itself may have caused. */
+  isSlow(latencyMs: number, lagMs: number): boolean {
+    return this.isKnown && latencyMs >= this.slowMs + lagMs;
+  }
+
+  noteDelay(latencyMs: number): void {
     this.delayMs += (latencyMs - this.usualMs - this.delayMs) / STREAK_LENGTH;
-    if (latencyMs >= this.slowMs + lagMs) return true;
-    if (latencyMs < slowFrom(this.usualMs)) this.excusedMs = 0;
-    if (mayLearn && !this.firstStreak && this.excusedMs === 0) {
+  }
+
+  noteQuickAnswer(latencyMs: number, now: number): void {
+    if (!this.isKnown) return this.learn(latencyMs, now);
+    this.noteRecovery(latencyMs);
+
+    const isAsUsual = !this.firstStreak && this.toleratedMs === 0;
+    if (isAsUsual) {
       // The slow answers before this one were chance, and so belong to what is usual.
       for (const answer of this.slowAnswers) this.learn(answer.latencyMs, now);
       this.learn(latencyMs, now);
     }
     this.forgetStreaks();
-    return false;
+  }
+
+  /** Under a cap, even a quick answer may have been in a queue. So it does not change a usual latency that is known. */
+  noteQuickAnswerUnderCap(latencyMs: number, now: number): void {
+    if (!this.isKnown) return this.learn(latencyMs, now);
+    this.noteRecovery(latencyMs);
+    this.forgetStreaks();
   }
 
   /** Adds a slow answer to the streak. Gives the mean of the streak if that is now complete. */
   extendStreak(answer: Sample, now: number): Sample | undefined {
     this.slowAnswers.push(answer);
     if (this.slowAnswers.length < STREAK_LENGTH) return undefined;
+
     const streak = meanOf(this.slowAnswers);
     this.slowAnswers = [];
-    if (!this.firstStreak) this.firstStreakAt = now;
-    this.firstStreak ??= streak;
+    if (!this.firstStreak) {
+      this.firstStreak = streak;
+      this.firstStreakAt = now;
+    }
     return streak;
   }
 
+  /** Whether the answers have been slow for so long that this is the new normal. */
   hasSettled(streak: Sample, now: number): boolean {
     return now - this.firstStreakAt > SETTLE_MS + streak.latencyMs;
   }
 
-  excuse(latencyMs: number): void {
-    this.excusedMs = latencyMs;
+  /** Takes this latency as normal, until the route is as quick as before. */
+  tolerate(latencyMs: number): void {
+    this.toleratedMs = latencyMs;
     this.forgetStreaks();
   }
 
+  private noteRecovery(latencyMs: number): void {
+    this.noteDelay(latencyMs);
+    if (latencyMs < slowFrom(this.usualMs)) this.toleratedMs = 0;
+  }
+
   private learn(latencyMs: number, now: number): void {
-    const mostMs = this.learned > 0 ? OUTLIER_FACTOR * this.usualMs : Infinity;
+    const mostMs = this.answersLearned > 0 ? OUTLIER_FACTOR * this.usualMs : Infinity;
     this.usual.add(Math.min(latencyMs, mostMs), now);
-    this.learned++;
+    this.answersLearned++;
   }
 
   private forgetStreaks(): void {

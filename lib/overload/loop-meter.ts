@@ -71,8 +71,8 @@ export class LoopMeter {
     const elapsedMs = now - this.turnBeganAt;
     const busyMs = Math.max(0, elapsedMs - idleMs);
     const stretchMs = Math.min(this.longestStretchMs, busyMs);
-    const recentStretchMs = this.recentStretchMs * Math.exp(-(elapsedMs - stretchMs) / MEMORY_MS);
-    const pauseMs = Math.max(0, stretchMs - PAUSE_FACTOR * recentStretchMs - PAUSE_MS);
+    const earlierStretchMs = this.recentStretchMs * shareKept(elapsedMs - stretchMs);
+    const pauseMs = Math.max(0, stretchMs - PAUSE_FACTOR * earlierStretchMs - PAUSE_MS);
 
     this.measureUtilization(busyMs, elapsedMs);
     this.measureCost(busyMs - pauseMs, elapsedMs - pauseMs, started);
@@ -87,25 +87,30 @@ export class LoopMeter {
 
   private measureUtilization(busyMs: number, elapsedMs: number): void {
     if (elapsedMs <= 0) return;
-    const kept = Math.exp(-elapsedMs / MEMORY_MS);
+    const kept = shareKept(elapsedMs);
     this.utilization = kept * this.utilization + (1 - kept) * (busyMs / elapsedMs);
     this.recentTurnMs = Math.max(kept * this.recentTurnMs, busyMs);
   }
 
   private measureCost(busyMs: number, elapsedMs: number, started: number): void {
-    const kept = Math.exp(-elapsedMs / MEMORY_MS);
+    const kept = shareKept(elapsedMs);
     this.recentBusyMs = kept * this.recentBusyMs + busyMs;
     this.recentRequests = kept * this.recentRequests + started;
     this.costMs = this.recentBusyMs / Math.max(1, this.recentRequests);
   }
 
   private measureBlock(stretchMs: number, elapsedMs: number): void {
-    const fadedStretchMs = this.recentStretchMs * Math.exp(-elapsedMs / MEMORY_MS);
+    const fadedStretchMs = this.recentStretchMs * shareKept(elapsedMs);
     this.recentStretchMs = Math.max(fadedStretchMs, stretchMs);
 
     const isSameBlock = Math.abs(stretchMs - this.blockMs) < SAME_BLOCK_SHARE * this.blockMs;
-    const rememberedMs = isSameBlock ? this.blockMs : this.blockMs * Math.exp(-elapsedMs / BLOCK_MEMORY_MS);
+    const rememberedMs = isSameBlock ? this.blockMs : this.blockMs * shareKept(elapsedMs, BLOCK_MEMORY_MS);
     const seenMs = stretchMs <= REQUESTS_PER_BLOCK * this.costMs ? stretchMs : 0;
     this.blockMs = Math.min(this.recentStretchMs, Math.max(rememberedMs, seenMs));
   }
+}
+
+/** How much of an old value is left after this time. */
+function shareKept(elapsedMs: number, memoryMs = MEMORY_MS): number {
+  return Math.exp(-elapsedMs / memoryMs);
 }

@@ -1,13 +1,16 @@
 import { Latency } from './latency.js';
 import { Traffic } from './traffic.js';
 
-/** A request that takes this many times as long as a later one is in no queue with it. It is a long poll, or hangs. */
+/**
+ * A straggler is a request that takes this many times as long as a later one, and so is in no queue with it.
+ * It is a long poll, or it hangs.
+ */
 const STRAGGLER_FACTOR = 4;
 /** A route that takes longer than this is a stream or a long poll, which holds no connection. */
 const STREAM_MS = 10_000;
 /** A surge has at least this many times the usual requests. */
 const SURGE_FACTOR = 1.25;
-/** It has this many standard deviations on top. Chance gives that less than once in 700 times. */
+/** A surge has this many standard deviations on top. Chance gives that less than once in 700 times. */
 const SURGE_DEVIATIONS = 3;
 /** A route has stalled if this many of its requests are overdue, and none is answered. Fewer may just be slow. */
 const STALLED_REQUESTS = 4;
@@ -17,15 +20,15 @@ export interface Ticket {
   readonly route: RouteWatch;
   readonly priority: number;
   state: 'waiting' | 'running' | 'ended';
-  /** When it began to wait, or to run. */
+  /** When the request began to wait, or to run. */
   since: number;
-  /** How many requests of its route were running when it began, itself included. */
-  running: number;
+  /** How many requests of its route were running when it began to run, itself included. */
+  runningAtStart: number;
   /** How many requests its route usually started in a millisecond then. */
-  usualRate: number;
-  /** Whether its route ran no more than its limit then, or had none. */
-  isWithinLimit: boolean;
-  /** For one that waits: told whether it is admitted or shed. */
+  usualRateAtStart: number;
+  /** Whether its route then ran no more than its cap, or had no cap. */
+  startedUnderCap: boolean;
+  /** It is called when a request that waits is admitted or shed. */
   onVerdict: ((isAdmitted: boolean) => void) | undefined;
 }
 
@@ -37,11 +40,11 @@ export class RouteWatch {
   firstAnsweredAt = Infinity;
   answeredAt = -Infinity;
   /** When the request with the latest answer began. */
-  answeredSince = -Infinity;
-  /** If it had stalled at the last review, when the request began that shows it. */
+  lastAnsweredStartedAt = -Infinity;
+  /** What `findStall` gave at the last review. */
   stalledAt: number | undefined;
-  /** Oldest first, and without stragglers. */
-  readonly tickets = new Set<Ticket>();
+  /** The running requests, oldest first, and without stragglers. */
+  private readonly tickets = new Set<Ticket>();
   private readonly countByPriority = new Map<number, number>();
 
   /** @param isWatched False if the route makes requests wait on purpose. */
@@ -54,41 +57,47 @@ export class RouteWatch {
     return this.tickets.size;
   }
 
-  /** It is infinite while nothing runs. */
+  get oldest(): Ticket | undefined {
+    return this.tickets.values().next().value;
+  }
+
+  /** Of the running requests. It is infinite while nothing runs. */
   get lowestPriority(): number {
     return Math.min(...this.countByPriority.keys());
   }
 
-  /** How many connections its requests would keep busy with no queue, by Little's law. */
-  demand(now: number): number {
-    return this.isStream(now) ? 0 : this.traffic.recentRate * this.weightMs(now);
+  /** How many connections the route's requests would keep busy with no queue, by Little's law. */
+  load(now: number): number {
+    return this.isStream(now) ? 0 : this.traffic.recentRate * this.serviceMs(now);
   }
 
   /** How long one request takes with no queue. Before the first answers, the oldest request gives a lower bound. */
-  weightMs(now: number): number {
+  serviceMs(now: number): number {
     const { usualMs, isKnown } = this.latency;
     if (isKnown) return usualMs;
-    const [oldest] = this.tickets;
+    const { oldest } = this;
     return Math.max(usualMs, oldest ? now - oldest.since : 0);
   }
 
   isStream(now: number): boolean {
-    return this.weightMs(now) > STREAM_MS;
+    return this.serviceMs(now) > STREAM_MS;
   }
 
-  /** Whether it runs more requests than would usually have come since the oldest of them began. */
+  /** Whether the route runs more requests than would usually have come since the oldest of them began. */
   hasSurged(now: number): boolean {
-    const [oldest] = this.tickets;
+    const { oldest } = this;
     if (!oldest) return false;
-    const expected = oldest.usualRate * (now - oldest.since) + 1;
+    const expected = oldest.usualRateAtStart * (now - oldest.since) + 1;
     // Requests that come at random have a Poisson distribution, whose variance is its mean.
     return this.running > SURGE_FACTOR * expected + SURGE_DEVIATIONS * Math.sqrt(expected);
   }
 
-  /** If it has stalled, when the request began that shows it. */
+  /** If the route has stalled, gives the start time of the last overdue request that it takes to show that. */
   findStall(now: number, lagMs: number): number | undefined {
     const overdueBefore = now - this.latency.slowMs - lagMs;
-    if (this.running < STALLED_REQUESTS || !this.latency.isKnown || this.answeredAt > overdueBefore) return undefined;
+    const hasRecentAnswer = this.answeredAt > overdueBefore;
+    if (this.running < STALLED_REQUESTS || !this.latency.isKnown || hasRecentAnswer) return undefined;
+
     let overdue = 0;
     for (const { since } of this.tickets) {
       if (since > overdueBefore) break;
@@ -98,22 +107,20 @@ export class RouteWatch {
     return undefined;
   }
 
-  private runningAt(priority: number): number {
-    return this.countByPriority.get(priority) ?? 0;
-  }
-
   runningBelow(priority: number): number {
     let sum = 0;
-    for (const [each, count] of this.countByPriority) if (each < priority) sum += count;
+    for (const [otherPriority, count] of this.countByPriority) {
+      if (otherPriority < priority) sum += count;
+    }
     return sum;
   }
 
   add(ticket: Ticket): void {
     this.traffic.noteStart(ticket.since);
-    ticket.usualRate = this.traffic.usualRate;
+    ticket.usualRateAtStart = this.traffic.usualRate;
     this.tickets.add(ticket);
     this.countByPriority.set(ticket.priority, this.runningAt(ticket.priority) + 1);
-    ticket.running = this.running;
+    ticket.runningAtStart = this.running;
   }
 
   remove(ticket: Ticket): void {
@@ -121,6 +128,13 @@ export class RouteWatch {
     const left = this.runningAt(ticket.priority) - 1;
     if (left > 0) this.countByPriority.set(ticket.priority, left);
     else this.countByPriority.delete(ticket.priority);
+  }
+
+  noteAnswer(ticket: Ticket, now: number): void {
+    this.answered++;
+    this.firstAnsweredAt = Math.min(this.firstAnsweredAt, now);
+    this.answeredAt = now;
+    this.lastAnsweredStartedAt = ticket.since;
   }
 
   /** Stops counting the requests that an answer with this latency has overtaken by far. */
@@ -132,8 +146,13 @@ export class RouteWatch {
     }
   }
 
-  /** Whether all that it still runs may be stragglers. Only another answer can show that. */
-  mayOnlyStraggle(now: number): boolean {
-    return now - this.traffic.startedAt > STRAGGLER_FACTOR * Math.max(this.latency.slowMs, this.weightMs(now));
+  /** Whether all that the route still runs may be stragglers. Only another answer can show that. */
+  mayOnlyRunStragglers(now: number): boolean {
+    const longestMs = STRAGGLER_FACTOR * Math.max(this.latency.slowMs, this.serviceMs(now));
+    return now - this.traffic.lastStartAt > longestMs;
+  }
+
+  private runningAt(priority: number): number {
+    return this.countByPriority.get(priority) ?? 0;
   }
 }

@@ -2,13 +2,14 @@ import { Backlog } from './backlog.js';
 import { CpuBudget } from './cpu-budget.js';
 import { Dependencies } from './dependencies.js';
 import { DryRun } from './dry-run.js';
-import { Episodes, type OverloadCause, type SheddingEvent } from './episodes.js';
+import { Episodes, type SheddingEvent } from './episodes.js';
 import { Intake } from './intake.js';
 import { LoopMeter } from './loop-meter.js';
 import type { Loop } from './loop.js';
 import type { RouteWatch, Ticket } from './route-watch.js';
+import type { Resource } from './waiting-group.js';
 
-/** It lets a burst of two seconds drain, and is shorter than most clients' timeouts. */
+/** This lets a burst of two seconds drain, and is shorter than most clients' timeouts. */
 export const DEFAULT_MAX_WAIT_MS = 2500;
 /** Each request that waits holds a socket and some memory. */
 export const MAX_WAITING = 10_000;
@@ -61,60 +62,59 @@ export class Shedder {
     return waitedMs < HANG_UP_MS && !this.episodes.isUnderWay;
   }
 
-  /** If the ticket is 'waiting', its `onVerdict` is called later. In any case, `end` it. */
+  /** If the ticket is 'waiting', its `onVerdict` is called later. In any case, the caller must `end` it. */
   enter(route: RouteWatch, priority: number): Ticket {
     const now = this.loop.now();
     this.noteActivity(now);
-    const ticket: Ticket = {
-      route,
-      priority,
-      state: 'waiting',
-      since: now,
-      running: 0,
-      usualRate: 0,
-      isWithinLimit: true,
-      onVerdict: undefined,
-    };
-    const cause = this.whatIsFull(ticket, now);
-    if (!cause) {
+
+    const ticket = newTicket(route, priority, now);
+    const full = this.findFullResource(ticket, now);
+    if (!full) {
       this.dryRun?.noteRoom(route);
       this.admit(ticket, now);
     } else if (this.dryRun) {
-      if (this.dryRun.noteNoRoom(cause === 'cpu' ? undefined : route, now)) this.report(ticket, cause, now);
+      this.dryRun.noteNoRoom(full, now);
+      if (this.dryRun.couldShed(full, now)) this.reportShed(ticket, full, now);
       this.start(ticket, now);
     } else {
-      this.hold(ticket, cause, now);
+      this.hold(ticket, full, now);
     }
     return ticket;
   }
 
   /**
-   * The request has ended, or its client has left. To call it again does no harm.
+   * The request has ended, or its client has left. A second call does no harm.
    * @param wasServed Whether its handler did the usual work, so that its latency means something.
    */
   end(ticket: Ticket, wasServed: boolean): void {
     const { state } = ticket;
     ticket.state = 'ended';
-    if (state === 'waiting') this.backlog.remove(ticket, false);
+    if (state === 'waiting') this.backlog.removeUnserved(ticket);
     if (state !== 'running') return;
+
     const now = this.loop.now();
     this.noteActivity(now);
     this.intake.noteEnd(ticket.since);
-    this.dependencies.end(ticket, wasServed, now, this.meter.lagMs(now));
+    ticket.route.remove(ticket);
+    if (wasServed) this.dependencies.noteAnswer(ticket, now, this.meter.lagMs(now));
   }
 
-  /** What a new request must wait for. It does not pass those that wait already. */
-  private whatIsFull({ route, priority }: Ticket, now: number): OverloadCause | undefined {
-    if (this.backlog.has(route) || !this.dependencies.hasRoom(route, priority, now)) return 'dependency';
-    if (this.backlog.has(undefined) || !this.cpu.hasRoom(now) || this.intake.needsBreak) return 'cpu';
+  /** What a new request must wait for. It does not pass the requests that wait already. */
+  private findFullResource({ route, priority }: Ticket, now: number): Resource | undefined {
+    if (this.backlog.waitsFor(route) || !this.dependencies.checkRoom(route, priority, now)) return route;
+    if (this.backlog.waitsFor('cpu') || !this.cpu.hasRoom(now) || this.intake.needsBreak) return 'cpu';
     return undefined;
   }
 
-  private hold(ticket: Ticket, cause: OverloadCause, now: number): void {
-    // A pause of the whole process does not count as waiting.
-    ticket.since -= this.meter.pausedMs;
-    this.backlog.add(ticket, cause === 'cpu' ? undefined : ticket.route);
+  private hold(ticket: Ticket, resource: Resource, now: number): void {
+    ticket.since = this.backlogTime(now);
+    this.backlog.add(ticket, resource);
     if (this.backlog.size > MAX_WAITING) this.shed(this.backlog.leastImportant(), now);
+  }
+
+  /** The backlog's clock stands still during a pause of the whole process, so that a pause does not count as waiting. */
+  private backlogTime(now: number): number {
+    return now - this.meter.pausedMs;
   }
 
   private admit(ticket: Ticket, now: number): void {
@@ -123,29 +123,72 @@ export class Shedder {
   }
 
   private start(ticket: Ticket, now: number): void {
-    this.intake.noteStart();
     ticket.state = 'running';
     ticket.since = now;
-    this.dependencies.start(ticket, now);
+    this.intake.noteStart();
+    this.dependencies.noteStart(ticket, now);
   }
 
   private shed(ticket: Ticket, now: number): void {
-    const cause = this.backlog.waitsForCpu(ticket) ? 'cpu' : 'dependency';
-    this.end(ticket, false);
-    this.report(ticket, cause, now);
+    const resource = this.backlog.resourceOf(ticket);
+    ticket.state = 'ended';
+    this.backlog.removeUnserved(ticket);
+    this.reportShed(ticket, resource, now);
     ticket.onVerdict?.(false);
   }
 
-  private report({ route, priority }: Ticket, cause: OverloadCause, now: number): void {
+  private reportShed({ route, priority }: Ticket, full: Resource, now: number): void {
+    const cause = full === 'cpu' ? 'cpu' : 'dependency';
     const culprits = (): string[] => this.dependencies.culprits(route, now).map(({ name }) => name);
     this.episodes.noteShed(route.name, priority, cause, culprits);
   }
 
-  /** While requests come and go, we look at every turn. */
+  /** While requests come and go, we look at every turn of the loop. */
   private noteActivity(now: number): void {
     if (this.isTurnDue) return this.meter.endStretch(now);
-    this.cpu.renew(now, this.backlog.has(undefined));
+    this.cpu.renew(now, this.backlog.waitsFor('cpu'));
     this.requestTurn();
+  }
+
+  private readonly onTurn = (): void => {
+    const now = this.loop.now();
+    this.isTurnDue = false;
+    this.cpu.renew(now, this.backlog.waitsFor('cpu'));
+    this.dependencies.review(now, this.meter.lagMs(now));
+    this.intake.endTurn(now, this.backlog.size > 0);
+    if (this.backlog.size === 0) return;
+
+    const waitingBefore = this.backlog.size;
+    const { isOnBreak } = this.intake;
+    if (!isOnBreak) this.serveBacklog(now);
+    this.shedOverdue(now);
+
+    const hasMoved = this.backlog.size < waitingBefore;
+    if (isOnBreak || hasMoved) this.requestTurn();
+    else this.requestTick();
+  };
+
+  private serveBacklog(now: number): void {
+    const { backlog, cpu, dependencies } = this;
+    let mayUseDependency = true;
+    const checkRoom = (route: RouteWatch, priority: number): boolean =>
+      mayUseDependency && dependencies.checkRoom(route, priority, now);
+
+    while (cpu.hasRoom(now)) {
+      const ticket = backlog.next(checkRoom);
+      if (!ticket) return;
+      // The app's signal cannot change before this request's handler has run, so the next one waits for another turn.
+      if (this.settings.isFull && backlog.resourceOf(ticket) !== 'cpu') mayUseDependency = false;
+
+      backlog.removeAdmitted(ticket);
+      this.admit(ticket, now);
+      ticket.onVerdict?.(true);
+    }
+  }
+
+  private shedOverdue(now: number): void {
+    const overdue = this.backlog.collectOverdue(this.backlogTime(now), this.meter.lagMs(now));
+    for (const ticket of overdue.slice(0, MOST_SHED_IN_TURN)) this.shed(ticket, now);
   }
 
   private requestTurn(): void {
@@ -153,51 +196,25 @@ export class Shedder {
     this.isTurnDue = true;
   }
 
-  private readonly onTurn = (): void => {
-    const now = this.loop.now();
-    this.isTurnDue = false;
-    this.cpu.renew(now, this.backlog.has(undefined));
-    this.dependencies.review(now, this.meter.lagMs(now));
-    this.intake.endTurn(now, this.backlog.size > 0);
-    if (this.backlog.size === 0) return;
-
-    const { isOnBreak } = this.intake;
-    const hasAdmitted = !isOnBreak && this.serveBacklog(now);
-    const hasShed = this.shedOverdue(now);
-    if (isOnBreak || hasAdmitted || hasShed) this.requestTurn();
-    else this.requestTick();
-  };
-
-  /** Gives whether it has shed any. */
-  private shedOverdue(now: number): boolean {
-    const overdue = this.backlog.overdue(now - this.meter.pausedMs, this.meter.lagMs(now));
-    for (const ticket of overdue.slice(0, MOST_SHED_IN_TURN)) this.shed(ticket, now);
-    return overdue.length > 0;
-  }
-
-  /** Says whether it has admitted any. */
-  private serveBacklog(now: number): boolean {
-    const { backlog, cpu, dependencies } = this;
-    const sizeBefore = backlog.size;
-    let mayUseDependency = true;
-    while (cpu.hasRoom(now)) {
-      const ticket = backlog.next((route, priority) => mayUseDependency && dependencies.hasRoom(route, priority, now));
-      if (!ticket) break;
-      // The app's signal cannot change before this request's handler has run, so the next one waits for another turn.
-      if (this.settings.isFull && !backlog.waitsForCpu(ticket)) mayUseDependency = false;
-      backlog.remove(ticket, true);
-      this.admit(ticket, now);
-      ticket.onVerdict?.(true);
-    }
-    return backlog.size < sizeBefore;
-  }
-
   private requestTick(): void {
-    if (this.isTickDue || this.backlog.size === 0) return;
+    if (this.isTickDue) return;
     this.isTickDue = true;
     this.loop.after(TICK_MS, () => {
       this.isTickDue = false;
       this.requestTurn();
     });
   }
+}
+
+function newTicket(route: RouteWatch, priority: number, now: number): Ticket {
+  return {
+    route,
+    priority,
+    state: 'waiting',
+    since: now,
+    runningAtStart: 0,
+    usualRateAtStart: 0,
+    startedUnderCap: true,
+    onVerdict: undefined,
+  };
 }

@@ -11,12 +11,12 @@ const LONGEST_GAP_MS = 1000;
 
 /** How many requests one route starts in a millisecond. */
 export class Traffic {
-  startedAt = -Infinity;
-  /** It is infinite while unknown, so that nothing looks like a surge. */
+  lastStartAt = -Infinity;
+  /** The rate is infinite while it is unknown, so that nothing looks like a surge. */
   usualRate = Infinity;
   private readonly usual = new FadingMean(MEMORY_MS);
   private meanGapMs = 0;
-  private started = 0;
+  private startsSinceLearning = 0;
   private historyMs = 0;
 
   get recentRate(): number {
@@ -24,16 +24,16 @@ export class Traffic {
   }
 
   noteStart(now: number): void {
-    const gapMs = Math.min(LONGEST_GAP_MS, now - this.startedAt);
+    const gapMs = Math.min(LONGEST_GAP_MS, now - this.lastStartAt);
     this.meanGapMs += (gapMs - this.meanGapMs) / GAPS_IN_MEAN;
-    this.startedAt = now;
-    this.started++;
+    this.lastStartAt = now;
+    this.startsSinceLearning++;
   }
 
   /** Adds the starts since the last call, which was `elapsedMs` ago, to what is usual. */
   learn(elapsedMs: number, now: number): void {
-    this.usual.add(this.started / elapsedMs, now, Math.min(MEMORY_MS, elapsedMs));
-    this.started = 0;
+    this.usual.add(this.startsSinceLearning / elapsedMs, now, Math.min(MEMORY_MS, elapsedMs));
+    this.startsSinceLearning = 0;
     this.historyMs += elapsedMs;
     if (this.historyMs >= LEAST_HISTORY_MS) this.usualRate = this.usual.value;
   }
