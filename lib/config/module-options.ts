@@ -52,6 +52,8 @@ export interface RateLimitModuleOptions {
   priority?: PriorityOption;
   /** Under overload, answer the least important requests with 503. `'dry-run'` only reports. Default false. */
   shedLoad?: boolean | string | ShedLoadOptions;
+  /** Count admitted and refused requests for `stats()`. The dashboard turns it on by itself. Default false. */
+  stats?: boolean | string;
   /** What our Redis keys start with. Default `'rl'`. */
   prefix?: string;
   /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
@@ -87,6 +89,7 @@ export interface ModuleSettings extends ProxySettings {
   readonly skipIf: RateLimitModuleOptions['skipIf'];
   readonly priority: ParsedPriority;
   readonly shedLoad: ShedLoadSettings | undefined;
+  readonly stats: boolean;
   readonly prefix: string;
   readonly onOutage: OutagePolicy;
   readonly timeoutMs: number;
@@ -107,6 +110,7 @@ const OPTIONS: (keyof RateLimitModuleOptions)[] = [
   'skipIf',
   'priority',
   'shedLoad',
+  'stats',
   'prefix',
   'onOutage',
   'timeout',
@@ -142,6 +146,7 @@ export function readModuleOptions(options: RateLimitModuleOptions): ModuleSettin
     skipIf: settings.callback('skipIf'),
     priority: readPriority('RateLimitModule', options.priority),
     shedLoad: readShedLoad(settings),
+    stats: settings.choice('stats', [false, true]),
     prefix,
     onOutage: settings.choice('onOutage', ['local', 'allow', 'deny']),
     timeoutMs: settings.positiveDuration('timeout', '300ms'),

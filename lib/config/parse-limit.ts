@@ -47,6 +47,7 @@ const COMMON_OPTIONS = [
   'reserved',
   'maxQueue',
   'dryRun',
+  'showKeys',
   'beforeGuards',
   'afterGuards',
   'perHandler',
@@ -125,6 +126,7 @@ function readRuleOptions(settings: Settings, kind: KnownKind, how: ParseOptions)
     maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
     ...readBlocks(settings),
     dryRun,
+    showKeys: settings.choice('showKeys', [false, true]),
   };
 }
 

@@ -85,6 +85,19 @@ export interface BlockAction {
   readonly blockMs: number;
 }
 
+/** Ends any block, and keeps the use. */
+export interface UnblockAction {
+  readonly type: 'unblock';
+}
+
+/**
+ * Gives the state, and changes nothing. Unlike a peek, it needs no plan, because it goes by the numbers that are stored
+ * with the state. The process does not remember what it has read, so a list of all callers pushes out none of its own.
+ */
+export interface ReadAction {
+  readonly type: 'read';
+}
+
 /** Forgets the use, and ends any block. */
 export interface ResetAction {
   readonly type: 'reset';
@@ -140,6 +153,8 @@ export type Action =
   | AdjustAction
   | ObserveAction
   | BlockAction
+  | UnblockAction
+  | ReadAction
   | ResetAction
   | RenewAction
   | RepayAction

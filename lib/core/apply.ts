@@ -111,6 +111,9 @@ function applyCorrection(operation: CorrectingOperation, outcome: Outcome, relat
     case 'repay':
       added = unitsToRepay(operation, used);
       break;
+    case 'unblock':
+      state.blockedMs = 0;
+      break;
     case 'reset':
       added = unitsToEmpty;
       state.blockedMs = 0;

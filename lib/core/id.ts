@@ -7,6 +7,8 @@ export interface Id {
   readonly limit: string;
   /** Stands for the key: see `Callers`. */
   readonly caller: string;
+  /** For a limit with `showKeys`: the key as text, which the store keeps beside the state. */
+  readonly shownKey?: string;
 }
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
@@ -15,12 +17,23 @@ const SUFFIXES = {
   claims: ':q',
   counted: ':c',
   departures: ':d',
+  key: ':k',
   refunds: ':r',
   restored: ':n',
 };
 
 export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {
   return { limit: limit + SUFFIXES[purpose], caller };
+}
+
+export function isRelatedId({ limit }: Id): boolean {
+  return limit.includes(':');
+}
+
+/** The id that a related id belongs to. Any other id is its own. */
+export function mainIdOf({ limit, caller }: Id): Id {
+  const [withoutSuffix] = limit.split(':', 1);
+  return { limit: withoutSuffix, caller };
 }
 
 /** What `handlerTag` adds to a limit's tag. */

@@ -22,6 +22,7 @@ export interface RuleOptions extends Partial<Room> {
   readonly maxWaitMs: number;
   readonly maxQueue: number;
   readonly dryRun: boolean;
+  readonly showKeys?: boolean;
 }
 
 /** The end of the temporary override that made a rule. */
@@ -74,6 +75,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   readonly maxWaitMs: number;
   readonly maxQueue: number;
   readonly dryRun: boolean;
+  readonly showKeys: boolean;
   /** Whether the rule can refuse a request. */
   readonly enforced: boolean;
   readonly unitsPerToken: number;
@@ -94,6 +96,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.blockSteps = options.blockSteps;
     this.maxWaitMs = options.maxWaitMs;
     this.dryRun = options.dryRun;
+    this.showKeys = options.showKeys ?? false;
 
     this.enforced = !this.dryRun && !this.isUnlimited;
     this.unitsPerToken = finestUnitsPerToken(this.capacity, leastUnitsPerToken);

@@ -49,6 +49,8 @@ export interface CommonOptions<Req = AnyRequest, Plan = unknown> {
   maxQueue?: Numeric;
   /** Check and report in `events`, but never refuse, hold or send headers. */
   dryRun?: boolean;
+  /** Store each caller's key as text, so that `callers` and `overrides` can show it. Never use it for secret keys. */
+  showKeys?: boolean;
   /** Always check before the app's guards, so that it protects them too. Callbacks run once, and see no user. */
   beforeGuards?: boolean;
   /** Always check after the app's guards. Callbacks run once, and a request that the guards reject costs nothing. */

@@ -87,6 +87,9 @@ export class Charge<D extends Demand = Demand> {
   }
 
   reportTo(reporter: Reporter): void {
+    reporter.stats?.countDecision(this.outcome);
+    if (!reporter.hasSubscribers) return;
+
     // To release a slot corrects nothing: the call has had what it was charged for.
     if (!this.take.rule.holdsSlots) this.reporter = reporter;
     const decision = this.withRealWait(toReportedDecision(this.outcome));

@@ -1,6 +1,7 @@
 import { type Decision, toDecision } from '../core/decision.js';
 import type { Demand, Outcome } from '../core/operation.js';
 import type { Limiter } from './limiter.js';
+import type { Stats } from './support/stats.js';
 
 /**
  * A fast path for `consume`, which needs no reservation and, in memory, no list. Without it, the memory store is a
@@ -10,10 +11,12 @@ export function consumeQuickly({ engine, reporter }: Limiter, demand: Demand): P
   if (!engine.isReady || reporter.hasSubscribers) return undefined;
   const take = engine.takeFor(demand);
   const { memory, store } = engine.backend;
-  if (memory) return Promise.resolve(toDecision(memory.takeOne(take)));
-  return store.apply([take]).then(onlyDecision);
+  const { stats } = reporter;
+  if (memory) return Promise.resolve(conclude(memory.takeOne(take), stats));
+  return store.apply([take]).then((outcomes) => conclude(outcomes[0], stats));
 }
 
-function onlyDecision(outcomes: Outcome[]): Decision {
-  return toDecision(outcomes[0]);
+function conclude(outcome: Outcome, stats: Stats | undefined): Decision {
+  stats?.countDecision(outcome);
+  return toDecision(outcome);
 }

@@ -1,4 +1,5 @@
 import type { ModuleSettings } from '../config/module-options.js';
+import type { Callers } from '../core/callers.js';
 import type { Clock } from '../core/clock.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
@@ -26,14 +27,15 @@ export class Engine {
   constructor(
     private readonly settings: ModuleSettings,
     private readonly reporter: Reporter,
+    callers: Callers,
   ) {
     this.clock = settings.clock;
-    this.backend = createBackend(settings, {
+    this.backend = createBackend(settings, callers, {
       onHealth: (cause) => this.setOutage(cause),
       onOverrides: (version, dataWasLost) => this.overrides.copy.follow(version, dataWasLost),
       onProblem: (message) => logger.error(message),
     });
-    this.overrides = new Overrides(this.backend, settings.enabled);
+    this.overrides = new Overrides(this.backend, callers, settings.enabled);
   }
 
   /** Rejects, with `Unreachable`, only for the operations that must not be put off in an outage. */
@@ -86,6 +88,7 @@ export class Engine {
     this.opening ??= Promise.resolve();
     this.isReady = true;
 
+    await this.reporter.stats?.close();
     await this.backend.close();
     this.isClosed = true;
     this.reporter.close();

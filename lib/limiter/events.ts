@@ -1,6 +1,8 @@
+import type { CallerId } from '../core/caller-id.js';
 import type { Decision } from '../core/decision.js';
 import type { RateLimitKey } from '../core/key.js';
 import type { SheddingEvent } from '../overload/episodes.js';
+import type { RateLimitOverride } from './overrides/record.js';
 
 /** One limit's answer to one request. In a dry run it says what would have happened. */
 export interface DecisionEvent extends Decision {
@@ -24,8 +26,34 @@ export interface CorrectionEvent extends Pick<DecisionEvent, 'name' | 'dryRun' |
   at: number;
 }
 
+/** The app has called one of the service's methods that change a limit or a caller. It is for an audit log. */
+export interface ChangeEvent {
+  type: 'change';
+  /** The method's name. */
+  action: 'block' | 'unblock' | 'reset' | 'resetAll' | 'override' | 'clearOverride';
+  /** The limit's name. */
+  name: string;
+  /** Whom it was for. It is undefined if it was for everyone. */
+  id?: CallerId;
+  /** As the app gave it. It is not enumerable, so that a logged event does not show it. */
+  readonly key?: RateLimitKey;
+  /** For `block`. */
+  durationMs?: number;
+  /** For `unblock`, `reset` and `clearOverride`: whether there was anything to remove. */
+  changed?: boolean;
+  /** For `resetAll`: how many counts it has reset. */
+  count?: number;
+  /** The override that was set, or that `clearOverride(override)` has cleared. */
+  override?: RateLimitOverride;
+}
+
 export type RateLimitEvent =
-  DecisionEvent | CorrectionEvent | { type: 'outage'; cause: string } | { type: 'recovery' } | SheddingEvent;
+  | DecisionEvent
+  | CorrectionEvent
+  | ChangeEvent
+  | { type: 'outage'; cause: string }
+  | { type: 'recovery' }
+  | SheddingEvent;
 
 /** `'degraded'` while Redis, or any master of a Cluster, is down. */
 export type RateLimitStatus = 'up' | 'degraded';
@@ -33,7 +61,7 @@ export type RateLimitStatus = 'up' | 'degraded';
 /** Each subscriber gets its own copy of an event, because a subscriber may change what it gets. */
 export function copyOf(event: RateLimitEvent): RateLimitEvent {
   if (event.type === 'overload') return { ...event, routes: [...event.routes] };
-  if (event.type !== 'decision' && event.type !== 'correction') return { ...event };
+  if (event.type !== 'decision' && event.type !== 'correction' && event.type !== 'change') return { ...event };
 
   // A property that is defined like this is not enumerable, so a logged event does not show the key.
   const { key, ...shown } = event;

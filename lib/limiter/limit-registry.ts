@@ -1,4 +1,4 @@
-import type { ParsedLimit } from '../config/parse-limit.js';
+import { hasPlan, type ParsedLimit } from '../config/parse-limit.js';
 import type { LimitKind } from '../kinds/index.js';
 import { GuardOrder, type OrderOfLimit } from './guard-order.js';
 
@@ -17,6 +17,12 @@ export interface DeclaredLimit extends Partial<OrderOfLimit> {
   anchor?: string;
   soft?: boolean;
   dryRun: boolean;
+  showKeys: boolean;
+  perHandler: boolean;
+  /** Whether it has `plan` or `planByKey`, so that a caller's numbers may differ from these. */
+  hasPlan: boolean;
+  /** It is `'address'` if the guard uses it, and nowhere with a `key`. */
+  countsBy: 'address' | 'key';
   /** Where it is declared: `'RateLimitModule'`, a class, or `Class.method`. */
   places: string[];
 }
@@ -25,13 +31,15 @@ export interface DeclaredLimit extends Partial<OrderOfLimit> {
 interface Entry {
   readonly limit: ParsedLimit;
   readonly places: Set<string>;
+  /** They have the same numbers, but may differ in all else. The first is `limit`. */
+  readonly declarations: Set<ParsedLimit>;
 }
 
 /** How the guard and the middleware use one limit. */
 export interface Uses {
   readonly order: GuardOrder;
-  /** The tags that its counts have in ids. Under `perHandler`, each handler has its own. */
-  readonly counters: Set<string>;
+  /** The tags that its counts have in ids. Under `perHandler`, each handler has its own, and its name is here. */
+  readonly counters: Map<string, string | undefined>;
   /** Whether it has a `key` anywhere. If not, it counts only addresses. */
   hasKey: boolean;
 }
@@ -56,9 +64,9 @@ export class LimitRegistry {
   }
 
   /** Notes that a handler or the middleware has the limit. */
-  bind({ rule, key }: ParsedLimit, counter: string): GuardOrder {
-    const uses = this.usesByTag.get(rule.tag) ?? { order: new GuardOrder(), counters: new Set(), hasKey: false };
-    uses.counters.add(counter);
+  bind({ rule, key, perHandler }: ParsedLimit, counter: string, handlerName?: string): GuardOrder {
+    const uses = this.usesByTag.get(rule.tag) ?? { order: new GuardOrder(), counters: new Map(), hasKey: false };
+    uses.counters.set(counter, perHandler ? handlerName : undefined);
     uses.hasKey ||= key !== undefined;
     this.usesByTag.set(rule.tag, uses);
     return uses.order;
@@ -67,6 +75,20 @@ export class LimitRegistry {
   /** Undefined if only the service uses the limit. */
   usesOf({ rule }: ParsedLimit): Uses | undefined {
     return this.usesByTag.get(rule.tag);
+  }
+
+  countsOnlyAddresses(limit: ParsedLimit): boolean {
+    return !limit.key && this.usesOf(limit)?.hasKey === false;
+  }
+
+  /** Whether any place gives it a `plan` or a `planByKey`. */
+  hasPlan(limit: ParsedLimit): boolean {
+    return this.declarationsOf(limit).some(hasPlan);
+  }
+
+  /** Whether any place gives it `showKeys`. */
+  showsKeys(limit: ParsedLimit): boolean {
+    return this.declarationsOf(limit).some(({ rule }) => rule.showKeys);
   }
 
   noteUsed(limit: ParsedLimit): void {
@@ -97,16 +119,34 @@ export class LimitRegistry {
     throw new TypeError(`${place}: several limits are named "${name}" (${places}). Give each a "name" of its own.`);
   }
 
+  all(): ParsedLimit[] {
+    return [...this.byName.values()].flat().map(({ limit }) => limit);
+  }
+
   list(): DeclaredLimit[] {
-    return [...this.byName.values()].flat().map(({ limit: { kind, rule }, places }) => ({
+    return [...this.byName.values()].flat().map((entry) => this.describe(entry));
+  }
+
+  private describe({ limit, places }: Entry): DeclaredLimit {
+    const { kind, rule } = limit;
+    return {
       name: rule.name,
       kind: kind.name,
       capacity: rule.capacity,
       ...kind.describe(rule),
       dryRun: rule.dryRun,
+      showKeys: this.showsKeys(limit),
+      perHandler: this.declarationsOf(limit).some(({ perHandler }) => perHandler),
+      hasPlan: this.hasPlan(limit),
+      countsBy: this.countsOnlyAddresses(limit) ? 'address' : 'key',
       ...this.usesByTag.get(rule.tag)?.order.describe(),
       places: [...places],
-    }));
+    };
+  }
+
+  private declarationsOf(limit: ParsedLimit): ParsedLimit[] {
+    const entry = this.byName.get(limit.rule.name)?.find((each) => each.limit.rule.tag === limit.rule.tag);
+    return [limit, ...(entry?.declarations ?? [])];
   }
 
   private add(place: string, limit: ParsedLimit): void {
@@ -115,8 +155,12 @@ export class LimitRegistry {
     if (known) {
       checkSameNumbers(limit, known.limit);
       known.places.add(place);
+      known.declarations.add(limit);
     } else {
-      this.byName.set(limit.rule.name, [...entries, { limit, places: new Set([place]) }]);
+      this.byName.set(limit.rule.name, [
+        ...entries,
+        { limit, places: new Set([place]), declarations: new Set([limit]) },
+      ]);
     }
   }
 

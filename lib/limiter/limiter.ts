@@ -1,8 +1,8 @@
 import type { ModuleSettings } from '../config/module-options.js';
 import { refuses } from '../core/apply.js';
+import { Callers } from '../core/callers.js';
 import { retryAfterMs } from '../core/decision.js';
 import type { Id } from '../core/id.js';
-import { Callers } from '../core/key.js';
 import type { Demand } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
 import { Charge } from './charge.js';
@@ -13,36 +13,44 @@ import { Queue } from './queue/queue.js';
 import { Reporter } from './reporter.js';
 import { type Refusal, Reservation } from './reservation.js';
 import { SlotRetries } from './slot-retries.js';
+import { Stats } from './support/stats.js';
 import { type Wait, Waiting } from './waiting.js';
 
 /** What the service and the guard share: the declared limits, and the one way to reserve them. */
 export class Limiter {
   readonly registry = new LimitRegistry();
+  readonly callers: Callers;
   readonly reporter: Reporter;
   readonly engine: Engine;
   readonly queue: Queue;
   private readonly waiting: Waiting;
-  private readonly callers: Callers;
   private readonly slotRetries: SlotRetries;
 
   constructor(readonly settings: ModuleSettings) {
     this.callers = new Callers(settings.ipv6Subnet, settings.redis !== undefined);
     this.reporter = new Reporter(settings.onOutage);
-    this.engine = new Engine(settings, this.reporter);
+    this.engine = new Engine(settings, this.reporter, this.callers);
     this.queue = new Queue(this.engine);
     this.waiting = new Waiting(this.engine, this.queue, this.reporter);
     this.slotRetries = new SlotRetries(this.engine);
     this.registry.register('RateLimitModule', settings.definitions);
     this.registry.register('RateLimitModule', settings.limits);
+    if (settings.stats) this.startStats();
+  }
+
+  startStats(): void {
+    this.reporter.stats ??= new Stats(this.engine.backend);
   }
 
   /**
    * Undefined if `key` is not a valid key.
    * @param counter Under `perHandler`, the tag of one handler's count.
    */
-  idOf({ tag }: Rule, key: unknown, counter: string = tag): Id | undefined {
+  idOf({ tag, showKeys }: Rule, key: unknown, counter: string = tag): Id | undefined {
     const caller = this.callers.of(key);
-    return caller === undefined ? undefined : { limit: counter, caller };
+    if (caller === undefined) return undefined;
+    if (showKeys) return { limit: counter, caller, shownKey: this.callers.show(key, caller) };
+    return { limit: counter, caller };
   }
 
   /**
@@ -63,9 +71,7 @@ export class Limiter {
 
     return answer.then((outcomes) => {
       const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
-      if (reporter.hasSubscribers) {
-        for (const charge of charges) charge.reportTo(reporter);
-      }
+      for (const charge of charges) charge.reportTo(reporter);
       return new Reservation(charges, longestRefusal(charges));
     });
   }

@@ -1,6 +1,8 @@
 // A limit's `planByKey` gives each caller of the service numbers of their own. It may be slow, or never answer.
 import { withPlan } from '../config/numbers.js';
+import { CallerId } from '../core/caller-id.js';
 import { type Clock, LONGEST_TIMER_MS } from '../core/clock.js';
+import type { RateLimitKey } from '../core/key.js';
 import type { Demand } from '../core/operation.js';
 import type { RateLimitContext } from '../kinds/options.js';
 import type { Limiter } from './limiter.js';
@@ -24,7 +26,7 @@ export class Plans {
   async apply(demand: ServiceDemand): Promise<Demand> {
     const limit = demand.limitWithPlan;
     if (!limit) return demand;
-    const plan = await limit.planByKey!(demand.key, this.ctx);
+    const plan = await limit.planByKey!(plainKeyOf(demand), this.ctx);
     return { ...demand, rule: withPlan(limit, plan) };
   }
 
@@ -57,6 +59,14 @@ export class Plans {
     reporter.reportFailedWait(refusal.decision, refusal.demand, engine.backend.now());
     return new Reservation([], refusal);
   }
+}
+
+function plainKeyOf({ key, rule }: Demand): RateLimitKey {
+  if (!(key instanceof CallerId)) return key;
+  if (key.key !== undefined) return key.key;
+  throw new TypeError(
+    `Rate limit "${rule.name}": "planByKey" needs the key, and this id has none. Give the key itself.`,
+  );
 }
 
 export function needsPlan(demand: ServiceDemand): boolean {

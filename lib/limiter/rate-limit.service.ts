@@ -3,15 +3,13 @@ import { Inject, Injectable } from '@nestjs/common';
 import { map, type Observable } from 'rxjs';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { clientOf } from '../core/address.js';
-import { combine, type CombinedDecision, type Decision, tightest, toDecision, unavailable } from '../core/decision.js';
-import { idText, relatedId } from '../core/id.js';
-import { IpKey, type RateLimitKey, sha256 } from '../core/key.js';
-import { adjust, type Operation, type Outcome, peek, type Target } from '../core/operation.js';
-import type { Rule } from '../core/rule.js';
+import { combine, type CombinedDecision, type Decision, tightest, toDecision } from '../core/decision.js';
+import { relatedId } from '../core/id.js';
+import { IpKey, type RateLimitKey } from '../core/key.js';
+import { adjust, peek } from '../core/operation.js';
 import { type Duration, Settings } from '../core/settings.js';
 import type { LimitNumbers } from '../kinds/index.js';
 import type { AnyRequest, RateLimitContext } from '../kinds/options.js';
-import { Unreachable } from '../store/store.js';
 import type { Usage } from './charge.js';
 import { consumeQuickly } from './consume.js';
 import { copyOf, type RateLimitEvent, type RateLimitStatus } from './events.js';
@@ -19,7 +17,7 @@ import type { Engine } from './engine.js';
 import { healthOf, type RateLimitHealth } from './health.js';
 import type { DeclaredLimit } from './limit-registry.js';
 import { Limiter } from './limiter.js';
-import { type RateLimitOverride, toRecord } from './overrides/record.js';
+import type { RateLimitOverride } from './overrides/record.js';
 import { needsPlan, Plans } from './plans.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { Reservation } from './reservation.js';
@@ -32,7 +30,13 @@ import {
   type RunOptions,
 } from './run-options.js';
 import { SafeObservable } from './safe-observable.js';
-import { type Consumption, type LimitOrName, PLACE, type ServiceDemand, Targets } from './targets.js';
+import type { CallerState, Inspection } from './support/caller-state.js';
+import { CountChanges } from './support/count-changes.js';
+import { Inspector } from './support/inspector.js';
+import { OverrideChanges, type OverrideOptions } from './support/override-changes.js';
+import type { LimitStats } from './support/stats.js';
+import { needingRedis } from './support/unavailable.js';
+import { type Consumption, type LimitOrName, peekAtUsualCost, PLACE, type ServiceDemand, Targets } from './targets.js';
 
 export type RateLimitMiddleware = (req: IncomingMessage, res: ServerResponse, next: (error?: unknown) => void) => void;
 
@@ -45,18 +49,19 @@ export interface RequestTools extends Pick<RateLimitContext, 'get'> {
 
 export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
 
-const KEY_DIGEST_LENGTH = 16;
-
 /**
  * Limits anything by any key. Every method takes a limit, or the name of one that the app declares.
  * Of a limit's callbacks, it calls only `planByKey`. The others are for the guard.
  */
 @Injectable()
 export class RateLimitService {
-  /** Every decision, outage and recovery. What a subscriber throws is logged, and goes no further. */
+  /** Every decision, change, outage and recovery. What a subscriber throws is logged, and goes no further. */
   readonly events: Observable<RateLimitEvent>;
   private readonly targets: Targets;
   private readonly plans: Plans;
+  private readonly inspector: Inspector;
+  private readonly countChanges: CountChanges;
+  private readonly overrideChanges: OverrideChanges;
   private readonly engine: Engine;
 
   constructor(
@@ -67,6 +72,9 @@ export class RateLimitService {
     this.events = new SafeObservable(limiter.reporter.events.pipe(map(copyOf)));
     this.targets = new Targets(limiter);
     this.plans = new Plans(limiter, { get: tools.get });
+    this.inspector = new Inspector(limiter, this.targets, { get: tools.get });
+    this.countChanges = new CountChanges(limiter, this.targets);
+    this.overrideChanges = new OverrideChanges(limiter, this.targets);
   }
 
   get status(): RateLimitStatus {
@@ -143,14 +151,23 @@ export class RateLimitService {
    * Under `perHandler`, it answers for the handler that has least room.
    */
   async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
+    const parsed = this.targets.resolve(limit);
+    // A copy such as `{ ...limit, ...plan }` says what the caller's numbers are.
+    const hasDeclaredNumbers = typeof limit === 'string' || Object.isFrozen(limit);
+    if (hasDeclaredNumbers && this.targets.hasRequestPlan(parsed)) {
+      throw new TypeError(
+        `Rate limit "${parsed.rule.name}" has a "plan", which needs a request, so peek cannot know this caller's numbers. ` +
+          'Use "planByKey" in its place, give the numbers as { ...limit, ...plan }, or call inspect.',
+      );
+    }
     const declared = this.targets.toDemand(limit, key, cost);
     const demand = needsPlan(declared) ? await this.plans.apply(declared) : declared;
-    // A capacity under 1 still has room for something, so then we leave the cost to the operation's own default.
-    const asksForAnyRoom = cost === undefined && demand.cost === 1;
-    const askedCost = asksForAnyRoom ? undefined : demand.cost;
 
-    const counts = this.countsUnder(demand.rule, limit, key);
-    const answers = await Promise.all(counts.map(({ rule, id }) => this.engine.apply([peek(rule, id, askedCost)])));
+    const peeks = this.targets.countsOf(parsed, key).map((id) => {
+      const rule = this.engine.overrides.apply(demand.rule, id);
+      return cost === undefined ? peekAtUsualCost(parsed, rule, id) : peek(rule, id, cost);
+    });
+    const answers = await Promise.all(peeks.map((operation) => this.engine.apply([operation])));
     return tightest(answers.flat().map(toDecision))!;
   }
 
@@ -175,7 +192,8 @@ export class RateLimitService {
     const ids = [demand.id];
     // Held requests can use tokens that come back, so the bucket that spaces them gets the tokens too.
     if (amount < 0 && rule.hasRate) ids.push(relatedId(demand.id, 'departures'));
-    const [outcome] = await this.correct(ids.map((id) => adjust(rule, id, amount, { strict: true })));
+    const operations = ids.map((id) => adjust(rule, id, amount, { strict: true }));
+    const [outcome] = await needingRedis(this.engine.correct(operations), rule);
     return toDecision(outcome);
   }
 
@@ -183,15 +201,54 @@ export class RateLimitService {
   async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
     const settings = new Settings(`${PLACE}.block`, { duration });
     const blockMs = settings.durationOrDate('duration', this.engine.backend.now());
-    const counts = this.countsWithoutPlan(limit, key);
-    if (blockMs > 0) await Promise.all(counts.map((count) => this.correct([{ type: 'block', ...count, blockMs }])));
+    const parsed = this.targets.resolve(limit);
+    await needingRedis(this.countChanges.block(parsed, key, blockMs), parsed.rule);
+  }
+
+  /** Ends this key's block, and keeps its use. Resolves to whether there was a block. */
+  async unblock(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
+    const parsed = this.targets.resolve(limit);
+    return needingRedis(this.countChanges.unblock(parsed, key), parsed.rule);
   }
 
   /** Forgets this key's use and its blocks. Resolves to whether there was anything to forget. */
   async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
-    const counts = this.countsWithoutPlan(limit, key);
-    const forgotten = await Promise.all(counts.map((count) => this.resetCount(count)));
-    return forgotten.includes(true);
+    const parsed = this.targets.resolve(limit);
+    return needingRedis(this.countChanges.reset(parsed, key), parsed.rule);
+  }
+
+  /** Resets every caller of the limit, one after another. Resolves to how many had anything to forget. */
+  async resetAll(limit: LimitOrName): Promise<number> {
+    const parsed = this.targets.resolve(limit);
+    return needingRedis(this.countChanges.resetAll(parsed), parsed.rule);
+  }
+
+  /** What each limit has counted for this key, and whether it refuses it now. By default, every declared limit. */
+  async inspect(key: RateLimitKey, limits?: readonly LimitOrName[]): Promise<Inspection[]> {
+    if (limits !== undefined && !Array.isArray(limits)) {
+      throw new TypeError(`${PLACE}: inspect takes the key first, and then, if you like, an array of limits.`);
+    }
+    const chosen = limits?.map((limit) => this.targets.resolve(limit)) ?? this.limiter.registry.all();
+    const entries = await Promise.all(chosen.map((limit) => this.inspector.inspect(limit, key)));
+    return entries.flat();
+  }
+
+  /** Every caller that has use or a block, in no order. One may come twice. It scans Redis in small steps. */
+  async *callers(limit: LimitOrName): AsyncGenerator<CallerState, void> {
+    yield* this.inspector.callers(this.targets.resolve(limit));
+  }
+
+  /** Starts counting for `stats`, as the module's option `stats: true` does. */
+  startStats(): void {
+    this.limiter.startStats();
+  }
+
+  /** The requests that each limit has admitted and refused in the last hour, in all the processes that count them. */
+  async stats(): Promise<LimitStats[]> {
+    const { stats } = this.limiter.reporter;
+    if (!stats) throw new TypeError(`${PLACE}: stats are off. Give RateLimitModule "stats: true", in every process.`);
+    await this.engine.open();
+    return needingRedis(stats.read());
   }
 
   /** The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet. */
@@ -205,34 +262,19 @@ export class RateLimitService {
   }
 
   /** Changes a limit's numbers in every process, for everyone or for one `key`, until cleared or `for` has passed. */
-  async override(
-    limit: LimitOrName,
-    numbers: LimitNumbers,
-    options: { key?: RateLimitKey; for?: Duration } = {},
-  ): Promise<void> {
-    const settings = new Settings(`${PLACE}.override`, options).allowOnly(['key', 'for']);
-    const durationMs = settings.has('for') ? settings.positiveDuration('for') : Infinity;
+  async override(limit: LimitOrName, numbers: LimitNumbers, options: OverrideOptions = {}): Promise<void> {
     const parsed = this.targets.resolve(limit);
-    const records = this.overrideTargets(parsed, options).map(({ target, keyDigest }) => ({
-      target,
-      record: toRecord(parsed, numbers, keyDigest),
-    }));
-
-    await this.engine.open();
-    const changes = records.map(({ target, record }) => this.engine.overrides.set(target, record, durationMs));
-    await refuseIfUnreachable(parsed.rule, Promise.all(changes));
+    await needingRedis(this.overrideChanges.set(parsed, numbers, options), parsed.rule);
   }
 
+  /** Removes this one entry of `overrides()`. Resolves to false if it has gone, or if another has replaced it. */
+  clearOverride(override: RateLimitOverride): Promise<boolean>;
   /** Removes the permanent override, and one with `for`. Resolves to whether there was any. */
-  async clearOverride(limit: LimitOrName, options: { key?: RateLimitKey } = {}): Promise<boolean> {
-    new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
-    const parsed = this.targets.resolve(limit);
-    const targets = this.overrideTargets(parsed, options);
-
-    await this.engine.open();
-    const changes = targets.map(({ target }) => this.engine.overrides.clear(target));
-    const cleared = await refuseIfUnreachable(parsed.rule, Promise.all(changes));
-    return cleared.includes(true);
+  clearOverride(limit: LimitOrName, options?: Pick<OverrideOptions, 'key'>): Promise<boolean>;
+  async clearOverride(given: RateLimitOverride | LimitOrName, options: OverrideOptions = {}): Promise<boolean> {
+    if (isListedOverride(given)) return needingRedis(this.overrideChanges.clearOne(given));
+    const parsed = this.targets.resolve(given);
+    return needingRedis(this.overrideChanges.clearAll(parsed, options), parsed.rule);
   }
 
   /** The overrides in force in this process. */
@@ -259,38 +301,6 @@ export class RateLimitService {
     wait.signal?.throwIfAborted();
     return demands.length > 0 ? this.plans.reserve(demands, wait) : new Reservation([]);
   }
-
-  /** Each count that the limit keeps for the key, with what the overrides make of `rule` there. */
-  private countsUnder(rule: Rule, limit: LimitOrName, key: RateLimitKey): Target[] {
-    const ids = this.targets.countsOf(this.targets.resolve(limit), key);
-    return ids.map((id) => ({ rule: this.engine.overrides.apply(rule, id), id }));
-  }
-
-  private countsWithoutPlan(limit: LimitOrName, key: RateLimitKey): Target[] {
-    const { rule } = this.targets.toDemand(limit, key, 0);
-    return this.countsUnder(rule, limit, key);
-  }
-
-  /** Resolves to whether there was anything to forget. */
-  private async resetCount({ rule, id }: Target): Promise<boolean> {
-    const [outcome] = await this.correct([
-      { type: 'reset', rule, id, clearsHistory: true },
-      { type: 'reset', rule, id: relatedId(id, 'counted') },
-      { type: 'reset', rule, id: relatedId(id, 'departures') },
-    ]);
-    return outcome.changed || outcome.hadHistory === true;
-  }
-
-  private correct(operations: Operation[]): Promise<Outcome[]> {
-    return refuseIfUnreachable(operations[0].rule, this.engine.correct(operations));
-  }
-
-  /** A `key` that is there but undefined is an error. It must not become an override for everyone. */
-  private overrideTargets(limit: ParsedLimit, options: { key?: unknown }): { target: string; keyDigest?: string }[] {
-    if (!('key' in options)) return [{ target: limit.rule.tag }];
-    const targets = this.targets.callersOf(limit, options.key).map(idText);
-    return targets.map((target) => ({ target, keyDigest: sha256(target, KEY_DIGEST_LENGTH) }));
-  }
 }
 
 function firstDecision({ charges }: Reservation): Decision {
@@ -306,12 +316,6 @@ function checkHoldsNoSlots(method: string, { rule }: ServiceDemand): void {
   throw new TypeError(`Rate limit "${rule.name}": ${method} has nothing to release a slot with. Use run.`);
 }
 
-/** For work that cannot be put off in an outage. The app then gets a refusal with status 503. */
-async function refuseIfUnreachable<T>(rule: Rule, work: Promise<T>): Promise<T> {
-  try {
-    return await work;
-  } catch (error) {
-    if (error instanceof Unreachable) throw new RateLimitException(unavailable(rule, { degraded: true }));
-    throw error;
-  }
+function isListedOverride(given: RateLimitOverride | LimitOrName): given is RateLimitOverride {
+  return typeof given === 'object' && given !== null && 'setAt' in given;
 }

@@ -4,8 +4,9 @@ import type { Decision } from '../core/decision.js';
 import type { Demand, Outcome } from '../core/operation.js';
 import { describeOverload, type OverloadEvent, type SheddingEvent } from '../overload/episodes.js';
 import { Misconfigured, type Unreachable } from '../store/store.js';
-import type { RateLimitEvent } from './events.js';
+import type { ChangeEvent, RateLimitEvent } from './events.js';
 import { logger } from './logger.js';
+import type { Stats } from './support/stats.js';
 
 const DURING_AN_OUTAGE = {
   local: 'Each process limits by itself',
@@ -18,6 +19,8 @@ export class Reporter {
   readonly events = new Subject<RateLimitEvent>();
   /** The overload that is under way. */
   overload: OverloadEvent | undefined;
+  /** Set once the app has asked for them. */
+  stats: Stats | undefined;
 
   constructor(private readonly onOutage: ModuleSettings['onOutage']) {}
 
@@ -32,11 +35,16 @@ export class Reporter {
 
   /** The process itself has refused a call that was to wait, so there is no outcome from the store. */
   reportFailedWait(decision: Decision, { rule, key, cost }: Demand, at: number): void {
+    this.stats?.countRefusal(rule, at);
     this.events.next({ type: 'decision', ...decision, dryRun: rule.dryRun, cost, charged: false, at, key });
   }
 
   reportCorrection({ rule, key }: Demand, addedCost: number, chargedAt: number): void {
     this.events.next({ type: 'correction', name: rule.name, dryRun: rule.dryRun, cost: addedCost, at: chargedAt, key });
+  }
+
+  reportChange(change: Omit<ChangeEvent, 'type'>): void {
+    this.events.next({ type: 'change', ...change });
   }
 
   reportOverload(event: SheddingEvent): void {

@@ -2,9 +2,11 @@ import { parseWithPlan } from '../config/define-limit.js';
 import { withOverride } from '../config/numbers.js';
 import type { ParsedLimit } from '../config/parse-limit.js';
 import { bareAddress } from '../core/address.js';
-import { type Id, isSameId } from '../core/id.js';
+import { CallerId } from '../core/caller-id.js';
+import { type Id, isSameId, mainIdOf } from '../core/id.js';
 import { IpKey, KEY_KINDS, type RateLimitKey } from '../core/key.js';
-import { type Demand, isCost } from '../core/operation.js';
+import { type Demand, isCost, peek, type Peek } from '../core/operation.js';
+import type { Rule } from '../core/rule.js';
 import type { AnyLimit } from '../kinds/index.js';
 import type { Limiter } from './limiter.js';
 
@@ -58,7 +60,7 @@ export class Targets {
   /** For a limit that the guard counts only by address, the text of an address is that address. */
   idOf(limit: ParsedLimit, key: unknown): Id {
     const { rule } = limit;
-    const countsOnlyAddresses = !limit.key && this.limiter.registry.usesOf(limit)?.hasKey === false;
+    const countsOnlyAddresses = this.limiter.registry.countsOnlyAddresses(limit);
     if (countsOnlyAddresses && isRange(key)) {
       throw new TypeError(
         `Rate limit "${rule.name}": give one address, not a range. An IPv6 address covers its subnet.`,
@@ -67,6 +69,11 @@ export class Targets {
 
     const address = countsOnlyAddresses ? addressIn(key) : undefined;
     const id = this.limiter.idOf(rule, address ?? key);
+    if (id === undefined && key instanceof CallerId) {
+      throw new TypeError(
+        `Rate limit "${rule.name}": this id is not from this store. In memory, an id lasts as long as its process.`,
+      );
+    }
     if (id === undefined) throw new TypeError(`Rate limit "${rule.name}": the key must be ${KEY_KINDS}.`);
     return id;
   }
@@ -90,8 +97,48 @@ export class Targets {
       );
     }
 
-    const counters = [...new Set([limit.rule.tag, ...(uses?.counters ?? [])])];
-    return this.callersOf(limit, key).flatMap(({ caller }) => counters.map((counter) => ({ limit: counter, caller })));
+    const counters = [...new Set([limit.rule.tag, ...(uses?.counters.keys() ?? [])])];
+    return this.callersOf(limit, key).flatMap((id) => counters.map((counter) => ({ ...id, limit: counter })));
+  }
+
+  /** As `countsOf`, for a change to what is stored. A process that does not know the handlers looks in the store. */
+  async findCountsOf(limit: ParsedLimit, key: unknown): Promise<Id[]> {
+    const { engine, registry } = this.limiter;
+    if (!limit.perHandler || registry.usesOf(limit)) return this.countsOf(limit, key);
+
+    await engine.open();
+    const counts: Id[] = [];
+    for (const id of this.callersOf(limit, key)) {
+      const counters = new Set([id.limit]);
+      for await (const page of engine.backend.directory.scan(id.limit, id.caller)) {
+        for (const found of page) counters.add(mainIdOf(found).limit);
+      }
+      for (const counter of counters) counts.push({ ...id, limit: counter });
+    }
+    return counts;
+  }
+
+  /** An id that was made from its text has no key. If the store has that key, this gives an id with it. */
+  async withShownKey(limit: ParsedLimit, key: RateLimitKey): Promise<RateLimitKey> {
+    const { engine, registry } = this.limiter;
+    const lacksKey = key instanceof CallerId && key.key === undefined;
+    if (!lacksKey || !registry.showsKeys(limit)) return key;
+
+    const ids = await this.findCountsOf(limit, key);
+    await engine.open();
+    // In an outage, we go on without the key.
+    const texts = await engine.backend.directory.keysOf(ids).catch(() => []);
+    return new CallerId(key.toString(), texts.find(Boolean));
+  }
+
+  /** The declared rule. With `enabled: false`, it admits everything. */
+  ruleOf({ kind, rule }: ParsedLimit): Rule {
+    return this.limiter.settings.enabled ? rule : withOverride(kind, rule, { capacity: Infinity });
+  }
+
+  /** Whether a caller's numbers come from a plan that only the guard can work out. */
+  hasRequestPlan(limit: ParsedLimit): boolean {
+    return this.limiter.settings.enabled && !limit.planByKey && this.limiter.registry.hasPlan(limit);
   }
 
   toDemand(given: LimitOrName, key: RateLimitKey, givenCost?: number, priority: number = 0): ServiceDemand {
@@ -101,10 +148,8 @@ export class Targets {
       throw new TypeError(`Rate limit "${limit.rule.name}": the cost must be a finite number, 0 or more.`);
     }
 
-    const { enabled } = this.limiter.settings;
-    const rule = enabled ? limit.rule : withOverride(limit.kind, limit.rule, { capacity: Infinity });
-    const limitWithPlan = enabled && limit.planByKey ? limit : undefined;
-    return { rule, id: this.idOf(limit, key), key, cost, priority, limitWithPlan };
+    const limitWithPlan = this.limiter.settings.enabled && limit.planByKey ? limit : undefined;
+    return { rule: this.ruleOf(limit), id: this.idOf(limit, key), key, cost, priority, limitWithPlan };
   }
 
   /** @param method The service's method, for an error message. */
@@ -119,6 +164,13 @@ export class Targets {
 /** A `cost` callback needs a request, so the service cannot use it. */
 function defaultCostOf({ cost }: ParsedLimit): number {
   return typeof cost === 'number' ? cost : 1;
+}
+
+/** Asks for the limit's default cost. */
+export function peekAtUsualCost(limit: ParsedLimit, rule: Rule, id: Id): Peek {
+  const cost = defaultCostOf(limit);
+  // A capacity under 1 still has room for something, so a cost of 1 is left to the operation's own default.
+  return peek(rule, id, cost === 1 ? undefined : cost);
 }
 
 function merge(entries: ServiceDemand[]): MergedEntries {

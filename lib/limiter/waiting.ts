@@ -109,7 +109,7 @@ export class Waiting {
   private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
     for (const charge of charges) {
       charge.waitedMs = waitedMs;
-      if (this.reporter.hasSubscribers) charge.reportTo(this.reporter);
+      charge.reportTo(this.reporter);
     }
     return new Reservation(charges);
   }

@@ -1,12 +1,19 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { ModuleSettings } from '../config/module-options.js';
+import type { Callers } from '../core/callers.js';
+import type { Directory } from './directory.js';
 import { LeaseKeeperStore } from './lease-keeper.store.js';
+import { MemoryDirectory } from './memory/memory-directory.js';
 import { MemoryStore } from './memory/memory.store.js';
 import { FallbackStore } from './outage/fallback.store.js';
+import { Notices } from './outage/notices.js';
 import { ClusterStore } from './redis/cluster.store.js';
 import { RedisContext } from './redis/context.js';
 import { OverrideStorage } from './redis/override-storage.js';
+import { RedisDirectory } from './redis/redis-directory.js';
+import { ShownKeys } from './redis/shown-keys.js';
 import { SingleStore } from './redis/single.store.js';
+import { StatsStorage } from './redis/stats-storage.js';
 import { RefusalCacheStore } from './refusal-cache.store.js';
 import type { RemoteListener } from './remote-store.js';
 import { SplitStore } from './split.store.js';
@@ -22,8 +29,11 @@ export interface Backend {
   readonly lease: number;
   /** The innermost store, if that is in this process. */
   readonly memory?: MemoryStore;
-  /** Undefined if overrides live only in this process. */
-  readonly overrides: OverrideStorage | undefined;
+  readonly directory: Directory;
+  // These three are how processes share things, so only Redis has them.
+  readonly overrides?: OverrideStorage;
+  readonly notices?: Notices;
+  readonly stats?: StatsStorage;
   /** The store's time, in milliseconds since 1970. */
   now(): number;
   /** Rejects only for a mistake in the configuration. */
@@ -31,18 +41,18 @@ export interface Backend {
   close(): Promise<void>;
 }
 
-export function createBackend(settings: ModuleSettings, listener: BackendListener): Backend {
-  return settings.redis ? inRedis(settings.redis, settings, listener) : inMemory(settings);
+export function createBackend(settings: ModuleSettings, callers: Callers, listener: BackendListener): Backend {
+  return settings.redis ? inRedis(settings.redis, settings, listener) : inMemory(settings, callers);
 }
 
-function inMemory({ clock }: ModuleSettings): Backend {
+function inMemory({ clock }: ModuleSettings, callers: Callers): Backend {
   const memory = new MemoryStore(clock);
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
     lease: leases.lease,
     memory,
-    overrides: undefined,
+    directory: new MemoryDirectory(memory, callers),
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},
     async close() {
@@ -70,9 +80,20 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     onAnswer(outcomes, now) {
       fallback.record(outcomes, now);
       refusals.record(outcomes);
+      shownKeys.record(outcomes, now);
     },
-    onDataLost: (loss) => fallback.recovery.begin(loss),
-    onDataCleared: (isAffected) => fallback.lastSeen.forget(isAffected),
+    onDataLost(loss) {
+      fallback.recovery.begin(loss);
+      shownKeys.forgetAll();
+    },
+    onDataCleared(isAffected) {
+      fallback.lastSeen.forget(isAffected);
+      shownKeys.forgetAll();
+    },
+    onOverrides(version, dataWasLost) {
+      listener.onOverrides(version, dataWasLost);
+      void notices.follow(version);
+    },
   };
 
   const context = new RedisContext({ ...settings, prefix }, remoteListener);
@@ -87,16 +108,22 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     (outcomes) => refusals.record(outcomes),
   );
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
+  const shownKeys = new ShownKeys(redis);
+  const notices = new Notices(new OverrideStorage(redis, 'notices'), fallback.lastSeen, fallback);
 
   return {
     store: refusals,
     lease: leases.lease,
-    overrides: new OverrideStorage(redis),
+    directory: new RedisDirectory(redis, prefix, shownKeys),
+    overrides: new OverrideStorage(redis, 'overrides'),
+    notices,
+    stats: new StatsStorage(redis),
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),
     async close() {
       await leases.close();
       await fallback.catchUp.sendAll();
+      await shownKeys.flush();
       await redis.close();
       fallback.clear();
     },

@@ -104,6 +104,7 @@ describe('names', () => {
   test('limits() lists them all', async () => {
     const order = { order: 'beforeGuards', orderReason: 'it has no callbacks' };
     const bucket = { kind: 'token', rate: 1, per: '1d', dryRun: false, ...order };
+    Object.assign(bucket, { showKeys: false, perHandler: false, hasPlan: false, countsBy: 'address' });
     expect((await start()).limiter.limits()).toEqual([
       { ...bucket, name: 'search', capacity: 6, places: ['RateLimitModule', 'Shop.a', 'Shop.b'] },
       { ...bucket, name: 'search', capacity: 3, dryRun: true, places: ['Shop.b'] },

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { ipKey } from 'nestjs-buckets';
-import { Callers } from '../../lib/core/key.js';
+import { Callers } from '../../lib/core/callers.js';
 
 const KEYS = ['10.0.0.1', ipKey('10.0.0.1'), ipKey('2001:db8::1'), 'x'.repeat(100), 7, '日本', '\ud800', '\ud801', '{'];
 

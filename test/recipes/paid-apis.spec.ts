@@ -214,7 +214,7 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
       (await limiter.override(soft, numbers), await limiter.peek(soft, 'k')).allowed;
     const answers = [await allowedUnder({ capacity: 0 }), await allowedUnder({ capacity: 0, soft: true })];
     expect([...answers, await allowedUnder({ soft: false })]).toEqual([false, true, false]);
-    expect(limiter.overrides()).toEqual([{ name: 'soft', soft: false }]);
+    expect(limiter.overrides()).toEqual([{ name: 'soft', soft: false, setAt: expect.any(Date) }]);
     await limiter.clearOverride(soft);
     await limiter.block(soft, 'k', '1s');
     expect((await limiter.consume(soft, 'k')).reason).toBe('blocked');
@@ -231,7 +231,7 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     const capacities = () => Promise.all(['free', 100, 1, 0, 'Infinity'].map((key) => limiter.peek(limit, key)));
     await limiter.override(limit, { scale: '0.5' });
     expect((await capacities()).map(({ capacity }) => capacity)).toEqual([5, 50, 1, 0, Infinity]);
-    expect(limiter.overrides()).toEqual([{ name: limit.name, scale: 0.5 }]);
+    expect(limiter.overrides()).toEqual([{ name: limit.name, scale: 0.5, setAt: expect.any(Date) }]);
     await limiter.override(limit, { scale: 0 });
     expect(admitted(await capacities())).toBe(0);
     await expect(limiter.override(limit, { scale: 2, capacity: 1 })).rejects.toThrow('With "scale", give no other');

@@ -59,9 +59,10 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     const onPlan: any = { ...definitions[0], capacity: 5 };
     expect([await capacityOf(limiter, 'vip', onPlan), await capacityOf(limiter, 'other', onPlan)]).toEqual([20, 10]);
     expect((await limiter.consume('search', 'vip', 10)).resetAfterMs).toBe(60_000);
+    const [setAt, { id }] = [expect.any(Date), (await limiter.inspect('vip'))[0]];
     expect(limiter.overrides()).toEqual([
-      { name: 'search', capacity: 10, rate: 10, per: '1m' },
-      { name: 'search', capacity: 20, keyDigest: expect.stringMatching(/^[\w-]{16}$/) },
+      { name: 'search', capacity: 10, rate: 10, per: '1m', setAt },
+      { name: 'search', capacity: 20, setAt, id, keyDigest: expect.stringMatching(/^[\w-]{16}$/) },
     ]);
   });
 

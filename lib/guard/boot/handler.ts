@@ -49,7 +49,8 @@ export function createHandler(method: DeclaredMethod, binding: Binding, limiter:
   if (isMainBinding) limits.forEach((limit) => assertOrderIsPossible(limit, transport, priority));
   const registry = isMainBinding ? limiter.registry : new LimitRegistry();
 
-  const routeSettings = { skipIf: settings.skipIf, priority, transport, registry, identity, hasUsage };
+  const handlerName = site.place;
+  const routeSettings = { skipIf: settings.skipIf, priority, transport, registry, identity, handlerName, hasUsage };
   const route = limits.length > 0 ? createRoute(site, limits, routeSettings) : undefined;
 
   const skipsShedding = standsAlone || decorated.some((layer) => layer.skipsShedding);

@@ -30,20 +30,28 @@ export class OverrideCopy {
 
   constructor(private readonly backend: Pick<Backend, 'now' | 'overrides'>) {}
 
-  async set(field: string, record: OverrideRecord, durationMs: number): Promise<void> {
+  async set(field: string, record: OverrideRecord, durationMs: number): Promise<Override> {
     const override = { json: JSON.stringify(record), expiresAt: this.backend.now() + durationMs };
     const result = await this.send({ field, override });
     // Without Redis, there is no result, and this copy is all that there is.
     const fits = result ? result.hasChanged : this.makeRoomFor(field);
     if (!fits) throw new RangeError(`There are ${MAX_OVERRIDES} overrides already. Clear some, or use a "plan".`);
 
-    this.byField.set(field, createOverride(record, result?.at ?? 0, override.expiresAt));
+    const created = createOverride(record, result?.at ?? this.nextTimeFor(field), override.expiresAt);
+    this.byField.set(field, created);
     this.noteChange(field);
+    return created;
   }
 
-  /** Resolves to whether there was one. */
-  async delete(field: string): Promise<boolean> {
-    const result = await this.send({ field });
+  /**
+   * Resolves to whether there was one.
+   * @param ifSetAt Deletes only the override with this time. Another process may have replaced it without our knowing.
+   */
+  async delete(field: string, ifSetAt?: number): Promise<boolean> {
+    const result = await this.send({ field, ifSetAt });
+    const isReplaced = ifSetAt !== undefined && result?.hasChanged === false;
+    if (isReplaced) return false;
+
     const wasHere = this.byField.delete(field);
     if (!wasHere && !result?.hasChanged) return false;
 
@@ -152,6 +160,12 @@ export class OverrideCopy {
 
   private send(change: OverrideChange): Promise<ChangeResult> | undefined {
     return this.backend.overrides?.change(change, MAX_OVERRIDES, this.backend.now());
+  }
+
+  /** Without Redis, we give each change its time. It must differ from the last, because it tells two overrides apart. */
+  private nextTimeFor(field: string): number {
+    const previous = this.byField.get(field)?.setAt ?? -Infinity;
+    return Math.max(Math.floor(this.backend.now()), previous + 1);
   }
 
   private noteChange(field: string): void {

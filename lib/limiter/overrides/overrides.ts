@@ -1,12 +1,19 @@
 import { Subject } from 'rxjs';
 import { type OverrideNumbers, withOverrides } from '../../config/numbers.js';
-import { type Id, IdMap, parseId, withoutHandler } from '../../core/id.js';
+import type { Callers } from '../../core/callers.js';
+import { type Id, IdMap, idText, parseId, withoutHandler } from '../../core/id.js';
 import type { Rule } from '../../core/rule.js';
 import { kindNamed } from '../../kinds/index.js';
 import type { Backend } from '../../store/backend.js';
 import { logOnce } from '../logger.js';
 import { MAX_OVERRIDES, OverrideCopy } from './copy.js';
-import { describeOverride, type Override, type OverrideRecord, type RateLimitOverride } from './record.js';
+import {
+  describeOverride,
+  isDescribedBy,
+  type Override,
+  type OverrideRecord,
+  type RateLimitOverride,
+} from './record.js';
 
 /** An override that ends has a field of its own, so that the permanent one is still there afterwards. */
 const TEMPORARY = ':for';
@@ -35,6 +42,7 @@ export class Overrides {
 
   constructor(
     private readonly backend: Pick<Backend, 'now' | 'overrides'>,
+    private readonly callers: Callers,
     private readonly enabled: boolean,
   ) {
     this.copy = new OverrideCopy(backend);
@@ -53,11 +61,12 @@ export class Overrides {
     return rule;
   }
 
-  async set(target: string, record: OverrideRecord, durationMs: number): Promise<void> {
-    if (durationMs < Infinity) return this.copy.set(target + TEMPORARY, record, durationMs);
-    await this.copy.set(target, record, durationMs);
+  async set(target: string, record: OverrideRecord, durationMs: number): Promise<RateLimitOverride> {
+    const isTemporary = durationMs < Infinity;
+    const override = await this.copy.set(isTemporary ? target + TEMPORARY : target, record, durationMs);
     // The latest override must be the one in force, and a temporary one would hide it.
-    await this.copy.delete(target + TEMPORARY);
+    if (!isTemporary) await this.copy.delete(target + TEMPORARY);
+    return this.describe(target, override);
   }
 
   /** Resolves to whether there was one. */
@@ -66,9 +75,47 @@ export class Overrides {
     return deleted.includes(true);
   }
 
+  /** Resolves to the override, if it was still there. */
+  async clearOne(listed: RateLimitOverride): Promise<RateLimitOverride | undefined> {
+    for (const [field, override] of this.copy.byField) {
+      if (!isDescribedBy(override, listed)) continue;
+      const wasThere = await this.copy.delete(field, override.setAt);
+      return wasThere ? this.describe(targetOf(field), override) : undefined;
+    }
+    return undefined;
+  }
+
   list(): RateLimitOverride[] {
-    const now = this.backend.now();
-    return [...this.copy.byField.values()].filter(({ expiresAt }) => expiresAt > now).map(describeOverride);
+    return this.describeFields([...this.copy.byField.keys()]);
+  }
+
+  /** The overrides that apply to this caller, the most specific first. */
+  listFor(given: Id): RateLimitOverride[] {
+    const id = withoutHandler(given);
+    const fields = [...fieldsOf(id.limit), ...fieldsOf(idText(id))];
+    return this.enabled ? this.describeFields(fields.reverse()) : [];
+  }
+
+  /** Whether an override for this one key says what the capacity is. */
+  givesOwnCapacity(id: Id): boolean {
+    const own = this.byId.get(withoutHandler(id))?.overrides ?? [];
+    return own.some((override) => this.isInForce(override) && 'capacity' in override.record.numbers);
+  }
+
+  private isInForce({ expiresAt }: Override): boolean {
+    return expiresAt > this.backend.now();
+  }
+
+  private describeFields(fields: readonly string[]): RateLimitOverride[] {
+    return fields.flatMap((field) => {
+      const override = this.copy.byField.get(field);
+      return override && this.isInForce(override) ? this.describe(targetOf(field), override) : [];
+    });
+  }
+
+  private describe(target: string, override: Override): RateLimitOverride {
+    const id = parseId(target);
+    return describeOverride(override, id && this.callers.publicIdOf(id.caller, override.record.key));
   }
 
   private updateLayer(target: string): void {

@@ -1,6 +1,7 @@
 // An override in its three forms: as the app gives it, as it is stored, and as `overrides()` lists it.
 import { readScale, withOverride } from '../../config/numbers.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
+import type { CallerId } from '../../core/caller-id.js';
 import { Settings } from '../../core/settings.js';
 import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';
@@ -11,8 +12,14 @@ const NUMERIC_OPTIONS = ['capacity', 'rate', 'scale'];
 export interface RateLimitOverride extends LimitNumbers {
   /** The limit's name. */
   name: string;
-  /** For one key: a digest that stands for it. The key itself is never sent to Redis. */
+  /** For one key: the caller. It works wherever a key does. */
+  id?: CallerId;
+  /** For one key: a digest that stands for the limit and the key. */
   keyDigest?: string;
+  /** For one key, if the limit has `showKeys`. */
+  key?: string;
+  note?: string;
+  setAt: Date;
   expiresAt?: Date;
 }
 
@@ -21,12 +28,14 @@ export interface OverrideRecord {
   readonly name: string;
   readonly kind: LimitKind;
   readonly keyDigest?: string;
+  readonly key?: string;
+  readonly note?: string;
   readonly numbers: Readonly<Record<string, string>>;
 }
 
 export interface Override extends StoredOverride {
   readonly record: OverrideRecord;
-  /** On Redis's clock. */
+  /** On the store's clock. */
   readonly setAt: number;
 }
 
@@ -36,16 +45,26 @@ export function createOverride(record: OverrideRecord, setAt: number, expiresAt:
 
 /** Throws if it is damaged. */
 export function parseOverride(stored: StoredOverride): Override {
-  const { name, kind, keyDigest, numbers = {}, setAt = 0 } = JSON.parse(stored.json);
-  return { ...stored, setAt, record: { name, kind, keyDigest, numbers } };
+  const { name, kind, keyDigest, key, note, numbers = {}, setAt = 0 } = JSON.parse(stored.json);
+  return { ...stored, setAt, record: { name, kind, keyDigest, key, note, numbers } };
 }
 
-export function describeOverride({ record, expiresAt }: Override): RateLimitOverride {
+export function describeOverride({ record, setAt, expiresAt }: Override, id: CallerId | undefined): RateLimitOverride {
   const numbers = Object.entries(record.numbers).map(([option, text]) => [option, parseValue(option, text)]);
-  const described: RateLimitOverride = { name: record.name, ...Object.fromEntries(numbers) };
+  const described: RateLimitOverride = { name: record.name, ...Object.fromEntries(numbers), setAt: new Date(setAt) };
+  if (id) described.id = id;
   if (record.keyDigest) described.keyDigest = record.keyDigest;
+  if (record.key) described.key = record.key;
+  if (record.note) described.note = record.note;
   if (expiresAt < Infinity) described.expiresAt = new Date(expiresAt);
   return described;
+}
+
+/** Whether `listed` is from `describeOverride` for this override. It may have been through JSON since. */
+export function isDescribedBy({ record, setAt, expiresAt }: Override, listed: RateLimitOverride): boolean {
+  const isSameOwner = record.name === listed.name && record.keyDigest === (listed.keyDigest ?? undefined);
+  const isTemporary = expiresAt < Infinity;
+  return isSameOwner && isTemporary === Boolean(listed.expiresAt) && setAt === new Date(listed.setAt).getTime();
 }
 
 function parseValue(option: string, text: string): number | boolean | string {
@@ -55,11 +74,7 @@ function parseValue(option: string, text: string): number | boolean | string {
 }
 
 /** Checks the numbers, and writes them in one clean form. */
-export function toRecord(
-  { kind, rule }: ParsedLimit,
-  given: LimitNumbers,
-  keyDigest: string | undefined,
-): OverrideRecord {
+export function toRecord({ kind, rule }: ParsedLimit, given: LimitNumbers): OverrideRecord {
   const varied = withOverride(kind, rule, given);
   const clean: Record<string, unknown> = { capacity: varied.capacity, soft: false, ...kind.describe(varied) };
   if (given.scale !== undefined) clean.scale = readScale(new Settings(rule.name, given));
@@ -72,5 +87,5 @@ export function toRecord(
   if (Object.keys(numbers).length === 0) {
     throw new TypeError(`The override of rate limit "${rule.name}" has no numbers. Give a "capacity".`);
   }
-  return { name: rule.name, kind: kind.name, keyDigest, numbers };
+  return { name: rule.name, kind: kind.name, numbers };
 }

@@ -13,6 +13,10 @@ export class BlockHistories {
     return this.histories.get(id);
   }
 
+  ids(): Id[] {
+    return this.histories.ids();
+  }
+
   save({ operation, history }: Outcome): void {
     if (!history) return;
     if (history.count === 0) this.histories.delete(operation.id);

@@ -1,6 +1,7 @@
 import { usesBlockHistory } from '../../core/action.js';
 import { apply, applyAll } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
+import { type Id, relatedId } from '../../core/id.js';
 import type { Operation, Outcome, Take } from '../../core/operation.js';
 import type { Store } from '../store.js';
 import { RelatedValues } from './related-values.js';
@@ -39,6 +40,14 @@ export class MemoryStore implements Store {
     const outcome = apply(take, entry?.state, this.sinceEpoch(now));
     if (outcome.changed) this.table.save(entry, outcome, now);
     return outcome;
+  }
+
+  /** The ids that start with this tag. A history of blocks is listed under its related id, as it is in Redis. */
+  *idsUnder(tag: string): Generator<Id> {
+    for (const { id } of this.table.entriesUnder(tag)) yield id;
+    for (const id of this.related.histories.ids()) {
+      if (id.limit.startsWith(tag)) yield relatedId(id, 'blocks');
+    }
   }
 
   clear(): void {

@@ -24,6 +24,10 @@ export class RecentValues<V> {
     this.newer.set(keptId(id), value);
   }
 
+  ids(): Id[] {
+    return [...this.newer.ids(), ...this.older.ids()];
+  }
+
   delete(id: Id): void {
     this.newer.delete(id);
     this.older.delete(id);

@@ -41,6 +41,11 @@ export class StateTable {
     return entry && { ...entry.state, at: entry.savedAt + clockOffset };
   }
 
+  /** The entries whose ids start with this tag. Entries may be added and removed while it is read. */
+  entriesUnder(tag: string): Iterable<Entry> {
+    return this.entries(tag);
+  }
+
   idsSavedSince(time: number): Id[] {
     const recent = [...this.entries()].filter(({ savedAt }) => savedAt >= time);
     return recent.map(({ id }) => id);
@@ -157,8 +162,9 @@ export class StateTable {
   }
 
   /** Goes from the last row to the first, so that any number of entries can be removed on the way. */
-  private *entries(): Generator<Entry> {
+  private *entries(tag: string = ''): Generator<Entry> {
     for (const rows of this.limits.values()) {
+      if (!rows.limit.startsWith(tag)) continue;
       for (let row = rows.size - 1; row >= 0; row = Math.min(row, rows.size) - 1) yield rows.at(row);
     }
   }

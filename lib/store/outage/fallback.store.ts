@@ -120,5 +120,5 @@ export class FallbackStore implements Store {
 /** These operations fail in an outage. We could only note them here, and the process might end before Redis gets them. */
 function needsRedis(operation: Operation): boolean {
   if (operation.type === 'adjust') return operation.strict;
-  return operation.type === 'block' || operation.type === 'reset';
+  return operation.type === 'block' || operation.type === 'unblock' || operation.type === 'reset';
 }

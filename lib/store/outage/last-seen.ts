@@ -7,7 +7,7 @@ import { StateTable } from '../memory/state-table.js';
 import type { RemoteStore } from '../remote-store.js';
 
 const STICKY_AFTER_STREAK = 16;
-/** Another process may remember the use or the block from before a reset or a credit, for as long as that lasts. */
+/** Another process may remember the use or the block from before a reset, an unblock or a credit, for as long as that lasts. */
 const LOWERED_STATE_KEPT_MS = 366 * 86_400_000;
 const ROUNDING_MARGIN_UNITS = 1;
 
@@ -27,8 +27,13 @@ export class LastSeen {
     this.table = new StateTable(clock);
   }
 
+  get isEmpty(): boolean {
+    return this.table.size === 0;
+  }
+
   record(outcome: Outcome, now: number): void {
-    const { id, rule } = outcome.operation;
+    const { type, id, rule } = outcome.operation;
+    if (type === 'read') return;
     const entry = this.table.get(id);
     const streak = entry ? this.streakAfter(outcome, entry) : 0;
 
@@ -36,7 +41,7 @@ export class LastSeen {
     const streakMs = streak > 0 ? rule.lifetimeMs(outcome.state) * this.remote.processes : 0;
     // Even an empty state must outlive the older ones, or another process would restore one of those in its place.
     const previousMs = entry ? entry.expiresAt - now : 0;
-    const olderStatesMs = isResetOrCredit(outcome) ? LOWERED_STATE_KEPT_MS : previousMs;
+    const olderStatesMs = hasLowered(outcome) ? LOWERED_STATE_KEPT_MS : previousMs;
 
     const keepMs = Math.max(streakMs, olderStatesMs);
     this.table.save(entry, outcome, now, streak, keepMs);
@@ -61,6 +66,10 @@ export class LastSeen {
   /** @param time On the process's clock. */
   idsSeenSince(time: number): Id[] {
     return this.table.idsSavedSince(time);
+  }
+
+  entriesUnder(tag: string): Iterable<Entry> {
+    return this.table.entriesUnder(tag);
   }
 
   forget(isAffected: (id: Id) => boolean): void {
@@ -90,7 +99,7 @@ export class LastSeen {
   }
 }
 
-function isResetOrCredit({ operation, changed, added }: Outcome): boolean {
+function hasLowered({ operation, changed, added }: Outcome): boolean {
   if (!changed) return false;
-  return operation.type === 'reset' || (operation.type === 'adjust' && added < 0);
+  return operation.type === 'reset' || operation.type === 'unblock' || (operation.type === 'adjust' && added < 0);
 }

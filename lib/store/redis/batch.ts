@@ -11,7 +11,7 @@ import { encodeScriptCall, type ScriptCall, type Verb } from './script-call.js';
 /** Stacked limits repeat a few operations over and over. We look this far back for one to share. */
 const SHARE_AMONG = 8;
 /** We send the next request, or a release, without waiting for the reply to one of these. */
-const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'reset']);
+const MUST_KEEP_ORDER = new Set<Operation['type']>(['repay', 'restore', 'renew', 'block', 'unblock', 'reset']);
 
 /** One call of the limits script, for several lists of operations. lua/protocol.ts describes its bytes. */
 export class Batch implements ScriptCall {

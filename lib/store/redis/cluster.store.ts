@@ -67,6 +67,12 @@ export class ClusterStore extends RedisStore {
     return owner === undefined ? Promise.reject(NO_NODE) : this.ensureNode(owner).request(call);
   }
 
+  hashTagsToScan(): string[] {
+    const hashTags = [...this.topology.masters()].flatMap((address) => this.hashTagOf(address) ?? []);
+    if (hashTags.length === 0) throw NO_NODE;
+    return hashTags;
+  }
+
   async open(): Promise<void> {
     await this.topology.open();
     const masters = [...this.topology.masters()];

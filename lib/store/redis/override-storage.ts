@@ -1,15 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import type { Id } from '../../core/id.js';
-import { Unreachable } from '../store.js';
-import { isMisconfiguration } from './errors.js';
+import { callWithJson } from './json-call.js';
 import { OVERRIDES_SCRIPT, type OverridesRequest } from './lua/overrides.js';
 import type { RedisStore } from './redis.store.js';
 import { MAIN_HASH_TAG, registryKeys } from './registry.js';
-import { scriptCall } from './script-call.js';
 
 const [REGISTRY_KEY, VERSION_KEY] = registryKeys(MAIN_HASH_TAG);
-const HASH_KEY = { caller: MAIN_HASH_TAG, limit: 'overrides' };
-const KEYS = [REGISTRY_KEY, VERSION_KEY, HASH_KEY];
+const ACL_ADVICE = 'For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS, HSCAN and HGETALL';
 /** A scan starts with this cursor, and is complete when Redis gives it again. */
 const FIRST_CURSOR = '0';
 /** The stored expiry of an override that has no end. */
@@ -30,6 +27,8 @@ export interface OverrideChange {
   readonly override?: StoredOverride;
   /** For a restore, when the change was first made. It gives way to any later change of this field. */
   readonly restoredAt?: number;
+  /** Changes the field only if its override was set at this time. */
+  readonly ifSetAt?: number;
 }
 
 export interface ChangeResult {
@@ -40,15 +39,27 @@ export interface ChangeResult {
 
 /** The overrides in Redis: one hash, and a version that changes with it. The methods reject with `Unreachable`. */
 export class OverrideStorage {
-  constructor(private readonly store: RedisStore) {}
+  private readonly keys: Id[];
+
+  /** @param hashName Notices are kept in the same way, in a hash of their own: see outage/notices.ts. */
+  constructor(
+    private readonly store: RedisStore,
+    private readonly hashName: 'overrides' | 'notices',
+  ) {
+    this.keys = [REGISTRY_KEY, VERSION_KEY, { caller: MAIN_HASH_TAG, limit: hashName }];
+  }
 
   /** Applies a change, unless it would add a field to a hash that has `maxFields` already. */
-  change({ field, override, restoredAt }: OverrideChange, maxFields: number, now: number): Promise<ChangeResult> {
+  change(
+    { field, override, restoredAt, ifSetAt }: OverrideChange,
+    maxFields: number,
+    now: number,
+  ): Promise<ChangeResult> {
     const value = override && encodeOverride(override);
     const version = randomUUID();
-    const lastChangeKey = { caller: MAIN_HASH_TAG, limit: `overrides:changed:${field}` };
-    const keys = [...KEYS, lastChangeKey];
-    return this.request({ action: 'change', field, value, restoredAt, maxFields, now, version }, keys);
+    const lastChangeKey = { caller: MAIN_HASH_TAG, limit: `${this.hashName}:changed:${field}` };
+    const keys = [...this.keys, lastChangeKey];
+    return this.request({ action: 'change', field, value, restoredAt, ifSetAt, maxFields, now, version }, keys);
   }
 
   async dropExpired(now: number): Promise<void> {
@@ -71,10 +82,8 @@ export class OverrideStorage {
     return all;
   }
 
-  private async request<T>(request: OverridesRequest, keys: Id[] = KEYS): Promise<T> {
-    const call = scriptCall(OVERRIDES_SCRIPT, keys, () => Buffer.from(JSON.stringify(request)));
-    const reply = await this.store.request(call).catch((error: Error) => Promise.reject(errorForCaller(error)));
-    return JSON.parse(reply.toString()) as T;
+  private request<T>(request: OverridesRequest, keys: Id[] = this.keys): Promise<T> {
+    return callWithJson(this.store, { script: OVERRIDES_SCRIPT, keys, request, aclAdvice: ACL_ADVICE });
   }
 }
 
@@ -89,13 +98,4 @@ function decodeOverride(value: string): StoredOverride {
   const expiry = Number(value.slice(0, space));
   const hasEnd = expiry !== NO_EXPIRY && !Number.isNaN(expiry);
   return { expiresAt: hasEnd ? expiry : Infinity, json: value.slice(space + 1) };
-}
-
-/** An error of the ACL gets advice. Any other, such as READONLY or MOVED, will go away, so it counts as an outage. */
-function errorForCaller(error: Error | Unreachable): Error | Unreachable {
-  if (error instanceof Unreachable) return error;
-  if (!isMisconfiguration(error)) return new Unreachable(error.message);
-  return new Error(
-    `For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS, HSCAN and HGETALL (${error.message}).`,
-  );
 }

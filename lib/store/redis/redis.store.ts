@@ -21,6 +21,8 @@ export abstract class RedisStore implements RemoteStore {
   abstract apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
   /** Sends a call that is no decision to the server of its first key. */
   abstract request(call: ScriptCall): Promise<Buffer>;
+  /** One hash tag for each server, so that a scan reaches all keys. It throws if that is not possible. */
+  abstract hashTagsToScan(): string[];
   abstract open(): Promise<void>;
   abstract close(): Promise<void>;
 }

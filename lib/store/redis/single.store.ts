@@ -51,6 +51,14 @@ export class SingleStore extends RedisStore {
     return this.node.request(call);
   }
 
+  hashTagsToScan(): string[] {
+    if (this.keysPerCall === 'any keys') return [MAIN_HASH_TAG];
+    throw new Error(
+      'This address of Redis has several shards behind it, and we can scan only one. So we cannot find all the ' +
+        'callers of a limit. Connect to one server, or give an ioredis Cluster client as "redis".',
+    );
+  }
+
   open(): Promise<void> {
     this.sentinels?.open();
     return this.node.open();

@@ -28,6 +28,8 @@ export interface RouteSettings extends Pick<ModuleSettings, 'priority' | 'skipIf
   readonly transport: Transport;
   /** The handler's, which is the same in every process. The middleware has none. */
   readonly identity: string | undefined;
+  /** `Class.method`, by which support knows the handler's count. */
+  readonly handlerName?: string;
   /** Whether the handler has a parameter with `@RateLimitUsage`. */
   readonly hasUsage?: boolean;
 }
@@ -40,7 +42,7 @@ export function toRouteLimits(stacked: readonly ParsedLimit[], settings: RouteSe
 function toRouteLimit(limit: ParsedLimit, label: string, settings: RouteSettings): RouteLimit {
   const { registry, transport, priority, identity } = settings;
   const counter = counterOf(limit, identity);
-  const order = registry.bind(limit, counter);
+  const order = registry.bind(limit, counter, settings.handlerName);
 
   const isMiddleware = identity === undefined;
   const { timing, reasonBefore, reasonAfter } = decideTiming(limit, { transport, priority, isMiddleware });

@@ -29,7 +29,7 @@ const APPLY_REPAYMENT_LUA = `
   added = units + math.max(leastUnits, math.min(mostUnits, missingUnits))`;
 
 /**
- * The twin of `applyCorrection` in core/apply.ts. A block and a renewal need no branch, because they add no units.
+ * The twin of `applyCorrection` in core/apply.ts. A block, a read and a renewal need no branch, because they add no units.
  * Sets: used, blockedMs, mustWrite.
  */
 export const APPLY_CORRECTION_LUA = `
@@ -43,6 +43,8 @@ export const APPLY_CORRECTION_LUA = `
     added = math.max(0, units - used)
   elseif type == 'repay' then
     ${APPLY_REPAYMENT_LUA}
+  elseif type == 'unblock' then
+    blockedMs = 0
   elseif type == 'reset' then
     added = -used
     blockedMs = 0

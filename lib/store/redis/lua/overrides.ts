@@ -18,6 +18,8 @@ export type OverridesRequest =
       value: string | undefined;
       /** For a restore: when the change was first made. */
       restoredAt: number | undefined;
+      /** If this is set, only an override with this `setAt` is changed. */
+      ifSetAt: number | undefined;
       /** No field is added to a hash that has this many. */
       maxFields: number;
       now: number;
@@ -92,7 +94,10 @@ else
   end
 end
 
--- Step 2: make sure that there is room.
+-- Step 2: make sure that the override is the expected one, and that there is room.
+-- The time of the last change is kept for much longer than a process needs to hear of that change.
+local isReplaced = request.ifSetAt and lastChangeAt > request.ifSetAt
+if isReplaced then return changeReply(false, at) end
 if value and isFull() then
   dropExpired()
   if isFull() then return changeReply(false, at) end

@@ -105,6 +105,8 @@ export const RESTORE_LUA = `function(value, storedBase, detailsAt, read, write, 
   -- The extra millisecond allows for rounding.
   local wasBlockedSinceReturn = current.blockedMs > base.blockedMs + 1
   if wasBlockedSinceReturn then blockedMs = math.max(blockedMs, current.blockedMs) end
+  local wasUnblockedSinceReturn = current.blockedMs < base.blockedMs - 1
+  if wasUnblockedSinceReturn then blockedMs = current.blockedMs end
 
   -- Slots keep the leases that Redis has now, because lost leases come back when their holders renew them.
   local source = holdsSlots == 1 and current or seen

@@ -1,0 +1,126 @@
+import type { ParsedLimit } from '../../config/parse-limit.js';
+import { type Id, IdMap, mainIdOf, relatedId } from '../../core/id.js';
+import type { RateLimitKey } from '../../core/key.js';
+import type { Operation, Outcome, Target } from '../../core/operation.js';
+import { blockLeft } from '../../core/state.js';
+import type { Outdated } from '../../store/outage/notices.js';
+import { Unreachable } from '../../store/store.js';
+import type { ChangeEvent } from '../events.js';
+import type { Limiter } from '../limiter.js';
+import { logOnce } from '../logger.js';
+import type { Targets } from '../targets.js';
+
+/** Blocks, unblocks and resets callers, and reports each change. The methods reject with `Unreachable` in an outage. */
+export class CountChanges {
+  constructor(
+    private readonly limiter: Limiter,
+    private readonly targets: Targets,
+  ) {}
+
+  async block(limit: ParsedLimit, givenKey: RateLimitKey, blockMs: number): Promise<void> {
+    const key = await this.targets.withShownKey(limit, givenKey);
+    const ids = this.targets.countsOf(limit, key);
+    if (blockMs === 0) return;
+
+    await Promise.all(ids.map((id) => this.correct([{ type: 'block', ...this.targetOf(limit, id), blockMs }])));
+    this.report(limit, key, { action: 'block', durationMs: blockMs });
+  }
+
+  /** Resolves to whether there was a block. */
+  async unblock(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
+    const key = await this.targets.withShownKey(limit, givenKey);
+    const ids = await this.targets.findCountsOf(limit, key);
+    const outcomes = await Promise.all(
+      ids.map((id) => this.correct([{ type: 'unblock', ...this.targetOf(limit, id) }])),
+    );
+
+    const changed = outcomes.some(({ stored, state }) => blockLeft(stored, state.at) > 0);
+    if (changed) await this.tellOtherProcesses(limit, 'blocked');
+    this.report(limit, key, { action: 'unblock', changed });
+    return changed;
+  }
+
+  /** Resolves to whether there was anything to forget. */
+  async reset(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
+    const key = await this.targets.withShownKey(limit, givenKey);
+    const ids = await this.targets.findCountsOf(limit, key);
+
+    const changed = (await this.resetCounts(limit, ids)) > 0;
+    this.report(limit, key, { action: 'reset', changed });
+    return changed;
+  }
+
+  /** Resolves to the number of counts that had anything to forget. */
+  async resetAll(limit: ParsedLimit): Promise<number> {
+    const { engine, reporter } = this.limiter;
+    await engine.open();
+
+    let count = 0;
+    let isComplete = false;
+    try {
+      for await (const page of engine.backend.directory.scan(limit.rule.tag)) {
+        count += await this.resetCounts(limit, mainIdsOf(page));
+      }
+      isComplete = true;
+    } finally {
+      // What an outage has cut short has happened too, and belongs in an audit log.
+      if (isComplete || count > 0) {
+        await this.tellOtherProcesses(limit, 'all');
+        reporter.reportChange({ action: 'resetAll', name: limit.rule.name, count });
+      }
+    }
+    return count;
+  }
+
+  private async resetCounts(limit: ParsedLimit, ids: readonly Id[]): Promise<number> {
+    const outcomes = await Promise.all(ids.map((id) => this.resetCount(this.targetOf(limit, id))));
+    return outcomes.filter(({ changed, hadHistory }) => changed || hadHistory).length;
+  }
+
+  private resetCount({ rule, id }: Target): Promise<Outcome> {
+    return this.correct([
+      { type: 'reset', rule, id, clearsHistory: true },
+      { type: 'reset', rule, id: relatedId(id, 'counted') },
+      { type: 'reset', rule, id: relatedId(id, 'departures') },
+    ]);
+  }
+
+  /** These changes work without the caller's plan. */
+  private targetOf(limit: ParsedLimit, id: Id): Target {
+    return { rule: this.limiter.engine.overrides.apply(this.targets.ruleOf(limit), id), id };
+  }
+
+  /** Gives the outcome of the first operation. */
+  private async correct(operations: Operation[]): Promise<Outcome> {
+    const [outcome] = await this.limiter.engine.correct(operations);
+    return outcome;
+  }
+
+  /** The change has been made, and this process remembers it. So it stands also if we cannot tell the others. */
+  private async tellOtherProcesses({ rule }: ParsedLimit, outdated: Outdated): Promise<void> {
+    const { backend } = this.limiter.engine;
+    try {
+      await backend.notices?.give(rule.tag, outdated, backend.now());
+    } catch (error) {
+      if (error instanceof Unreachable) return;
+      const problem =
+        'If Redis loses data after this process has ended, another one may undo an unblock or a resetAll.';
+      logOnce('warn', this, 'notice', `${problem} We tell them as we do for overrides. ${(error as Error).message}`);
+    }
+  }
+
+  private report(limit: ParsedLimit, key: RateLimitKey, details: Omit<ChangeEvent, 'type' | 'name'>): void {
+    const { callers, reporter } = this.limiter;
+    // An app may reset a caller at each login, and an id takes time to make.
+    if (!reporter.hasSubscribers) return;
+    const { caller, shownKey } = this.targets.idOf(limit, key);
+    reporter.reportChange({ ...details, name: limit.rule.name, id: callers.publicIdOf(caller, shownKey), key });
+  }
+}
+
+/** A caller may have only a related id left, such as a history of blocks. */
+function mainIdsOf(page: readonly Id[]): Id[] {
+  const unique = new IdMap<true>();
+  for (const id of page) unique.set(mainIdOf(id), true);
+  return unique.ids();
+}

@@ -1,0 +1,97 @@
+import type { ParsedLimit } from '../../config/parse-limit.js';
+import { type Id, idText } from '../../core/id.js';
+import { type RateLimitKey, sha256 } from '../../core/key.js';
+import { type Duration, Settings } from '../../core/settings.js';
+import type { LimitNumbers } from '../../kinds/index.js';
+import type { Limiter } from '../limiter.js';
+import { type OverrideRecord, type RateLimitOverride, toRecord } from '../overrides/record.js';
+import { PLACE, type Targets } from '../targets.js';
+
+const KEY_DIGEST_LENGTH = 16;
+const LONGEST_NOTE = 500;
+
+export interface OverrideOptions {
+  /** Whom it is for. Without it, it is for everyone. */
+  key?: RateLimitKey;
+  /** How long it lasts. Without it, it lasts until it is cleared. */
+  for?: Duration;
+  /** Why it was made, such as the number of a ticket. Up to 500 characters. */
+  note?: string;
+}
+
+/** Whom an override is for. `target` is explained in overrides.ts. */
+interface Owner extends Pick<OverrideRecord, 'keyDigest' | 'key'> {
+  readonly target: string;
+}
+
+/** Sets and clears overrides, and reports each change. The methods reject with `Unreachable` in an outage. */
+export class OverrideChanges {
+  constructor(
+    private readonly limiter: Limiter,
+    private readonly targets: Targets,
+  ) {}
+
+  async set(limit: ParsedLimit, numbers: LimitNumbers, options: OverrideOptions): Promise<void> {
+    const { engine, reporter } = this.limiter;
+    const settings = new Settings(`${PLACE}.override`, options).allowOnly(['key', 'for', 'note']);
+    const durationMs = settings.has('for') ? settings.positiveDuration('for') : Infinity;
+    const record = { ...toRecord(limit, numbers), note: readNote(settings) };
+    const owners = await this.ownersOf(limit, options);
+
+    await engine.open();
+    const changes = owners.map(({ target, ...owner }) =>
+      engine.overrides.set(target, { ...record, ...owner }, durationMs),
+    );
+    const [override] = await Promise.all(changes);
+    reporter.reportChange({ action: 'override', name: override.name, id: override.id, key: options.key, override });
+  }
+
+  /** Clears the permanent override and the temporary one. Resolves to whether there was any. */
+  async clearAll(limit: ParsedLimit, options: Pick<OverrideOptions, 'key'>): Promise<boolean> {
+    const { engine, reporter, callers } = this.limiter;
+    new Settings(`${PLACE}.clearOverride`, options).allowOnly(['key']);
+    const owners = await this.ownersOf(limit, options);
+
+    await engine.open();
+    const cleared = await Promise.all(owners.map(({ target }) => engine.overrides.clear(target)));
+    const changed = cleared.includes(true);
+
+    const { key } = options;
+    const id = key === undefined ? undefined : callers.publicIdOf(this.targets.idOf(limit, key).caller, owners[0].key);
+    reporter.reportChange({ action: 'clearOverride', name: limit.rule.name, id, key, changed });
+    return changed;
+  }
+
+  /** Resolves to false if it has gone, or if another has replaced it. */
+  async clearOne(given: RateLimitOverride): Promise<boolean> {
+    const { engine, reporter } = this.limiter;
+    await engine.open();
+    const override = await engine.overrides.clearOne(given);
+
+    const changed = override !== undefined;
+    const { id, key } = override ?? {};
+    reporter.reportChange({ action: 'clearOverride', name: given.name, id, key, override, changed });
+    return changed;
+  }
+
+  /** A `key` that is there but undefined is an error. It must not become an override for everyone. */
+  private async ownersOf(limit: ParsedLimit, options: Pick<OverrideOptions, 'key'>): Promise<Owner[]> {
+    if (!('key' in options)) return [{ target: limit.rule.tag }];
+    const key = await this.targets.withShownKey(limit, options.key!);
+    return this.targets.callersOf(limit, key).map(toOwner);
+  }
+}
+
+function toOwner(id: Id): Owner {
+  const target = idText(id);
+  return { target, keyDigest: sha256(target, KEY_DIGEST_LENGTH), key: id.shownKey };
+}
+
+/** A form sends an empty field as empty text, which means that there is no note. */
+function readNote(settings: Settings): string | undefined {
+  const note = settings.get('note') ?? '';
+  if (typeof note !== 'string' || note.length > LONGEST_NOTE) {
+    settings.reject('note', `Give text of up to ${LONGEST_NOTE} characters.`);
+  }
+  return (note as string).trim() || undefined;
+}
