@@ -103,8 +103,8 @@ describe('names', () => {
 
   test('limits() lists them all', async () => {
     const order = { order: 'beforeGuards', orderReason: 'it has no callbacks' };
-    const bucket = { kind: 'token', rate: 1, per: '1d', dryRun: false, ...order };
-    Object.assign(bucket, { showKeys: false, perHandler: false, hasPlan: false, countsBy: 'address' });
+    const common = { ...order, showKeys: false, perHandler: false, hasPlan: false, countsBy: 'address' };
+    const bucket = { kind: 'token', rate: 1, per: '1d', dryRun: false, ...common };
     expect((await start()).limiter.limits()).toEqual([
       { ...bucket, name: 'search', capacity: 6, places: ['RateLimitModule', 'Shop.a', 'Shop.b'] },
       { ...bucket, name: 'search', capacity: 3, dryRun: true, places: ['Shop.b'] },
@@ -117,7 +117,7 @@ describe('names', () => {
         per: 'month',
         timeZone: 'Asia/Tokyo',
         dryRun: false,
-        ...order,
+        ...common,
         places: ['Shop.c'],
       },
     ]);
