@@ -46,6 +46,7 @@ const COMMON_OPTIONS = [
   'skipIf',
   'reserved',
   'maxQueue',
+  'tolerance',
   'dryRun',
   'showKeys',
   'beforeGuards',
@@ -71,6 +72,7 @@ export function parseLimit(place: string, kind: KnownKind, options: unknown, how
 
   const rule = kind.create(settings, readRuleOptions(settings, kind, how));
   if (settings.has('plan') && settings.has('planByKey')) settings.reject('planByKey', 'Give either this or "plan".');
+  checkTolerance(settings, rule);
 
   return {
     place,
@@ -124,6 +126,7 @@ function readRuleOptions(settings: Settings, kind: KnownKind, how: ParseOptions)
     reserved: settings.number('reserved', 'a number of 0 or more, below capacity', isReserve, 0),
     maxQueue: settings.unbounded('maxQueue', Infinity),
     maxWaitMs: settings.unboundedDuration('maxWait', '30s'),
+    tolerance: readTolerance(settings),
     ...readBlocks(settings),
     dryRun,
     showKeys: settings.choice('showKeys', [false, true]),
@@ -148,6 +151,21 @@ function readCounts(settings: Settings): ParsedLimit['counts'] {
 
   const choice = settings.choice('count', ['all', 'failures', 'successes'], '(status) => status === 401');
   return COUNTS[choice];
+}
+
+function readTolerance(settings: Settings): number {
+  const expected = 'a share of the capacity from 0 to 1, such as 0.1 for 10%';
+  return settings.number('tolerance', expected, (value) => value >= 0 && value <= 1, 0);
+}
+
+/** Throws if the limit must stay exact. */
+function checkTolerance(settings: Settings, rule: Rule): void {
+  if (rule.tolerance === 0) return;
+  const reject = (why: string): never => settings.reject('tolerance', `${why} Remove "tolerance".`);
+
+  if (rule.holdsSlots) reject('Slots are always exact.');
+  if (rule.delays) reject('This bucket holds requests, and only Redis can give each its turn.');
+  if (readCounts(settings)) reject('A limit with "count" is always exact.');
 }
 
 function readOrder(settings: Settings): Pick<ParsedLimit, 'beforeGuards' | 'afterGuards'> {

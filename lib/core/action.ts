@@ -71,6 +71,16 @@ export interface AdjustAction {
   readonly strict: boolean;
 }
 
+/**
+ * Adds takes that a process has admitted by itself, under `tolerance`. They have been served, so it is never refused.
+ * Unlike an adjustment, it counts as taken: it sets the caller's rate, window or period as a take would.
+ */
+export interface PayAction {
+  readonly type: 'pay';
+  readonly tokens: number;
+  readonly units: number;
+}
+
 /** Follows a provider's own count. It raises the level to `tokens` if it is lower, and may start a block. */
 export interface ObserveAction {
   readonly type: 'observe';
@@ -151,6 +161,7 @@ export type Action =
   | PeekAction
   | SettleAction
   | AdjustAction
+  | PayAction
   | ObserveAction
   | BlockAction
   | UnblockAction

@@ -99,6 +99,10 @@ function applyCorrection(operation: CorrectingOperation, outcome: Outcome, relat
     case 'adjust':
       added = operation.units;
       break;
+    case 'pay':
+      added = operation.units;
+      outcome.taken = true;
+      break;
     case 'observe':
       added = Math.max(0, operation.units - used);
       break;

@@ -5,6 +5,7 @@ import {
   type AdjustAction,
   isRequest,
   type ObserveAction,
+  type PayAction,
   type PeekAction,
   type SettleAction,
   type TakeAction,
@@ -60,7 +61,7 @@ export interface Outcome {
   added: number;
   /** Why a take was refused. For any other operation, why a request would be refused after it. */
   reason: RefusalReason | undefined;
-  /** Whether a `take` was charged. One that fits is not charged when another in its list is refused. */
+  /** Whether a `take` or a `pay` was charged. A take that fits is not charged when another in its list is refused. */
   taken: boolean;
   /** Whether the state must be saved. */
   changed: boolean;
@@ -78,6 +79,14 @@ export interface Outcome {
   rivals?: Rivals;
   /** For a refusal by Redis: when the call was sent, on the process's clock. */
   sentAt?: number;
+  /** For a take that was admitted under `tolerance`. The numbers above are then this process's estimate. */
+  receipt?: Receipt;
+}
+
+/** Stands for a take that Redis is told about a moment later. */
+export interface Receipt {
+  /** Resolves with the take's outcome as Redis has it. Undefined if the charge no longer counted, and was not sent. */
+  confirmed(): Promise<Outcome | undefined>;
 }
 
 /** What the store has after an outcome. If nothing changed, `state` is only one rule's view of it, and was not saved. */
@@ -152,6 +161,10 @@ function defaultPeekCost(rule: Rule): number {
 
 export function adjust(rule: Rule, id: Id, tokens: number, { strict = false } = {}): Operation<AdjustAction> {
   return { type: 'adjust', rule, id, tokens, units: rule.toUnits(tokens), strict };
+}
+
+export function pay(rule: Rule, id: Id, tokens: number): Operation<PayAction> {
+  return { type: 'pay', rule, id, tokens, units: rule.round(tokens) };
 }
 
 export function observe(rule: Rule, id: Id, tokens: number, blockMs: number): Operation<ObserveAction> {

@@ -21,6 +21,8 @@ export interface RuleOptions extends Partial<Room> {
   readonly blockSteps?: readonly number[];
   readonly maxWaitMs: number;
   readonly maxQueue: number;
+  /** The share of the capacity that may be admitted too much, so that requests need not wait for Redis. */
+  readonly tolerance?: number;
   readonly dryRun: boolean;
   readonly showKeys?: boolean;
 }
@@ -74,6 +76,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   readonly blockSteps: readonly number[] | undefined;
   readonly maxWaitMs: number;
   readonly maxQueue: number;
+  readonly tolerance: number;
   readonly dryRun: boolean;
   readonly showKeys: boolean;
   /** Whether the rule can refuse a request. */
@@ -95,6 +98,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     this.blockMs = options.blockMs;
     this.blockSteps = options.blockSteps;
     this.maxWaitMs = options.maxWaitMs;
+    this.tolerance = options.tolerance ?? 0;
     this.dryRun = options.dryRun;
     this.showKeys = options.showKeys ?? false;
 
@@ -117,7 +121,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
 
   /**
    * Updates the kind's own fields of a state that `read` gave. The action has changed `level` and `blockedMs` already.
-   * @param taken Whether the action is a take that was charged.
+   * @param taken Whether the action is a take that was charged, or a payment for such takes.
    */
   abstract write(state: S, action: Action, taken: boolean, levelBefore: number): void;
 

@@ -69,6 +69,8 @@ export interface CountingOptions<Req = AnyRequest, Plan = unknown> extends Commo
   count?: 'all' | 'failures' | 'successes' | ((status: number) => boolean);
   /** Once refused, stay refused this long. Further tries do not extend it. With a list, each block takes the next. */
   blockFor?: Duration | readonly Duration[];
+  /** With 0.1, up to 10% of `capacity` too much may be admitted, and requests rarely wait for Redis. Default 0: exact. */
+  tolerance?: Numeric;
 }
 
 /** What a function like `tokenBucket` adds to its options. */

@@ -190,10 +190,17 @@ export class Charge<D extends Demand = Demand> {
     return this.lastCorrection;
   }
 
-  /** The operations are made only now, because they are numbered in the order in which they are sent. */
+  /** A settle must name the charge as Redis has it. Under `tolerance`, we learn that only a moment after the take. */
   private sendSettle(from: number, to: number): Promise<unknown> {
+    const { receipt } = this.outcome;
+    if (!receipt) return this.applySettle(this.outcome, from, to);
+    return receipt.confirmed().then((taken) => this.applySettle(taken ?? this.outcome, from, to));
+  }
+
+  /** The operations are made only now, because they are numbered in the order in which they are sent. */
+  private applySettle(taken: Outcome, from: number, to: number): Promise<unknown> {
     const { departure } = this;
-    const operations: Operation[] = [settle(this.take, this.outcome, from, to)];
+    const operations: Operation[] = [settle(this.take, taken, from, to)];
     if (departure?.outcome.taken) operations.push(settle(departure.take, departure.outcome, from, to));
 
     return this.engine.correct(operations, (outcome) => {

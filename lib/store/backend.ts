@@ -18,6 +18,7 @@ import { RefusalCacheStore } from './refusal-cache.store.js';
 import type { RemoteListener } from './remote-store.js';
 import { SplitStore } from './split.store.js';
 import type { Store } from './store.js';
+import { TolerantStore } from './tolerance/tolerant.store.js';
 
 export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem'>;
 
@@ -62,7 +63,7 @@ function inMemory({ clock }: ModuleSettings, callers: Callers): Backend {
   };
 }
 
-/** An operation passes the refusal cache, the split store, the lease keeper and the fallback, and then goes to Redis. */
+/** An operation passes the tolerant store, the refusal cache, the split store, the lease keeper and the fallback. */
 function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: BackendListener): Backend {
   const { clock } = settings;
   // We apply the client's own key prefix ourselves, because a Cluster slot depends on the whole key.
@@ -80,6 +81,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     onAnswer(outcomes, now) {
       fallback.record(outcomes, now);
       refusals.record(outcomes);
+      tolerant.record(outcomes);
       shownKeys.record(outcomes, now);
     },
     onDataLost(loss) {
@@ -108,19 +110,21 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     (outcomes) => refusals.record(outcomes),
   );
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
+  const tolerant = new TolerantStore(refusals, redis, clock);
   const shownKeys = new ShownKeys(redis);
   const notices = new Notices(new OverrideStorage(redis, 'notices'), fallback.lastSeen, fallback);
 
   return {
-    store: refusals,
+    store: tolerant,
     lease: leases.lease,
-    directory: new RedisDirectory(redis, prefix, shownKeys),
+    directory: new RedisDirectory(redis, prefix, shownKeys, () => tolerant.payAll()),
     overrides: new OverrideStorage(redis, 'overrides'),
     notices,
     stats: new StatsStorage(redis),
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),
     async close() {
+      await tolerant.close();
       await leases.close();
       await fallback.catchUp.sendAll();
       await shownKeys.flush();

@@ -11,6 +11,8 @@ export interface RemoteStore {
   apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
   /** How many processes share this store. */
   readonly processes: number;
+  /** Whether `processes` is up to date, and the other processes have counted this one. */
+  readonly isCounted: boolean;
   /** What to add to the process's clock to get Redis's. */
   readonly clockOffset: number;
   /** False once the server of this id is known to be down. */

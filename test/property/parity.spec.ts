@@ -8,7 +8,7 @@ import { applyAll, lifetimeMs } from '../../lib/core/apply.js';
 import { historyAt } from '../../lib/core/block-history.js';
 import { ByteReader } from '../../lib/core/bytes.js';
 import { IdMap, idText, relatedId } from '../../lib/core/id.js';
-import { adjust, observe, peek, settle, take } from '../../lib/core/operation.js';
+import { adjust, observe, pay, peek, settle, take } from '../../lib/core/operation.js';
 import { decodeRefunds } from '../../lib/kinds/bucket/refunds.lua.js';
 import { kindNamed } from '../../lib/kinds/index.js';
 import { Batch } from '../../lib/store/redis/batch.js';
@@ -47,7 +47,7 @@ const RULES = (
 
 const idOf = (key) => ({ caller: `k${key}`, limit: '' });
 
-const TYPES = ['take', 'waiting', 'peek', 'settle', 'adjust', 'observe', 'block', 'reset', 'renew', 'repay'];
+const TYPES = ['take', 'waiting', 'peek', 'settle', 'adjust', 'pay', 'observe', 'block', 'reset', 'renew', 'repay'];
 const amount = fc.constantFrom(0, 1, 1, 1, 2, 3, 0.1, 2 / 3, 7, 30);
 const step = fc.record({
   key: fc.nat(RULES.length - 1),
@@ -89,6 +89,7 @@ class Model {
     }
     // Slots are never adjusted or owed, but their blocks are.
     if (type === 'adjust' && !hasSlots) return adjust(rule, id, flag ? a : -a);
+    if (type === 'pay' && !hasSlots) return pay(rule, id, a);
     if (type === 'observe') return observe(rule, id, hasSlots ? 0 : a, ms);
     if (type === 'repay') {
       const [owed, doubtfulUnits] = hasSlots ? [0, 0] : [flag ? units : -units, rule.toUnits(pick % 2 ? b : -b)];

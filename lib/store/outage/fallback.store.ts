@@ -89,8 +89,9 @@ export class FallbackStore implements Store {
   }
 
   private decide(operations: readonly Operation[], failure: Unreachable): Outcome[] {
-    const outcomes =
-      this.policy === 'local' ? this.local.decide(operations, failure.late) : this.decideWithoutCounting(operations);
+    // A payment is for requests from before the outage, so it is owed under every policy.
+    const isCounted = this.policy === 'local' || operations[0].type === 'pay';
+    const outcomes = isCounted ? this.local.decide(operations, failure.late) : this.decideWithoutCounting(operations);
     for (const outcome of outcomes) outcome.degraded = true;
 
     if (failure !== KNOWN_OUTAGE) void this.catchUpAfter(failure, operations);

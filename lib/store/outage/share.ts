@@ -1,5 +1,5 @@
 // In an outage, the processes cannot see each other's use. So each one follows an equal share of every limit.
-import { adjust, observe, type Operation, peek, take } from '../../core/operation.js';
+import { adjust, observe, type Operation, pay, peek, take } from '../../core/operation.js';
 import { roomTimes } from '../../core/room.js';
 import type { Rule } from '../../core/rule.js';
 
@@ -28,6 +28,8 @@ function underShare(operation: Operation, shareCount: number): Operation {
       return peek(share, id, operation.cost);
     case 'adjust':
       return adjust(share, id, operation.tokens);
+    case 'pay':
+      return pay(share, id, operation.tokens);
     case 'observe':
       return observe(share, id, operation.tokens / shareCount, operation.blockMs);
     case 'settle':

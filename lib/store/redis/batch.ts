@@ -109,13 +109,14 @@ export class Batch implements ScriptCall {
   }
 }
 
-/** Whether the script would do the same for both. We look only at takes and releases of slots, which come in crowds. */
+/** Whether the script would do the same for both. We look only at the operations that come in crowds. */
 function canShareBytes(one: Operation, other: Operation): boolean {
   if (one.rule !== other.rule) return false;
   if (one.type === 'settle' && other.type === 'settle') {
     const isRelease = one.lease > 0;
     return isRelease && one.lease === other.lease && one.units === other.units;
   }
+  if (one.type === 'pay' && other.type === 'pay') return one.units === other.units;
   if (one.type !== 'take' || other.type !== 'take') return false;
 
   // A related key is part of the operation's bytes, and each caller has a different one.

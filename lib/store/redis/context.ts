@@ -42,6 +42,10 @@ export class RedisContext {
     return this.settings.instances ?? this.registry.processes;
   }
 
+  get isCounted(): boolean {
+    return this.settings.instances !== undefined || this.registry.presence.isCounted;
+  }
+
   /** How long each step of opening a connection may take. A step can be several round trips. */
   get handshakeMs(): number {
     return Math.max(LEAST_HANDSHAKE_MS, TIMEOUTS_PER_HANDSHAKE * this.settings.timeoutMs);

@@ -14,13 +14,16 @@ const GLOB_CHARACTERS = /[\\*?[\]]/g;
 
 /** Finds the callers in Redis. It scans one server after another, in steps. */
 export class RedisDirectory implements Directory {
+  /** @param beforeScan Brings Redis up to date, so that a scan misses no caller of this process. */
   constructor(
     private readonly store: RedisStore,
     private readonly prefix: string,
     private readonly shownKeys: ShownKeys,
+    private readonly beforeScan: () => Promise<void>,
   ) {}
 
   async *scan(tag: string, caller: string = ANY_CALLER): AsyncGenerator<Id[]> {
+    await this.beforeScan();
     const pattern = `${this.prefix.replace(GLOB_CHARACTERS, '\\$&')}${idText({ caller, limit: tag })}*`;
     for (const hashTag of this.store.hashTagsToScan()) yield* this.scanServer(hashTag, pattern);
   }

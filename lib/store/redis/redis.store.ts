@@ -12,6 +12,10 @@ export abstract class RedisStore implements RemoteStore {
     return this.context.processes;
   }
 
+  get isCounted(): boolean {
+    return this.context.isCounted;
+  }
+
   get clockOffset(): number {
     return this.context.clockOffset;
   }

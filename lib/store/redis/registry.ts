@@ -7,6 +7,7 @@ import { assertSoundTime, UnreadableReply } from './errors.js';
 import { PROCESS_TTL_MS, RECORD, RECORD_SCRIPT, registryScript, REPORT, REPORT_REPLY } from './lua/registry.js';
 import { RECOVERY_MS } from './lua/restore.js';
 import type { Script } from './lua/script.js';
+import { Presence } from './presence.js';
 import { scriptCall, type ScriptCall } from './script-call.js';
 
 /** The hash tag of the keys that are not about one caller. Each further Cluster master has a registry under another. */
@@ -41,6 +42,7 @@ const NO_RECORD: ServerRecord = { createdAt: 0, reportedAt: 0, returnedAt: 0 };
  */
 export class Registry {
   processes = 1;
+  readonly presence = new Presence();
   private readonly id = Math.random();
   private readonly script: Script;
   /** By hash tag: what the server said in its last reply, and where it was. */
@@ -111,6 +113,7 @@ export class Registry {
     if (isCountComplete || reply.processes > this.processes) this.processes = reply.processes;
 
     if (hashTag === MAIN_HASH_TAG) {
+      this.presence.noteReport({ processes: this.processes, wasEmptied });
       const overridesVersion = bytes.toString('latin1', REPORT_REPLY.bytes);
       this.listener.onOverrides(overridesVersion, hasLostData);
     }

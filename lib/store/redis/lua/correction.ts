@@ -30,7 +30,7 @@ const APPLY_REPAYMENT_LUA = `
 
 /**
  * The twin of `applyCorrection` in core/apply.ts. A block, a read and a renewal need no branch, because they add no units.
- * Sets: used, blockedMs, mustWrite.
+ * Sets: used, blockedMs, taken, mustWrite.
  */
 export const APPLY_CORRECTION_LUA = `
   local added = 0
@@ -39,6 +39,9 @@ export const APPLY_CORRECTION_LUA = `
     ${APPLY_SETTLE_LUA}
   elseif type == 'adjust' then
     added = units
+  elseif type == 'pay' then
+    added = units
+    taken = true
   elseif type == 'observe' then
     added = math.max(0, units - used)
   elseif type == 'repay' then
