@@ -153,6 +153,26 @@ describe('on Kafka', () => {
     expect([ids(), crashes()]).toEqual([[0, 5, 10], []]);
   });
 
+  test("a wait holds up a consumer's other partitions, even if they are consumed concurrently, but no other consumer", async () => {
+    const concurrently = (topic) => {
+      const plain = transport(topic);
+      return { ...plain, options: { ...plain.options, run: { partitionsConsumedConcurrently: 4 } } };
+    };
+    const limit = () => [TokenBucket(daily(1, { key: ({ id }) => id % 2 }))];
+    const slow = group(concurrently, limit());
+    const other = group(transport, limit());
+    await produce(slow.topic, [0, 2], 2);
+    const { app } = await slow.join();
+    await slow.reach(1);
+    await untilWaiting(app, 1);
+
+    await produce(slow.topic, [1], 2);
+    await produce(other.topic, [1], 2);
+    await other.join();
+    await other.reach(1);
+    expect(slow.ids()).toEqual([0]);
+  });
+
   test('a server with a transport id of its own is limited too', async () => {
     const { topic, join, ids, reach, shortestGapMs } = group(
       (name) => withOwnId(ServerKafka, transport(name)),
