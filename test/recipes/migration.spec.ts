@@ -1,5 +1,6 @@
-// Checks docs/migrating.md: each app runs on @nestjs/throttler, and again as the guide migrates it.
-import { describe, expect, jest, test } from '@jest/globals';
+// Checks docs/migrating.md: each app runs on @nestjs/throttler, and again as the guide migrates it. First come the guide's
+// own apps. Those that follow are built here, to try its tables and steps on a manual clock.
+import { beforeAll, describe, expect, jest, test } from '@jest/globals';
 import * as common from '@nestjs/common';
 import * as core from '@nestjs/core';
 import { Test } from '@nestjs/testing';
@@ -12,7 +13,8 @@ import {
   slidingWindow,
 } from 'nestjs-buckets';
 import { AuthGuard } from '../support/app-parts.js';
-import { cleanUp, inTurn } from '../support/harness.js';
+import { cleanUp, inTurn, sharedRedis } from '../support/harness.js';
+import { importRecipes } from '../support/recipes.js';
 
 // Throttler is CommonJS and Nest is ESM. Before Node 24.9, Jest cannot `require` ESM, so we hand it the real modules.
 jest.doMock('@nestjs/common', () => common);
@@ -44,13 +46,18 @@ function controller(path, decorators, handlers: Record<string, any[]>) {
   return type;
 }
 
-async function start(limiter, guards, controllers) {
-  const providers = guards.map((useClass) => ({ provide: core.APP_GUARD, useClass }));
-  const module = await Test.createTestingModule({ imports: [limiter], controllers, providers }).compile();
-  const app = module.createNestApplication({ forceCloseConnections: true });
+async function serve(metadata) {
+  const module = await Test.createTestingModule(metadata).compile();
+  const app: any = module.createNestApplication({ forceCloseConnections: true });
   cleanUp(() => app.close());
+  app.set('trust proxy', 1);
   await app.listen(0, '127.0.0.1');
   return app.getUrl();
+}
+
+function start(limiter, guards, controllers) {
+  const providers = guards.map((useClass) => ({ provide: core.APP_GUARD, useClass }));
+  return serve({ imports: [limiter], controllers, providers });
 }
 
 /** Starts both apps on one clock. Every result is a pair: throttler's, then ours. */
@@ -78,7 +85,72 @@ async function twins(before, after, guards = [AuthGuard, ThrottlerGuard]) {
 const both = (result) => [result, result];
 const header = (responses, name) => responses.map(({ headers }) => headers.get(name));
 
-/** The guide's example, with an app-wide limit of 3. `reportOptions` can leave a step of the guide out. */
+describe("the guide's own code", () => {
+  const redis = sharedRedis();
+  let before, after;
+  beforeAll(async () => {
+    process.env.REDIS_URL = redis.server.url;
+    before = await importRecipes('migrating.md', { AuthGuard }, 'js');
+    after = await importRecipes('migrating.md', { AuthGuard });
+  });
+
+  /** The statuses of `count` requests in a row. */
+  function statusesAt(url, { count, path, user = '', from = '203.0.113.1' }) {
+    const headers = { user, 'x-forwarded-for': from };
+    return inTurn(count, async () => (await fetch(url + path, { headers })).status);
+  }
+
+  /** Each step of the traffic says how many of its requests get past the limit. */
+  async function expectBothToAnswer(moduleName, traffic) {
+    for (const [library, code] of Object.entries({ throttler: before, ours: after })) {
+      const url = await serve({ imports: [code[moduleName]] });
+      for (const step of traffic) {
+        const expected = Array(step.count)
+          .fill(step.user ? 200 : 401)
+          .fill(429, step.passed);
+        const statuses = await statusesAt(url, step);
+        expect({ library, step, statuses }).toEqual({ library, step, statuses: expected });
+      }
+    }
+  }
+
+  test('by user, on Redis, both apps give the same statuses', () =>
+    expectBothToAnswer('AppModule', [
+      { path: '/shop/books', count: 12, passed: 12 },
+      { path: '/shop/books', user: 'ada', count: 12, passed: 10 },
+      { path: '/shop/books', user: 'ada', from: '203.0.113.2', count: 1, passed: 0 },
+      { path: '/shop/books', user: 'bob', count: 1, passed: 1 },
+      { path: '/shop/films', user: 'ada', count: 1, passed: 1 },
+      { path: '/reports/daily', user: 'ada', count: 3, passed: 2 },
+      { path: '/reports/daily', user: 'bob', count: 3, passed: 2 },
+      { path: '/reports/weekly', user: 'ada', count: 3, passed: 2 },
+      { path: '/reports/export', user: 'ada', count: 3, passed: 1 },
+      { path: '/reports/status', user: 'ada', count: 12, passed: 12 },
+    ]));
+
+  test('by address, both apps give the same statuses', () =>
+    expectBothToAnswer('ByAddressModule', [
+      { path: '/shop/books', count: 12, passed: 10 },
+      { path: '/shop/books', user: 'ada', count: 1, passed: 0 },
+      { path: '/shop/books', user: 'ada', from: '203.0.113.2', count: 1, passed: 1 },
+      { path: '/shop/films', user: 'ada', count: 6, passed: 6 },
+      { path: '/shop/films', user: 'bob', count: 6, passed: 4 },
+      { path: '/shop/films', user: 'ada', from: '2001:db8:0:1::1', count: 10, passed: 10 },
+      { path: '/shop/films', user: 'ada', from: '2001:db8:0:1::2', count: 1, passed: 0 },
+      { path: '/shop/films', user: 'ada', from: '2001:db8:0:2::1', count: 1, passed: 1 },
+    ]));
+
+  test('an app finds the counts of the one before it, unless a test gives it its own prefix', async () => {
+    const step = { path: '/reports/export', user: 'eve', count: 1 };
+    const withOnePrefix = async () => statusesAt(await serve({ imports: [after.AppModule] }), step);
+    const withOwnPrefix = async () =>
+      statusesAt(await start(after.rateLimits, [AuthGuard], [after.ReportsController]), step);
+    expect(await inTurn(2, withOnePrefix)).toEqual([[200], [429]]);
+    expect(await inTurn(2, withOwnPrefix)).toEqual([[200], [200]]);
+  });
+});
+
+/** The guide's example, with more cases and an app-wide limit of 3. `reportOptions` can leave a step of the guide out. */
 const example = (reportOptions = {}) =>
   twins(
     {
