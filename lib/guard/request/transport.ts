@@ -102,7 +102,7 @@ export interface Broker {
   /** For a call that has left and will be delivered again. Returns what the guard throws. */
   giveBack(args: Args, refusal: HttpException): unknown;
   /** For a message whose sender gets a refusal or an error. The broker must not deliver it again. */
-  settle(args: Args): void;
+  acknowledge(args: Args): void;
 }
 
 /** For a transport whose calls have nobody to refuse. They wait for their limits without end. */

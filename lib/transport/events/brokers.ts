@@ -65,6 +65,6 @@ export const fromBroker: Pick<Transport, 'hasLeft' | 'onLeave' | 'broker'> = {
       deliveryOf(args)!.giveBack();
       return dismiss(refusal);
     },
-    settle: (args) => deliveryOf(args)?.acknowledge(),
+    acknowledge: (args) => deliveryOf(args)?.acknowledge(),
   },
 };

@@ -28,7 +28,7 @@ export async function fail(request: RequestState, error: unknown, refusal?: Limi
   const isDroppable = refusal !== undefined && mayDrop(request, refusal);
   const failure: Failure = { args, handler: route.handler, error, mayDrop: isDroppable };
   if (events?.handlesAnyway(failure)) return true;
-  if (!events) broker?.settle(args);
+  if (!events) broker?.acknowledge(args);
 
   const response = request.writeHeaders();
   writeRetryAfter(response, error);
