@@ -33,6 +33,7 @@ export class Engine {
     this.backend = createBackend(settings, callers, {
       onHealth: (cause) => this.setOutage(cause),
       onOverrides: (version, dataWasLost) => this.overrides.copy.follow(version, dataWasLost),
+      onRoundTrip: (ms) => reporter.roundTrips.next(ms),
       onProblem: (message) => logger.error(message),
     });
     this.overrides = new Overrides(this.backend, callers, settings.enabled);

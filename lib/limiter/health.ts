@@ -12,14 +12,17 @@ export interface RateLimitHealth {
   shedLoad: boolean;
   /** While there is an overload, the event that began it. */
   overload?: OverloadEvent;
+  /** How many calls and requests wait, by the name of each limit that has any. */
+  waiting: Record<string, number>;
 }
 
-export function healthOf({ settings, reporter }: Limiter, status: RateLimitStatus): RateLimitHealth {
+export function healthOf({ settings, reporter, waiting }: Limiter, status: RateLimitStatus): RateLimitHealth {
   return {
     enabled: settings.enabled,
     store: settings.redis ? 'redis' : 'memory',
     status,
     shedLoad: Boolean(settings.shedLoad),
     overload: structuredClone(reporter.overload),
+    waiting: Object.fromEntries(waiting.countsByName),
   };
 }

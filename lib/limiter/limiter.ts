@@ -23,7 +23,7 @@ export class Limiter {
   readonly reporter: Reporter;
   readonly engine: Engine;
   readonly queue: Queue;
-  private readonly waiting: Waiting;
+  readonly waiting: Waiting;
   private readonly slotRetries: SlotRetries;
 
   constructor(readonly settings: ModuleSettings) {

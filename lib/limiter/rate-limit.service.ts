@@ -57,6 +57,8 @@ export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
 export class RateLimitService {
   /** Every decision, change, outage and recovery. What a subscriber throws is logged, and goes no further. */
   readonly events: Observable<RateLimitEvent>;
+  /** For each batch of decisions that Redis has answered, how many milliseconds that took. */
+  readonly roundTrips: Observable<number>;
   private readonly targets: Targets;
   private readonly plans: Plans;
   private readonly inspector: Inspector;
@@ -70,6 +72,7 @@ export class RateLimitService {
   ) {
     this.engine = limiter.engine;
     this.events = new SafeObservable(limiter.reporter.events.pipe(map(copyOf)));
+    this.roundTrips = new SafeObservable(limiter.reporter.roundTrips);
     this.targets = new Targets(limiter);
     this.plans = new Plans(limiter, { get: tools.get });
     this.inspector = new Inspector(limiter, this.targets, { get: tools.get });

@@ -17,6 +17,7 @@ const DURING_AN_OUTAGE = {
 /** Tells the app what happens, as events and in the log. */
 export class Reporter {
   readonly events = new Subject<RateLimitEvent>();
+  readonly roundTrips = new Subject<number>();
   /** The overload that is under way. */
   overload: OverloadEvent | undefined;
   /** Set once the app has asked for them. */
@@ -73,5 +74,6 @@ export class Reporter {
 
   close(): void {
     this.events.complete();
+    this.roundTrips.complete();
   }
 }

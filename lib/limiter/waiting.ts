@@ -24,6 +24,8 @@ type Resume = () => void;
  * reservation of the answer. queue/queue.ts tells the steps in between.
  */
 export class Waiting {
+  /** How many calls are in the queue, by the limit's name. */
+  readonly countsByName = new Map<string, number>();
   /** For each id that a call is trying on the fast path: the calls that have come for it since. */
   private readonly tries = new IdMap<Resume[]>();
 
@@ -96,7 +98,9 @@ export class Waiting {
     const notBefore = Math.max(-Infinity, ...held.map(({ turnAt }) => turnAt));
     const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
 
+    this.count(demands, held, 1);
     const result = await this.queue.wait(allDemands, { ...wait, maxWaitMs, notBefore });
+    this.count(demands, held, -1);
     if (result.type === 'aborted') throw wait.signal!.reason;
     if (result.type === 'refused') return this.refuse(result.refusal, departures);
 
@@ -104,6 +108,14 @@ export class Waiting {
     for (const departure of departures) departure.held.departure = chargeFor(departure.spacing, result.charges);
     const charges = demands.map((demand) => chargeFor(demand, result.charges));
     return this.admit(charges, clock.now() - startedAt);
+  }
+
+  private count(demands: readonly Demand[], held: readonly Charge[], change: 1 | -1): void {
+    for (const { rule } of [...demands, ...held.map(({ demand }) => demand)]) {
+      const count = (this.countsByName.get(rule.name) ?? 0) + change;
+      if (count > 0) this.countsByName.set(rule.name, count);
+      else this.countsByName.delete(rule.name);
+    }
   }
 
   private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {

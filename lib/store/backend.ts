@@ -20,7 +20,7 @@ import { SplitStore } from './split.store.js';
 import type { Store } from './store.js';
 import { TolerantStore } from './tolerance/tolerant.store.js';
 
-export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem'>;
+export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem' | 'onRoundTrip'>;
 
 /** The stores that the settings call for, stacked on each other. Nothing connects until `open`. */
 export interface Backend {

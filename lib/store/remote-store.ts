@@ -42,6 +42,8 @@ export interface RemoteListener {
   onHealth(cause: Unreachable | undefined): void;
   /** Redis has answered a list in time. `now` is on the process's clock. */
   onAnswer(outcomes: Outcome[], now: number): void;
+  /** Redis has answered a batch in time, this long after it was sent. */
+  onRoundTrip(ms: number): void;
   onDataLost(loss: DataLoss): void;
   /** Somebody has emptied a running server. That was on purpose, so nothing is restored. */
   onDataCleared(isAffected: (id: Id) => boolean): void;

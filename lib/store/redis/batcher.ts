@@ -205,6 +205,7 @@ export class Batcher {
     if (reply instanceof Error) {
       this.failJobs(sent.jobs, reply);
     } else {
+      this.context.listener.onRoundTrip(performance.now() - sent.sentAt);
       // Redis gets its next batch first, so that it works while our callers do.
       const isRedisIdle = this.inFlight === 0;
       this.flush(isRedisIdle ? 1 : this.fullSize);
