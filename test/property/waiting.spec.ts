@@ -172,8 +172,8 @@ test.each([
     expect(faults).toEqual([]);
     expect(calls.filter(({ hasEnded }) => !hasEnded).length).toBe(0);
     for (const { app, limiter } of apps) {
-      const { directory, sender, waiters } = app.get(Limiter).queue as any;
-      expect([directory.lines.size, directory.flows.size, sender.inFlight.size, waiters.size]).toEqual([0, 0, 0, 0]);
+      const { table, sender, waiters } = app.get(Limiter).queue as any;
+      expect([table.lines.size, table.flows.size, sender.inFlight.size, waiters.size]).toEqual([0, 0, 0, 0]);
       expect((await limiter.peek(limits[2], key)).used).toBe(0);
     }
     // No claim is left behind: every limit has its whole room again in due time.

@@ -1,6 +1,6 @@
 import type { Engine } from '../engine.js';
-import type { Directory } from './directory.js';
 import { type Line, NO_COSTS, type Waiter } from './line.js';
+import type { LineTable } from './line-table.js';
 import { refuseOrSeat } from './seats.js';
 import type { Sender } from './sender.js';
 import { lineWithWaiterAhead, sendTimeIn, slowestLine } from './timing.js';
@@ -13,7 +13,7 @@ const SHORTEST_KEPT_TURN_MS = 250;
 export class Dispatcher {
   constructor(
     private readonly engine: Engine,
-    private readonly directory: Directory,
+    private readonly table: LineTable,
     private readonly sender: Sender,
   ) {}
 
@@ -99,6 +99,6 @@ export class Dispatcher {
 
   private stopWaiting(line: Line): void {
     line.claimKeeper.withdraw();
-    this.directory.forgetIfUnused(line);
+    this.table.forgetIfUnused(line);
   }
 }

@@ -157,7 +157,7 @@ export class Flow {
   delayed: Set<Waiter> | undefined;
   /** Undefined while no waiter is queued. */
   parkedIn: Line | undefined;
-  /** How many waiters and attempts need the flow. The `Directory` forgets it at 0. */
+  /** How many waiters and attempts need the flow. The `LineTable` forgets it at 0. */
   users = 0;
   heapIndex = 0;
 

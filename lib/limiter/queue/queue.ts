@@ -15,9 +15,9 @@ import { LONGEST_TIMER_MS } from '../../core/clock.js';
 import { type Id, idText } from '../../core/id.js';
 import type { Demand, Outcome } from '../../core/operation.js';
 import type { Engine } from '../engine.js';
-import { Directory } from './directory.js';
 import { Dispatcher } from './dispatcher.js';
 import { NO_COSTS, Waiter, type WaitRefusal, type WaitResult } from './line.js';
+import { LineTable } from './line-table.js';
 import { onAbort } from './on-abort.js';
 import { notAvailable, tooLate } from './refusals.js';
 import { refuseOrSeat, seatIfRoom } from './seats.js';
@@ -49,7 +49,7 @@ export class Queue {
   closed = false;
   private readonly waiters = new Set<Waiter>();
   private readonly tasks = new TaskRunner();
-  private readonly directory: Directory;
+  private readonly table: LineTable;
   private readonly sweeper: Sweeper;
   private readonly sender: Sender;
   private readonly dispatcher: Dispatcher;
@@ -59,17 +59,17 @@ export class Queue {
     private readonly engine: Engine,
     private readonly maxWaiting: number = MAX_WAITING,
   ) {
-    this.directory = new Directory(engine, this.tasks, (line) => this.dispatcher.serve(line));
-    this.sweeper = new Sweeper(this.directory, this.tasks, engine.clock);
-    this.sender = new Sender(engine, this.directory, this.sweeper);
-    this.dispatcher = new Dispatcher(engine, this.directory, this.sender);
+    this.table = new LineTable(engine, this.tasks, (line) => this.dispatcher.serve(line));
+    this.sweeper = new Sweeper(this.table, this.tasks, engine.clock);
+    this.sender = new Sender(engine, this.table, this.sweeper);
+    this.dispatcher = new Dispatcher(engine, this.table, this.sender);
     engine.onCorrection = (outcome) => this.onCorrection(outcome);
     engine.overrides.changes.subscribe((target) => this.sweeper.afterOverride(target));
   }
 
   /** How many calls wait for this limit and key. */
   countWaiters(id: Id): number {
-    return this.directory.lines.get(id)?.waiterCount ?? 0;
+    return this.table.lines.get(id)?.waiterCount ?? 0;
   }
 
   /** Gives out the place in the order for a call that is made now. */
@@ -94,7 +94,7 @@ export class Queue {
 
     return new Promise((resolve) => {
       const waiter = new Waiter({
-        flow: this.directory.acquireFlow(sortedDemands, group),
+        flow: this.table.acquireFlow(sortedDemands, group),
         demands: sortedDemands,
         order: options.order ?? this.nextOrder(),
         arrivedAt: now,
@@ -176,7 +176,7 @@ export class Queue {
       line.waiterCount--;
       line.wake();
     }
-    this.directory.releaseFlow(flow);
+    this.table.releaseFlow(flow);
   }
 
   /** Returns a function that cancels the timer. */
@@ -194,7 +194,7 @@ export class Queue {
   }
 
   private onCorrection(outcome: Outcome): void {
-    const line = this.directory.lines.get(outcome.operation.id);
+    const line = this.table.lines.get(outcome.operation.id);
     if (line) this.sender.onCorrection(line, outcome);
   }
 

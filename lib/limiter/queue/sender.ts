@@ -3,9 +3,9 @@ import type { Wish } from '../../core/claim.js';
 import type { Outcome, Peek, Take } from '../../core/operation.js';
 import type { Engine } from '../engine.js';
 import type { Answer } from './admission.js';
-import type { Directory } from './directory.js';
 import { InFlight } from './in-flight.js';
 import type { Flow, Line, Waiter } from './line.js';
+import type { LineTable } from './line-table.js';
 import type { Sweeper } from './sweeper.js';
 import { leadMs } from './timing.js';
 
@@ -22,7 +22,7 @@ export class Sender {
 
   constructor(
     private readonly engine: Engine,
-    private readonly directory: Directory,
+    private readonly table: LineTable,
     private readonly sweeper: Sweeper,
   ) {}
 
@@ -93,7 +93,7 @@ export class Sender {
 
   /** An attempt needs its flow until it ends, even if its waiter has gone. */
   private retainInFlight(flow: Flow): InFlight {
-    this.directory.retainFlow(flow);
+    this.table.retainFlow(flow);
     const inFlight = this.inFlight.get(flow) ?? new InFlight(this.engine, () => this.onAttemptEnded(flow));
     this.inFlight.set(flow, inFlight);
     return inFlight;
@@ -102,7 +102,7 @@ export class Sender {
   private onAttemptEnded(flow: Flow): void {
     if (this.inFlight.get(flow)?.isEmpty) this.inFlight.delete(flow);
     for (const line of flow.lines) line.wake();
-    this.directory.releaseFlow(flow);
+    this.table.releaseFlow(flow);
   }
 }
 

@@ -1,7 +1,7 @@
 import type { Clock } from '../../core/clock.js';
 import type { Id } from '../../core/id.js';
-import type { Directory } from './directory.js';
 import { addCosts, costIn, type Costs, type Flow, type Line } from './line.js';
+import type { LineTable } from './line-table.js';
 import { tooLate } from './refusals.js';
 import { refuseOrSeat } from './seats.js';
 import type { TaskRunner } from './task-runner.js';
@@ -18,7 +18,7 @@ export class Sweeper {
   private sweep: Generator<void> | undefined;
 
   constructor(
-    private readonly directory: Directory,
+    private readonly table: LineTable,
     private readonly tasks: TaskRunner,
     private readonly clock: Clock,
   ) {}
@@ -31,7 +31,7 @@ export class Sweeper {
 
   /** @param target An id, or the tag of a limit if the override is for all its keys. */
   afterOverride(target: Id | string): void {
-    const { lines } = this.directory;
+    const { lines } = this.table;
     if (typeof target === 'string') {
       for (const tag of lines.tagsUnder(target)) this.add(tag);
       return;
@@ -51,7 +51,7 @@ export class Sweeper {
   private *sweepAllDue(): Generator<void> {
     for (const lineOrTag of this.due) {
       this.due.delete(lineOrTag);
-      const lines = typeof lineOrTag === 'string' ? this.directory.lines.valuesOf(lineOrTag) : [lineOrTag];
+      const lines = typeof lineOrTag === 'string' ? this.table.lines.valuesOf(lineOrTag) : [lineOrTag];
       for (const line of lines) yield* this.sweepLine(line);
     }
   }

@@ -5,7 +5,7 @@ import { Flow, Line } from './line.js';
 import type { TaskRunner } from './task-runner.js';
 
 /** The lines and flows that are in use. It makes each when a call needs it, and forgets it when nothing does. */
-export class Directory {
+export class LineTable {
   readonly lines = new IdMap<Line>();
   private readonly flows = new Map<string, Flow>();
 
