@@ -48,16 +48,16 @@ export class LimitedRequest extends RequestState {
   /** Runs step 2 or step 4, and acts on its verdict. */
   private async runStep(step: Step): Promise<boolean> {
     let verdict: Verdict;
-    this.holdInput();
+    this.pauseInput();
     try {
       verdict = await step(this);
       // Step 5. We write them after step 2 as well, because a guard may reject the request.
       if (verdict === 'admitted') this.writeHeaders();
     } catch (error) {
-      this.releaseInput();
+      this.resumeInput();
       return fail(this, error);
     }
-    this.releaseInput();
+    this.resumeInput();
 
     if (verdict === 'admitted') return true;
     if (verdict === 'left') return leave(this);

@@ -32,7 +32,7 @@ export abstract class RequestState {
   /** The latest request to have this one as a parent. Its headers list the limits of both. */
   child: RequestState | undefined;
 
-  private endInputHold: (() => void) | undefined;
+  private endInputPause: (() => void) | undefined;
   // Many requests need none of these three, so each is made at its first use.
   private knownCtx: RateLimitContext | undefined;
   private knownHolds: Holds | undefined;
@@ -109,14 +109,14 @@ export abstract class RequestState {
     return answers;
   }
 
-  /** See `Input.hold`. */
-  holdInput(): void {
-    this.endInputHold = this.route.transport.input?.hold(this.args);
+  /** See `Input.pause`. */
+  pauseInput(): void {
+    this.endInputPause = this.route.transport.input?.pause(this.args);
   }
 
-  releaseInput(): void {
-    this.endInputHold?.();
-    this.endInputHold = undefined;
+  resumeInput(): void {
+    this.endInputPause?.();
+    this.endInputPause = undefined;
   }
 
   /** Keeps its slots taken, and those of its parents. */

@@ -64,8 +64,11 @@ interface Abilities {
 
 /** For a transport whose client may go on sending while we check its call. */
 export interface Input {
-  /** Keeps what the handler would lose if the client hung up during our check. Returns a function that ends this. */
-  hold(args: Args): (() => void) | undefined;
+  /**
+   * Pauses the client's input during our check, so that the handler loses nothing if the client hangs up meanwhile.
+   * Returns a function that resumes it, or undefined if there was nothing to pause.
+   */
+  pause(args: Args): (() => void) | undefined;
   /** Whether the call has a body that nothing has parsed yet. */
   hasUnreadBody?(args: Args): boolean;
 }

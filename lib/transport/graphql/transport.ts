@@ -1,7 +1,7 @@
 import type { Args } from '../../guard/nest.js';
 import { hasBasicAuthorization } from '../../guard/request/callbacks/password.js';
 import type { Transport } from '../../guard/request/transport.js';
-import { holdInput } from '../http/hold-input.js';
+import { pauseInput } from '../http/pause-input.js';
 import { hasLeft, onLeave, rawOf } from '../http/request.js';
 import { ifOpen, onOutcome } from '../http/response.js';
 import { contextOf, hasPasswordArgument, infoOf, originOfField, requestOf, responseOf } from './arguments.js';
@@ -22,7 +22,7 @@ export const graphql: Transport = {
     throw new GraphqlRefusal(refusal);
   },
 
-  input: { hold: (args) => holdInput(requestOf(args)) },
+  input: { pause: (args) => pauseInput(requestOf(args)) },
   status: {
     isShared: true,
     onOutcome: (args, listener) => onOutcome(requestOf(args), rawOf(responseOf(args)), listener),

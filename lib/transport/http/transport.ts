@@ -2,7 +2,7 @@ import { StreamableFile } from '@nestjs/common';
 import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Ending, Transport } from '../../guard/request/transport.js';
 import type { AnyRequest } from '../../kinds/options.js';
-import { hasUnreadBody, holdInput } from './hold-input.js';
+import { hasUnreadBody, pauseInput } from './pause-input.js';
 import { hasLeft, onLeave, rawOf } from './request.js';
 import { ifOpen, onOutcome, onResponseEnd, onSend } from './response.js';
 
@@ -24,7 +24,7 @@ export const http: Transport = {
   send: undefined,
 
   input: {
-    hold: ([req]) => holdInput(req),
+    pause: ([req]) => pauseInput(req),
     hasUnreadBody: ([req]) => hasUnreadBody(rawOf(req)),
   },
   status: {

@@ -80,8 +80,8 @@ export function disconnect(client: Client, refusal: HttpException | undefined): 
   else client.close(isBadInput ? CLOSE_CODES.policyViolation : CLOSE_CODES.tryAgainLater);
 }
 
-/** Holds back the client's messages, until the function that this returns is called. */
-export function holdMessages(client: Client): () => void {
+/** Pauses the client's messages, until the function that this returns is called. */
+export function pauseMessages(client: Client): () => void {
   return sharePause(client, () => (isSocketIo(client) ? pauseSocketIo(client) : pauseWs(client)));
 }
 

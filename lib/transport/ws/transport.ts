@@ -5,9 +5,9 @@ import { whenLeft } from '../leaving.js';
 import {
   handshakeHasPassword,
   hasDisconnected,
-  holdMessages,
   onDisconnect,
   originOfClient,
+  pauseMessages,
   sendRefusal,
 } from './client.js';
 import { beginCheck } from './message-checks.js';
@@ -29,7 +29,8 @@ export const ws: Transport = {
   onLeave: ([client], listener) => onDisconnect(client, listener),
   send: (refusal, [client]) => sendRefusal(client, refusal),
 
-  input: { hold: ([client]) => beginCheck(client) },
+  // Only the client's disconnect is paused. Its other messages go on.
+  input: { pause: ([client]) => beginCheck(client) },
   quirks: { skipsDepartedClients: true },
 };
 
@@ -41,7 +42,7 @@ export const wsConnection: Transport = {
   scope: ([client]) => client,
 
   // The listeners that `handleConnection` adds would miss the messages that come while the connection is checked.
-  input: { hold: ([client]) => holdMessages(client) },
+  input: { pause: ([client]) => pauseMessages(client) },
   ending: {
     onEnd: (args, listener) => whenLeft(ws, args, listener),
     answersWithResult: () => false,

@@ -37,9 +37,9 @@ function enter(shedder: Shedder, { transport, watch }: Entrance, args: Args, pri
     return true;
   }
 
-  const releaseInput = transport.input?.hold(args);
+  const resumeInput = transport.input?.pause(args);
   return waitInBacklog(shedder, transport, args, ticket).then((isAdmitted) => {
-    releaseInput?.();
+    resumeInput?.();
     if (isAdmitted) endWithResponse(shedder, transport, args, ticket);
     return isAdmitted;
   });

@@ -27,8 +27,8 @@ export async function waitForTurn(
 
   const onWait = (): void => {
     if (hasEnded) return;
-    // While the input is held, we would not hear that the client leaves.
-    request.releaseInput();
+    // While the input is paused, we would not hear that the client leaves.
+    request.resumeInput();
     if (transport.hasLeft(args)) left.abort();
     else stopListening = transport.onLeave(args, () => left.abort());
   };

@@ -9,7 +9,7 @@ import { rawOf } from './request.js';
  * app would have got both in time. So we read the address now, and pause a socket whose body is unread.
  * If we pause it, we return a function to call when the check has ended.
  */
-export function holdInput(request: AnyRequest): (() => void) | undefined {
+export function pauseInput(request: AnyRequest): (() => void) | undefined {
   const message: IncomingMessage | undefined = rawOf(request);
   // An HTTP/2 socket carries other requests too, and a Lambda adapter has no real one.
   if (message?.httpVersionMajor !== 1 || !(message.socket instanceof Socket)) return undefined;
