@@ -16,8 +16,11 @@ interface Declared {
   readonly room: Room;
 }
 
-/** Checks the options, and gives the frozen limit that a function like `tokenBucket` returns. */
-export function defineLimit<Definition>(kind: KnownKind, options: { name: string }): Definition {
+/**
+ * Checks the options, and gives the frozen limit that a function like `tokenBucket` returns.
+ * If a new kind's function does not compile here, add its definition to `AnyLimit`.
+ */
+export function defineLimit<Definition extends AnyLimit>(kind: KnownKind, options: { name: string }): Definition {
   const place = `${kind.factory}(${JSON.stringify(options?.name) ?? ''})`;
   const { rule } = parseLimit(place, kind, options);
 

@@ -1,6 +1,7 @@
 // Two releases run side by side on these keys and bytes. If a test here must change, the format needs new keys.
 import { describe, expect, test } from '@jest/globals';
 import { concurrencyLimit, ManualClock, quota, slidingWindow, tokenBucket } from 'nestjs-buckets';
+import { FORMATS } from '../../lib/store/redis/lua/kinds.js';
 import { ourLogs, sharedRedis, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 
@@ -212,4 +213,9 @@ describe('a damaged value counts as missing', () => {
     expect(decision).toMatchObject({ used: 4, degraded: false });
     expect(await read(KEYS.refunds)).toMatch(new RegExp(`^b301${doubles(NOW + 7000, 0, 0, 3, NOW)}`));
   });
+});
+
+test('each format has keys of its own', () => {
+  const keySpaces = FORMATS.map(({ keySpace }) => keySpace);
+  expect(keySpaces).toEqual([...new Set(keySpaces)]);
 });

@@ -4,6 +4,7 @@ import { expect, test } from '@jest/globals';
 import { Controller, Get, Headers, HttpException } from '@nestjs/common';
 import fc from 'fast-check';
 import { ManualClock, RateLimitException } from 'nestjs-buckets';
+import { KINDS as ALL_KINDS } from '../../lib/kinds/index.js';
 import { cleanUpNow, cleanUp, ourLogs, recordEvents, sharedRedis, startApp } from '../support/harness.js';
 import { until } from '../support/net.mjs';
 import { seeded } from '../support/seed.js';
@@ -289,6 +290,10 @@ function withResolvers() {
   const promise = new Promise((given) => (resolve = given));
   return { promise, resolve };
 }
+
+test('every kind of limit is drawn', () => {
+  expect(Object.keys(KINDS).sort()).toEqual(ALL_KINDS.map(({ name }) => name).sort());
+});
 
 test.each(['memory', 'Redis'])(
   'on %s, any few options give the numbers that the docs promise',
