@@ -13,7 +13,7 @@ export const LARGEST_SOUND_NUMBER = 1e30;
  * shortest example. docs/storage.md describes the bytes.
  */
 export interface Format<S extends State = State> {
-  /** Goes in front of a limit's identity, so that each format has keys of its own. */
+  /** Goes in front of a limit's identity, so that each format has keys of its own. A word and a space: `'quota '`. */
   readonly keySpace: string;
   /**
    * The numbers that the rule's `scriptNumbers` gives. Each Lua function gets them as its last arguments, so their names

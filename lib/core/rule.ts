@@ -134,13 +134,19 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
    */
   abstract scriptNumbers(action: Action, redisTime: number): Readonly<Record<string, number>>;
 
-  /** How long from `state.at` until at most `units` are in use. Blocks are left out. It may be 0 or less. */
+  /**
+   * How long from `state.at` until at most `units` are in use. Blocks are left out. It may be 0 or less.
+   * For the state after a charge and 0 units, the answer also gives the Lua of `correct` its `settle.chargeEndsAt`.
+   */
   abstract msUntil(state: S, units: number): number;
 
   /** How long from `state.at` until the level is 0, so that a store may forget the state. Blocks are left out. */
   abstract lifetimeMs(state: S): number;
 
-  /** How much of a charge made at `since` still counts at `now`, at the least. An outage uses it to age its debts. */
+  /**
+   * How much of a charge made at `since` still counts at `now`, at the least. An outage uses it to age its debts, so
+   * Redis never learns of use that this leaves out. `levelAt` uses it too, unless the kind overrides that.
+   */
   abstract remainderOf(tokens: number, since: number, now: number): number;
 
   /** The time in which `capacity` is admitted, for headers and the queue. Undefined if the limit is not about time. */
@@ -197,7 +203,10 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return this.isUnlimited ? 0 : this.toUnits(cost);
   }
 
-  /** A state's level at a later time, if nothing happens to it. Override it if parts of the level have different ages. */
+  /**
+   * A state's level at a later time, if nothing happens to it. Override it if `remainderOf` cannot tell that without the
+   * state, as when parts of the level have different ages, or each caller has a period of their own.
+   */
   levelAt(state: S, now: number): number {
     return this.remainderOf(state.level, state.at, now);
   }

@@ -72,7 +72,7 @@ export class Charge<D extends Demand = Demand> {
     this.turnAt = turnInMs > 0 ? engine.clock.now() + turnInMs : -Infinity;
   }
 
-  /** Whether it is a place in a leaky bucket's queue. */
+  /** Whether a leaky bucket has given it a turn. That is true also if the turn is now. See held-requests.ts. */
   get isHeld(): boolean {
     return this.outcome.taken && this.take.rule.delays;
   }

@@ -1,5 +1,8 @@
 // A leaky bucket gives a request its turn when the request comes, and the guard then *holds* it until that turn. But the
 // turn knows nothing of a later stall or block. So at its turn, a held request passes through the queue as well.
+//
+// So a held request is charged before it waits, and is refunded if it gives up. A call of `acquire` is not held, even
+// on a leaky bucket: it waits in the queue, and is charged only as it leaves.
 import { relatedId } from '../core/id.js';
 import type { Demand } from '../core/operation.js';
 import type { Charge } from './charge.js';

@@ -51,7 +51,7 @@ export class Waiting {
     return this.waitInQueue(demands, wait, startedAt);
   }
 
-  /** Slots and quotas do not space their calls. So if nobody else waits for one, a call needs only to find room. */
+  /** Only buckets space their calls. If nobody else waits for a limit of another kind, a call needs only to find room. */
   private needsNoTurn({ rule, id }: Demand): boolean {
     return !rule.hasRate && this.queue.countWaiters(id) === 0 && !this.tries.has(id);
   }

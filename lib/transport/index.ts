@@ -1,7 +1,7 @@
 // The list of transports. Each has a folder with two files to start from:
 // - transport.ts says how to read one call and how to refuse it. rpc/transport.ts is the smallest.
 // - binding.ts says which methods are its handlers. rpc/binding.ts is the smallest.
-// To add a transport, copy those two. Add its binding to `createBindings`, and the transport to `transportOfCall`.
+// "Adding a transport" in docs/architecture.md has the steps.
 // No transport imports its packages, so an app needs only those that it uses.
 import type { ModulesContainer } from '@nestjs/core';
 import type { Binding } from '../guard/boot/binding.js';

@@ -10,9 +10,12 @@ import type { Transport } from '../request/transport.js';
  */
 export interface Binding extends Partial<SpecialHandlers>, Partial<Hooks> {
   readonly transport: Transport;
-  /** Nest's name for the type of its contexts. */
+  /** What `ExecutionContext.getType()` gives for its calls, such as `'rpc'`. */
   readonly contextType: string;
-  /** Whether the module's `limits`, and Nest's global enhancers, are sure to apply. */
+  /**
+   * Say true only if its calls come through the HTTP app, where Nest's global guards and filters are sure to run. The
+   * module's `limits` then apply. With false they do not, and we bind our guard and our filter to each handler's class.
+   */
   readonly hasAppLimits: boolean;
   /** Whether this method is a handler of the transport. */
   handles(site: Site): boolean;

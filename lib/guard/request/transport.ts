@@ -27,7 +27,7 @@ export interface Failure {
  * A transport must provide these members. It adds only those `Abilities` that it has.
  */
 export interface Transport extends Partial<Abilities> {
-  /** Whether Nest runs guards and interceptors for its calls. */
+  /** Whether Nest runs guards and interceptors for its calls. If not, the binding must start each check itself. */
   readonly hasGuards: boolean;
 
   /** What callbacks get as `req`. */
@@ -38,7 +38,7 @@ export interface Transport extends Partial<Abilities> {
   hasPassword(args: Args): boolean;
   /** Where headers can be written, if anywhere. */
   response(args: Args): ServerResponse | undefined;
-  /** An object among the arguments that belongs to this call alone. */
+  /** An object among the arguments that belongs to this call alone. We may keep the call's state on it. */
   scope(args: Args): object;
 
   hasLeft(args: Args): boolean;

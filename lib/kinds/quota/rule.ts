@@ -65,6 +65,7 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
 
   msUntil(state: QuotaState, units: number): number {
     // For 0 units we give the end even if nothing is used, so that clients can always show when the period ends.
+    // The Lua of `correct` needs that too, to settle a charge that cost nothing at first.
     const waitsForEnd = units === 0 || this.round(state.level) > units;
     return waitsForEnd ? this.endOf(state) - state.at : 0;
   }

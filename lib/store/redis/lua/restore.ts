@@ -5,7 +5,8 @@
 // 1. Each process reconnects, and learns from ../registry.ts that Redis has come back, and when. That moment is the
 //    *return*, and all processes are told the same one.
 // 2. For RECOVERY_MS after the return, each process sends a restore before it first uses a key, even if it has seen
-//    nothing of that key. It also sends one for each key that it saw shortly before: see store/outage/recovery.ts.
+//    nothing of that key. It also sends one for each key that it has seen since Redis's data was last complete. If
+//    Redis has come back empty, that is every key that it remembers. See store/outage/recovery.ts.
 // 3. Process A has seen nothing. Its restore only notes the key's *base*, in a related key: "this key builds on a level
 //    of 4, from this time". Then A takes 2 tokens, and the level is 6.
 // 4. Process B saw 7, later than the time of the base. So its restore wins. The use since the return is what the key
