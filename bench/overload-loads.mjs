@@ -124,8 +124,11 @@ function longPolls() {
   return [...lightTraffic(10_000), ...requests('poll', phases, { timeoutMs: LONG_TIMEOUT_MS })];
 }
 
-/** A new connection for each request is the hard case, because Node accepts only one in each turn of its loop. */
-const LONG_HANDLERS = { platforms: ['fastify'], keepAlive: false, callers: 10 };
+/**
+ * A new connection for each request is the hard case, because Node accepts only one in each turn of its loop.
+ * Two callers fill the CPU. More would get their answers in bunches, which blurs the measured capacity.
+ */
+const LONG_HANDLERS = { platforms: ['fastify'], keepAlive: false, callers: 2 };
 
 export const LOADS = {
   reports,
