@@ -10,7 +10,6 @@
 // Say that the limit fills up at some moment. A process that has had no answer since then adds at most its part of the
 // tolerance. One that has had an answer sees only the room that has come back since, and takes at most its part of that.
 // So all of them together pass the limit by at most the tolerance.
-import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { apply } from '../../core/apply.js';
 import type { Clock } from '../../core/clock.js';
 import type { Operation, Outcome, Take } from '../../core/operation.js';
@@ -18,6 +17,7 @@ import type { RemoteStore } from '../remote-store.js';
 import type { Store } from '../store.js';
 import type { Account } from './account.js';
 import { Accounts } from './accounts.js';
+import { Pacer } from './pacer.js';
 import { Payer } from './payer.js';
 
 /** A payment needs time to reach Redis. So Redis decides the requests that come this close to the end of a period. */
@@ -27,7 +27,7 @@ const PERIOD_MARGIN_MS = 100;
 export class TolerantStore implements Store {
   private readonly accounts: Accounts;
   private readonly payer: Payer;
-  private nextTurn: Promise<void> | undefined;
+  private readonly pacer = new Pacer();
   private isClosed = false;
 
   constructor(
@@ -45,8 +45,7 @@ export class TolerantStore implements Store {
     const now = this.clock.now();
     if (this.payer.isOverdue(now)) this.letEventLoopRun();
     const outcomes = this.admit(operations, now);
-    if (!outcomes) return this.askRedis(operations, now);
-    return this.nextTurn ? this.nextTurn.then(() => outcomes) : Promise.resolve(outcomes);
+    return outcomes ? this.pacer.answer(outcomes) : this.askRedis(operations, now);
   }
 
   /** Call it with each of Redis's answers. */
@@ -82,11 +81,8 @@ export class TolerantStore implements Store {
 
   /** If all answers came at once, a loop of calls would hold up the timers, Redis's answers, and the rest of the app. */
   private letEventLoopRun(): void {
-    if (this.nextTurn) return;
     this.payer.send();
-    this.nextTurn = nextTurnOfTheLoop().then(() => {
-      this.nextTurn = undefined;
-    });
+    this.pacer.gather();
   }
 
   /** Admits all the takes. Or it changes nothing, and returns undefined. */
