@@ -16,6 +16,8 @@ export interface DeclaredLimit extends Partial<OrderOfLimit> {
   timeZone?: string;
   anchor?: string;
   soft?: boolean;
+  /** Left out if the limit is exact everywhere. */
+  tolerance?: number;
   dryRun: boolean;
   showKeys: boolean;
   perHandler: boolean;
@@ -129,11 +131,13 @@ export class LimitRegistry {
 
   private describe({ limit, places }: Entry): DeclaredLimit {
     const { kind, rule } = limit;
+    const tolerance = Math.max(...this.declarationsOf(limit).map((each) => each.rule.tolerance));
     return {
       name: rule.name,
       kind: kind.name,
       capacity: rule.capacity,
       ...kind.describe(rule),
+      ...(tolerance > 0 && { tolerance }),
       dryRun: rule.dryRun,
       showKeys: this.showsKeys(limit),
       perHandler: this.declarationsOf(limit).some(({ perHandler }) => perHandler),
