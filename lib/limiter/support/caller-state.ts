@@ -31,6 +31,8 @@ export interface Inspection
   dryRun: boolean;
   /** Whether it is a soft quota, which never refuses for lack of room. */
   soft: boolean;
+  /** Whether the request would fit without a block. If not, an `unblock` alone will not help. */
+  hasRoom?: boolean;
   /** Why `capacity` is left out, as a sentence. */
   unknownPlan?: string;
   /** The most specific of `overrides`. */

@@ -4,7 +4,7 @@ import { CallerId } from '../../core/caller-id.js';
 import { toReportedDecision } from '../../core/decision.js';
 import { type Id, isRelatedId } from '../../core/id.js';
 import type { RateLimitKey } from '../../core/key.js';
-import type { Outcome } from '../../core/operation.js';
+import { type Outcome, requestOf } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
 import { within } from '../../core/within.js';
 import type { RateLimitContext } from '../../kinds/options.js';
@@ -90,7 +90,14 @@ export class Inspector {
 
     if (knowsCapacity) {
       const { allowed, reason, retryAfterMs, resetAfterMs } = toReportedDecision(outcome);
-      return { ...inspection, allowed, ...(reason && { reason }), retryAfterMs, resetAfterMs };
+      return {
+        ...inspection,
+        allowed,
+        ...(reason && { reason }),
+        retryAfterMs,
+        resetAfterMs,
+        hasRoom: hasRoom(outcome),
+      };
     }
     // Whatever the plan is, a block refuses.
     const verdict = inspection.blockedMs > 0 && ({ allowed: false, reason: 'blocked' } as const);
@@ -154,6 +161,10 @@ export class Inspector {
     const [outcome] = await engine.apply([peekAtUsualCost(limit, engine.overrides.apply(planned, id), id)]);
     return outcome;
   }
+}
+
+function hasRoom({ operation, used }: Outcome): boolean {
+  return operation.rule.isUnlimited || used <= requestOf(operation).ceiling;
 }
 
 function hasState({ used, blockedMs }: CallerState): boolean {
