@@ -6,6 +6,8 @@ import { noImportCycle } from './scripts/no-import-cycle.mjs';
 
 /** The folders of lib/, from the top. Each may import only from those after it. */
 const LAYERS = ['decorators', 'transport', 'guard', 'limiter', 'store', 'config', 'kinds', 'overload', 'core'];
+/** The package's other entry points. They are above all the layers. */
+const ADD_ONS = ['dashboard', 'prometheus'];
 const ROOT_FILES = ['index', 'limits', 'rate-limit\\.module', 'swagger'].map((name) => `${name}\\.js$`);
 const FORBIDDEN_PACKAGES = {
   core: '^(@nestjs|ioredis|rxjs)',
@@ -15,7 +17,7 @@ const FORBIDDEN_PACKAGES = {
 };
 
 function layerRules(layer, depth) {
-  const above = [...LAYERS.slice(0, depth).map((folder) => `${folder}/`), ...ROOT_FILES];
+  const above = [...[...ADD_ONS, ...LAYERS.slice(0, depth)].map((folder) => `${folder}/`), ...ROOT_FILES];
   const patterns = [
     {
       regex: `^(\\.\\./)+(${above.join('|')})|^nestjs-buckets`,
@@ -27,6 +29,13 @@ function layerRules(layer, depth) {
   if (layer in FORBIDDEN_PACKAGES)
     patterns.push({ regex: FORBIDDEN_PACKAGES[layer], message: `${layer}/ does not use it.` });
   return { files: [`lib/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+}
+
+function importsOnly(files, forbidden, message) {
+  return {
+    files: [files],
+    rules: { 'no-restricted-imports': ['error', { patterns: [{ regex: forbidden, message }] }] },
+  };
 }
 
 export default defineConfig(
@@ -49,9 +58,18 @@ export default defineConfig(
   { files: ['test/**'], rules: { '@typescript-eslint/no-explicit-any': 'off' } },
   { files: ['**/*.cjs'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   LAYERS.map(layerRules),
+  importsOnly(
+    `lib/{${ADD_ONS}}/*.ts`,
+    '^\\.\\./(?!index\\.js$)|^\\./page/',
+    "An add-on uses only the package's public index.",
+  ),
+  importsOnly('lib/dashboard/page/*.ts', '^(?!\\./|\\.\\./protocol\\.js$|uplot$)', 'The page knows only the protocol.'),
   {
     files: ['lib/**/*.ts'],
-    ignores: [...LAYERS.map((layer) => `lib/${layer}/**`), 'lib/{index,limits,rate-limit.module,swagger}.ts'],
+    ignores: [
+      ...[...LAYERS, ...ADD_ONS].map((layer) => `lib/${layer}/**`),
+      'lib/{index,limits,rate-limit.module,swagger}.ts',
+    ],
     rules: {
       'no-restricted-syntax': ['error', { selector: 'Program', message: 'Put this file in one of the layers.' }],
     },

@@ -9,6 +9,8 @@ function project(displayName, folders, more = {}) {
     transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: { module: 'esnext', moduleResolution: 'bundler' } }] },
     moduleNameMapper: {
       '^nestjs-buckets$': '<rootDir>/lib/index.ts',
+      '^nestjs-buckets/(\\w+)$': '<rootDir>/lib/$1/index.ts',
+      '/page-bundle\\.js$': '<rootDir>/dist/esm/dashboard/page-bundle.js',
       '^(\\.{1,2}/.*)\\.js$': '$1',
     },
     globalSetup: '<rootDir>/test/support/global-setup.mjs',
@@ -34,12 +36,13 @@ export default {
   projects: [
     project('main', [...WITH_AN_APP, ...WITHOUT_AN_APP]),
     project('servers', ['servers']),
+    project('dashboard', ['dashboard']),
     project('differential', ['differential']),
     project('faults', ['faults']),
     project('processes', ['processes']),
     project('brokers', ['brokers'], { globalSetup: '<rootDir>/test/brokers/global-setup.mjs' }),
     project('brokers11', ['brokers'], NEST_11),
-    project('nest11', WITH_AN_APP, {
+    project('nest11', [...WITH_AN_APP, 'dashboard'], {
       ...NEST_11,
       // The packages that users migrate from, and those of some recipes, are installed for Nest 12 alone.
       testPathIgnorePatterns: ['/(migration|recipes|bullmq|provider)\\.spec\\.ts$'],

@@ -1,7 +1,8 @@
-import { Module } from '@nestjs/common';
+import { Logger, Module } from '@nestjs/common';
 import { TerminusModule } from '@nestjs/terminus';
 import { RateLimitModule, tokenBucket } from 'nestjs-buckets';
-import { AdminController } from './admin/admin.controller.js';
+import { RateLimitDashboardModule } from 'nestjs-buckets/dashboard';
+import { AdminGuard, type AdminRequest } from './admin.guard.js';
 import { BucketsController } from './buckets.controller.js';
 import { ChatController } from './chat.controller.js';
 import { HealthController } from './health.controller.js';
@@ -19,8 +20,14 @@ const { REDIS_URL } = process.env;
     RateLimitModule.forRoot({
       ...(REDIS_URL ? { redis: REDIS_URL } : {}),
       // The global guard applies this to every route, beside the route's own limits.
-      limits: [tokenBucket({ name: 'app', capacity: 300, rate: 100 })],
+      limits: [tokenBucket({ name: 'app', capacity: 300, rate: 100, showKeys: true })],
       definitions,
+    }),
+    RateLimitDashboardModule.register<AdminRequest>({
+      path: 'admin/limits',
+      guards: [AdminGuard],
+      // As JSON, so that a line break in a key or a note cannot forge a line of the log.
+      onChange: ({ req, ...change }) => Logger.log(JSON.stringify({ admin: req.admin, ...change }), 'Audit'),
     }),
     TerminusModule,
   ],
@@ -30,7 +37,6 @@ const { REDIS_URL } = process.env;
     ChatController,
     SmsController,
     ReportsController,
-    AdminController,
     HealthController,
     MetricsController,
   ],

@@ -28,7 +28,7 @@ export class BucketsController {
   @Get('token')
   @ApiOperation({ summary: 'A token bucket: a burst goes through at once' })
   @ApiCost
-  @TokenBucket({ name: 'token', capacity: 10, rate: 2, cost })
+  @TokenBucket({ name: 'token', capacity: 10, rate: 2, cost, showKeys: true })
   token(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }
@@ -36,7 +36,7 @@ export class BucketsController {
   // A browser opens six connections to a host, so the demo page could not fill a longer queue.
   @Get('leaky')
   @ApiOperation({ summary: 'A leaky bucket: requests are held, and let out evenly' })
-  @LeakyBucket({ name: 'leaky', capacity: 5, rate: 2 })
+  @LeakyBucket({ name: 'leaky', capacity: 5, rate: 2, showKeys: true })
   leaky(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }
@@ -44,7 +44,7 @@ export class BucketsController {
   @Get('window')
   @ApiOperation({ summary: 'A sliding window: never more than 10 in any 5 seconds' })
   @ApiCost
-  @SlidingWindow({ name: 'window', capacity: 10, per: '5s', cost })
+  @SlidingWindow({ name: 'window', capacity: 10, per: '5s', cost, showKeys: true })
   window(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }

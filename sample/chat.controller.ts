@@ -13,7 +13,7 @@ export class ChatController {
       'and answers with them backwards.',
   })
   // The estimate is charged before validation. Counting only successes gives it back after a 400.
-  @TokenBucket({ name: 'words', capacity: 1000, rate: 1000, per: '1d', cost: 200, count: 'successes' })
+  @TokenBucket({ name: 'words', capacity: 1000, rate: 1000, per: '1d', cost: 200, count: 'successes', showKeys: true })
   async chat(
     @Body() { prompt }: ChatDto,
     @RateLimitUsage('words') usage: RateLimitUsage,

@@ -19,7 +19,7 @@ export class LoginController {
   @Post('login')
   @HttpCode(200)
   @ApiOperation({ summary: 'A login: only wrong passwords count, by address and by account' })
-  @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: isWrongPassword })
+  @TokenBucket({ name: 'login-address', capacity: 20, rate: 20, per: '1h', count: isWrongPassword, showKeys: true })
   @TokenBucket<Request>({
     name: 'login-account',
     capacity: 5,
@@ -28,6 +28,7 @@ export class LoginController {
     count: isWrongPassword,
     blockFor: ['5m', '15m', '1h'],
     beforeGuards: true,
+    // It has no `showKeys`, because people sometimes type their password into the field for the account.
     key: (req) => accountOf(req.body),
   })
   login(@Body() body: LoginDto): { account: string } {

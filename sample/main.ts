@@ -8,7 +8,6 @@ import { serveDocs } from './docs.js';
 
 const app = await NestFactory.create<NestExpressApplication>(AppModule);
 app.enableShutdownHooks();
-// A field that is ignored can turn an override for one customer into one for everyone, so it is an error.
 app.useGlobalPipes(
   new ValidationPipe({ transform: true, whitelist: true, forbidNonWhitelisted: true, stopAtFirstError: true }),
 );

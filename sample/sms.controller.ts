@@ -13,7 +13,7 @@ export class SmsController {
   @ApiOperation({
     summary: 'Limits in a service: one for each phone, and one for the provider',
     description:
-      'Each phone gets 3 messages in any hour (`sms-phone`). To reset one, give the admin route its number with no ' +
+      'Each phone gets 3 messages in any hour (`sms-phone`). To find one in the dashboard, type it with no ' +
       'spaces, such as `+15550100`. All messages then wait their turn at the provider, 5 a second (`sms-provider`).',
   })
   async send(@Body() { phone }: SmsDto): Promise<{ waitedMs: number; leftForPhone: number }> {

@@ -1,10 +1,15 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, relative, resolve } from 'node:path';
 import ts from 'typescript';
 
 const imports = new Map();
 
-const fileOf = (specifier, from) => resolve(dirname(from), specifier.replace(/\.js$/, '.ts'));
+/** A module that the build makes has only a declaration. */
+function fileOf(specifier, from) {
+  const file = resolve(dirname(from), specifier.replace(/\.js$/, '.ts'));
+  const declaration = file.replace(/\.ts$/, '.d.ts');
+  return existsSync(declaration) ? declaration : file;
+}
 
 function importsOf(file) {
   if (!imports.has(file)) {

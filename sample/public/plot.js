@@ -1,5 +1,6 @@
 // There is no viewBox: places are percentages, so labels and marks keep their size on a small screen.
-const [FIRST_ROW_Y, LAST_ROW_Y] = [5, 95];
+const FIRST_ROW_Y = 5;
+const LAST_ROW_Y = 95;
 const MOST_TICKS = 7;
 
 const CIRCLE = 'M-4 0a4 4 0 1 0 8 0a4 4 0 1 0 -8 0';

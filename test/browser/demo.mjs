@@ -1,16 +1,12 @@
-// Drives the sample's page in Chromium. Screenshots go to .cache/. An argument gives the first one another path.
+// Drives the sample's page in Chromium. Screenshots go to .cache/.
 import assert from 'node:assert/strict';
-import { execSync } from 'node:child_process';
 import { after, test } from 'node:test';
-import { chromium } from 'playwright-core';
 import { RedisServer } from '../support/redis-server.mjs';
 import { startSample } from '../support/sample.mjs';
+import { launchChromium, picturePath } from './chromium.mjs';
 import { startSlowNetwork } from './slow-network.mjs';
 
-const FIND = 'command -v chromium || command -v chromium-browser || command -v google-chrome || true';
-const executablePath = process.env.CHROMIUM || execSync(FIND, { encoding: 'utf8' }).trim();
-assert(executablePath, 'Install Chromium, or set CHROMIUM to its path.');
-const browser = await chromium.launch({ executablePath });
+const browser = await launchChromium();
 after(() => browser.close());
 
 /** Opens the page of a fresh sample. The test fails if the page throws, or loads anything from another host. */
@@ -98,16 +94,13 @@ for (const store of ['Redis', 'memory']) {
     assertPaced({ passedAt: leaky.passedAt.slice(0, 8) });
     assert.match(token.summary, /^15 let through, 4 refused\n.*room for 10 of 10/);
     await roomIs(page, 'window', 'Room now: 9 of 10');
-    await screenshot(page, process.argv[2] ?? '.cache/burst.png');
+    await screenshot(page, picturePath('demo.png'));
   });
 
   test(`on ${store}, every example on /docs works as it is filled in`, async (t) => {
     const page = await open(t, { store });
     await page.goto(`${page.url()}docs`);
-    await page.getByRole('button', { name: 'Authorize', exact: true }).click();
-    await page.locator('.modal-ux input').fill('test-token');
-    await page.locator('.modal-ux button.authorize').click();
-    await page.locator('.modal-ux .btn-done').click();
+    await page.locator('.opblock').first().waitFor();
     assert.equal(await page.locator('meta[name=viewport]').count(), 1);
     await screenshot(page, '.cache/docs.png');
 
@@ -116,7 +109,7 @@ for (const store of ['Redis', 'memory']) {
       return response.status();
     };
     const operations = await page.locator('.opblock').all();
-    assert.equal(operations.length, 17);
+    assert.equal(operations.length, 12);
     for (const operation of operations) {
       assert.notEqual(await operation.locator('.opblock-summary-description').innerText(), '');
       await operation.locator('.opblock-summary-control').click();
@@ -124,7 +117,6 @@ for (const store of ['Redis', 'memory']) {
       const status = await execute(operation);
       assert(status < 300, `${await operation.getAttribute('id')} gave ${status}`);
     }
-    await page.locator('.opblock-put').screenshot({ path: '.cache/docs-override.png' });
 
     // A click a second on /token.
     const statuses = [];
@@ -162,8 +154,9 @@ test('the room is what the server says: after other requests, a reload and an ov
   await roomIs(page, 'window', 'Room now: 3 of 10');
   await page.reload();
   await roomIs(page, 'window', 'Room now: 3 of 10');
-  const headers = { authorization: 'Bearer test-token', 'content-type': 'application/json' };
-  await fetch(`${page.url()}admin/limits/token/override`, { method: 'PUT', headers, body: '{"capacity":12}' });
+  const headers = { authorization: `Basic ${btoa('ada:test-token')}`, 'content-type': 'application/json' };
+  const body = JSON.stringify({ name: 'token', everyone: true, numbers: { capacity: 12 } });
+  await fetch(`${page.url()}admin/limits/override`, { method: 'POST', headers, body });
   await roomIs(page, 'token', 'Room now: 12 of 12');
   assert.match((await run(page, 'burst')).token.summary, /room for 12 of 12/);
 });

@@ -10,6 +10,7 @@ import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { Redis } from 'ioredis';
 import { RateLimitModule, RateLimitUsage, TokenBucket, withRateLimitResponses } from 'nestjs-buckets';
+import { RateLimitDashboardModule } from 'nestjs-buckets/dashboard';
 import { io } from 'socket.io-client';
 import { WebSocket } from 'ws';
 
@@ -36,7 +37,10 @@ export async function check(adapter: 'socket.io' | 'ws'): Promise<void> {
   const redis = new Redis(process.env.REDIS_URL!);
   const prefix = randomUUID();
   @Module({
-    imports: [RateLimitModule.forRoot({ redis, prefix, trustProxy: 1 })],
+    imports: [
+      RateLimitModule.forRoot({ redis, prefix, trustProxy: 1 }),
+      RateLimitDashboardModule.register({ guards: [{ canActivate: () => true }] }),
+    ],
     controllers: [Route],
     providers: [Gateway],
   })
@@ -62,6 +66,7 @@ export async function check(adapter: 'socket.io' | 'ws'): Promise<void> {
 
   try {
     deepStrictEqual([(await fetch(url)).status, (await fetch(url)).status], [200, 429]);
+    deepStrictEqual((await (await fetch(`${url}/admin/limits`)).text()).includes('This includes uPlot'), true);
     const said = ['said', { remaining: 0 }];
     const refused = [
       'exception',

@@ -30,10 +30,11 @@ describe.each(['memory', 'Redis'])('on %s', (store) => {
     return url;
   }
 
-  const admin = async (method, path, body?, token = 'test-token') => {
-    const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
-    const response = await fetch(`${sample.url}/admin/limits${path}`, { method, headers, body: JSON.stringify(body) });
-    return { status: response.status, body: (await response.json().catch(() => undefined)) as any };
+  const admin = async (call, body, password = 'test-token') => {
+    const headers = { authorization: `Basic ${btoa(`ada:${password}`)}`, 'content-type': 'application/json' };
+    const init = { method: 'POST', headers, body: JSON.stringify(body) };
+    const response = await fetch(`${sample.url}/admin/limits/${call}`, init);
+    return { status: response.status, body: (await response.json()) as any };
   };
 
   test('/token bursts 10', async () => {
@@ -119,47 +120,23 @@ describe.each(['memory', 'Redis'])('on %s', (store) => {
     ]);
   });
 
-  test('an admin lists the limits, shows and resets a caller, and sets an override', async () => {
-    const read = async () => (await fetch(`${sample.url}/reports`, { headers: { 'x-customer': 'acme' } })).status;
-    expect((await admin('GET', '', undefined, 'guess')).status).toBe(401);
-    await admin('PUT', '/reports/override', { capacity: 1, key: 'acme', for: '1h' });
-    expect(await inTurn(2, read)).toEqual([200, 429]);
-    expect((await admin('GET', '')).body).toMatchObject({
-      limits: expect.arrayContaining([expect.objectContaining({ name: 'reports', kind: 'quota' })]),
-      overrides: [{ name: 'reports', capacity: 1 }],
-    });
-    expect((await admin('GET', '/reports/callers/acme')).body).toMatchObject({ used: 1, capacity: 1 });
-    expect([(await admin('DELETE', '/reports/callers/acme')).body, await read()]).toEqual([{ found: true }, 200]);
-    await admin('DELETE', '/reports/override?key=acme');
-    expect([await read(), (await admin('GET', '/app/callers/127.0.0.1')).body.name]).toEqual([200, 'app']);
-    expect(await admin('PUT', '/report/override', { capacity: 1 })).toMatchObject({
-      status: 400,
-      body: { message: expect.stringContaining('nearest names are: reports') },
-    });
-  });
+  test('the dashboard asks a browser for the password, and lists customers by name', async () => {
+    const response = await get('/admin/limits');
+    expect([response.status, response.headers.get('www-authenticate')]).toEqual([401, expect.stringMatching(/^Basic/)]);
+    expect((await admin('overview', {}, 'guess')).status).toBe(401);
 
-  test('an override is never wider than it was meant, and locks no admin out', async () => {
-    const statusOf = async (...call: [string, string, object?]) => (await admin(...call)).status;
-    for (const body of [{ capacity: 0, customer: 'acme' }, { capacity: 0, key: null }, { rate: 1 }, {}]) {
-      expect(await statusOf('PUT', '/reports/override', body)).toBe(400);
-    }
-    expect([
-      await statusOf('DELETE', '/reports/override?customer=a'),
-      await statusOf('DELETE', '/reports/override'),
-    ]).toEqual([400, 404]);
-    expect(await statusOf('PUT', '/admin-guesses/override', { capacity: 0 })).toBe(400);
-    await admin('PUT', '/app/override', { capacity: 0 });
-    expect([(await get('/reports')).status, await statusOf('DELETE', '/app/override')]).toEqual([429, 200]);
-
-    const calendar = { timeZone: 'Asia/Tokyo', anchor: '2026-01-15T00:00:00.000Z' };
-    await admin('PUT', '/reports/override', { ...calendar, key: 'tokyo' });
-    expect((await admin('GET', '')).body.overrides).toMatchObject([calendar]);
+    await fetch(`${sample.url}/reports`, { headers: { 'x-customer': 'acme' } });
+    const { ranking } = await until(async () => {
+      const { result } = (await admin('callers', { name: 'reports' })).body;
+      return result.ranking && result;
+    });
+    expect(ranking.busiest.items).toContainEqual(expect.objectContaining({ key: 'acme', used: 1 }));
   });
 
   test('an admin resets a phone', async () => {
     const send = async () => (await post('/sms', { phone: '+1 555 0177' })).status;
     expect(await inTurn(4, send)).toEqual([201, 201, 201, 429]);
-    await admin('DELETE', '/sms-phone/callers/+15550177');
+    await admin('reset', { name: 'sms-phone', key: '+15550177' });
     expect(await send()).toBe(201);
   });
 

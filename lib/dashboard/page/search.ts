@@ -1,0 +1,48 @@
+import type { Finding } from '../protocol.js';
+import { answerView } from './answer-view.js';
+import { call } from './api.js';
+import { byId } from './dom.js';
+import { Feed } from './feed.js';
+import { render } from './render.js';
+import { type Subject, typedSubject } from './subject.js';
+
+/** The search box, and its answer. */
+export class Search {
+  private readonly text = byId('search-text') as HTMLInputElement;
+  private readonly answer = byId('answer');
+  private subject: Subject | undefined;
+  private readonly feed = new Feed<Finding[]>((fetched) => render(this.answer, ...answerView(this.subject!, fetched)));
+
+  constructor() {
+    byId('search-form').onsubmit = (event) => {
+      event.preventDefault();
+      // What is pasted from a ticket often has a space at an end.
+      const key = this.text.value.trim();
+      if (key) void this.lookUp(typedSubject(key));
+      else this.clear();
+    };
+    this.text.oninput = () => {
+      if (this.text.value === '') this.clear();
+    };
+  }
+
+  /** For a customer who was chosen further down the page. */
+  show(subject: Subject): void {
+    this.text.value = subject.key ?? '';
+    void this.lookUp(subject);
+    byId('search').scrollIntoView({ block: 'start' });
+    this.answer.focus({ preventScroll: true });
+  }
+
+  private async lookUp(subject: Subject): Promise<void> {
+    this.subject = subject;
+    await this.feed.follow((signal) => call('inspect', subject.customer, signal));
+    // Only now, or a screen reader would repeat the answer at each refresh.
+    byId('answer-spoken').textContent = this.answer.querySelector('.sentence, .problem')?.textContent ?? '';
+  }
+
+  private clear(): void {
+    this.feed.stop();
+    render(this.answer);
+  }
+}
