@@ -135,11 +135,15 @@ export class IdMap<V> {
     return [...this.limits.keys()].filter((limit) => tagWithoutHandler(limit) === tag);
   }
 
-  ids(): Id[] {
-    const ids: Id[] = [];
-    for (const [limit, callers] of this.limits) {
-      for (const caller of callers.keys()) ids.push({ limit, caller });
-    }
-    return ids;
+  /** The ids as they are now. It is quick for any size, because each id is made only when it is read. */
+  ids(): Generator<Id> {
+    const copies = [...this.limits].map(([limit, callers]) => ({ limit, callers: [...callers.keys()] }));
+    return idsIn(copies);
+  }
+}
+
+function* idsIn(limits: { limit: string; callers: string[] }[]): Generator<Id> {
+  for (const { limit, callers } of limits) {
+    for (const caller of callers) yield { limit, caller };
   }
 }

@@ -225,6 +225,11 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
     return kept as S;
   }
 
+  /** About how much of the heap a result of `pack` takes. Override it if that can grow, so that the store can bound it. */
+  bytesOf(_kept: unknown): number {
+    return 0;
+  }
+
   /** Override it if `correct` needs a log for this settle, as a bucket does. The log is stored beside the state. */
   needsLog(_settle: SettleAction<S>): boolean {
     return false;

@@ -3,6 +3,7 @@ import type { Callers } from '../core/callers.js';
 import type { Clock } from '../core/clock.js';
 import { type Demand, type Operation, type Outcome, take, type Take } from '../core/operation.js';
 import type { Rule } from '../core/rule.js';
+import { within } from '../core/within.js';
 import { type Backend, createBackend } from '../store/backend.js';
 import type { Unreachable } from '../store/store.js';
 import { logger } from './logger.js';
@@ -13,7 +14,7 @@ import type { Reporter } from './reporter.js';
 export class Engine {
   /** Why Redis is down, while it is. */
   outage: Unreachable | undefined;
-  /** Whether operations can go straight to the store, without waiting for it to open. */
+  /** Whether operations can go straight to the store, without waiting for `open`. */
   isReady = false;
   /** A store that has been closed has forgotten all use. */
   isClosed = false;
@@ -23,6 +24,7 @@ export class Engine {
   readonly overrides: Overrides;
   readonly backend: Backend;
   private opening: Promise<void> | undefined;
+  private isIdle = false;
 
   constructor(
     private readonly settings: ModuleSettings,
@@ -34,6 +36,7 @@ export class Engine {
       onHealth: (cause) => this.setOutage(cause),
       onOverrides: (version, dataWasLost) => this.overrides.copy.follow(version, dataWasLost),
       onRoundTrip: (ms) => reporter.roundTrips.next(ms),
+      onIdle: () => this.becomeIdle(),
       onProblem: (message) => logger.error(message),
     });
     this.overrides = new Overrides(this.backend, callers, settings.enabled);
@@ -78,7 +81,12 @@ export class Engine {
     };
   }
 
+  /**
+   * Opens the store, or wakes it after an idle time. Only then are the overrides up to date, so wait for this before
+   * you make an operation, unless `isReady` is set.
+   */
   open(): Promise<void> {
+    if (this.isIdle) this.opening = this.wake();
     this.opening ??= this.openBackend();
     return this.opening;
   }
@@ -107,6 +115,19 @@ export class Engine {
       await this.backend.close();
       throw error;
     }
+  }
+
+  private becomeIdle(): void {
+    this.isIdle = true;
+    this.isReady = false;
+  }
+
+  /** If Redis is slow, we go on with the overrides that we have. The others apply as soon as they come. */
+  private async wake(): Promise<void> {
+    this.isIdle = false;
+    const upToDate = this.backend.wake().then(() => this.overrides.copy.loading);
+    await within(this.settings.timeoutMs, upToDate).catch(() => {});
+    this.isReady = true;
   }
 
   private setOutage(cause: Unreachable | undefined): void {

@@ -61,6 +61,8 @@ export class Limiter {
     if (wait) return this.waiting.reserve(demands, wait);
 
     const { engine, reporter } = this;
+    if (!engine.isReady) return engine.open().then(() => this.reserve(demands));
+
     const takes = demands.map((demand) => holdBackBlock(demand, engine.takeFor(demand)));
     // These steps are chained only where they are needed, because each promise slows the hot path.
     let answer = engine.apply(takes);

@@ -165,6 +165,7 @@ export class RateLimitService {
     }
     const declared = this.targets.toDemand(limit, key, cost);
     const demand = needsPlan(declared) ? await this.plans.apply(declared) : declared;
+    if (!this.engine.isReady) await this.engine.open();
 
     const peeks = this.targets.countsOf(parsed, key).map((id) => {
       const rule = this.engine.overrides.apply(demand.rule, id);
@@ -191,6 +192,7 @@ export class RateLimitService {
     checkHoldsNoSlots('adjust', declared);
 
     const demand = needsPlan(declared) ? await this.plans.apply(declared) : declared;
+    if (!this.engine.isReady) await this.engine.open();
     const rule = this.engine.overrides.apply(demand.rule, demand.id);
     const ids = [demand.id];
     // Held requests can use tokens that come back, so the bucket that spaces them gets the tokens too.
@@ -232,6 +234,7 @@ export class RateLimitService {
       throw new TypeError(`${PLACE}: inspect takes the key first, and then, if you like, an array of limits.`);
     }
     const chosen = limits?.map((limit) => this.targets.resolve(limit)) ?? this.limiter.registry.all();
+    await this.engine.open();
     const entries = await Promise.all(chosen.map((limit) => this.inspector.inspect(limit, key)));
     return entries.flat();
   }

@@ -38,7 +38,7 @@ export class Waiting {
   /** Rejects only with the reason of the signal. */
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     const { engine } = this;
-    // The time of the boot is no part of the wait.
+    // The time to open or wake the store is no part of the wait.
     if (!engine.isReady) return engine.open().then(() => this.reserve(demands, wait));
     if (engine.isClosed && demands.length > 0) {
       const refusal = notAvailable(demands[0], 'the app has closed');

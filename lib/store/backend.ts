@@ -20,7 +20,7 @@ import { SplitStore } from './split.store.js';
 import type { Store } from './store.js';
 import { TolerantStore } from './tolerance/tolerant.store.js';
 
-export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onProblem' | 'onRoundTrip'>;
+export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 'onIdle' | 'onProblem' | 'onRoundTrip'>;
 
 /** The stores that the settings call for, stacked on each other. Nothing connects until `open`. */
 export interface Backend {
@@ -39,6 +39,8 @@ export interface Backend {
   now(): number;
   /** Rejects only for a mistake in the configuration. */
   open(): Promise<void>;
+  /** Call it after `onIdle`. Resolves after the next `onOverrides`, or at once if Redis is known to be down. */
+  wake(): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -56,6 +58,7 @@ function inMemory({ clock }: ModuleSettings, callers: Callers): Backend {
     directory: new MemoryDirectory(memory, callers),
     now: () => clock.now() + clock.epochOffset(clock.now()),
     open: async () => {},
+    wake: async () => {},
     async close() {
       await leases.close();
       memory.clear();
@@ -89,7 +92,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
       shownKeys.forgetAll();
     },
     onDataCleared(isAffected) {
-      fallback.lastSeen.forget(isAffected);
+      void fallback.lastSeen.forget(isAffected);
       shownKeys.forgetAll();
     },
     onOverrides(version, dataWasLost) {
@@ -123,6 +126,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     stats: new StatsStorage(redis),
     now: () => clock.now() + redis.clockOffset,
     open: () => redis.open(),
+    wake: () => redis.wake(),
     async close() {
       await tolerant.close();
       await leases.close();

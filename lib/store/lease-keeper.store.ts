@@ -1,12 +1,12 @@
 import { LEASE_MS } from '../core/action.js';
 import type { Clock } from '../core/clock.js';
-import { IdMap } from '../core/id.js';
+import { type Id, IdMap } from '../core/id.js';
+import { inSteps } from '../core/in-steps.js';
 import { type Operation, type Outcome, randomLease, type Settle, type Take, type Target } from '../core/operation.js';
 import { within } from '../core/within.js';
+import { RenewalRounds } from './renewal-rounds.js';
 import type { Store } from './store.js';
 
-/** At this pace, two renewals can fail before a lease ends. */
-const RENEW_EVERY_MS = 4000;
 const CLOSE_WITHIN_MS = 10_000;
 
 /** A take asks for slots, and a settle releases them. */
@@ -26,7 +26,11 @@ class Holding {
   /** If Redis may have missed one: the time at which its count expires by itself. */
   staleUntil = 0;
 
-  constructor(readonly target: Target) {}
+  /** @param recoveries How often Redis had come back when we last sent it our count. */
+  constructor(
+    readonly target: Target,
+    public recoveries: number,
+  ) {}
 
   needsRenewal(now: number): boolean {
     const mayBeWrongInRedis = this.missed > 0 && this.staleUntil > now;
@@ -44,12 +48,16 @@ export class LeaseKeeperStore implements Store {
   /** Of all the holdings together. */
   private holders = 0;
   private onIdle: (() => void) | undefined;
-  private cancelRenewal: (() => void) | undefined;
+  private readonly rounds: RenewalRounds;
+  /** How often Redis has come back. */
+  private recoveries = 0;
 
   constructor(
     private readonly inner: Store,
     private readonly clock: Clock,
-  ) {}
+  ) {
+    this.rounds = new RenewalRounds(clock, this.holdings, (id) => this.renewOrForget(id));
+  }
 
   apply(operations: readonly Operation[]): Promise<Outcome[]> {
     if (!operations.some(this.changesOurLease)) return this.inner.apply(operations);
@@ -66,17 +74,10 @@ export class LeaseKeeperStore implements Store {
     });
   }
 
-  /** It runs on a timer, and when Redis is back, so that Redis learns of the slots taken and released meanwhile. */
+  /** Call it when Redis is back, so that Redis learns of the slots taken and released meanwhile. */
   renewAll(): void {
-    this.cancelRenewal?.();
-    this.cancelRenewal = undefined;
-
-    const now = this.clock.now();
-    for (const holding of this.holdings.values()) {
-      if (holding.needsRenewal(now)) void this.renew(holding);
-      else if (holding.unanswered === 0) this.holdings.delete(holding.target.id);
-    }
-    if (this.holdings.size > 0) this.scheduleRenewal();
+    this.recoveries++;
+    this.rounds.hurry();
   }
 
   /** Waits a while for the work that holds slots. If some work still runs after that, its slot is left to expire. */
@@ -87,10 +88,12 @@ export class LeaseKeeperStore implements Store {
       });
       await within(CLOSE_WITHIN_MS, idle).catch(() => {});
     }
-    this.cancelRenewal?.();
+    this.rounds.stop();
 
-    const unconfirmed = this.holdings.values().filter((holding) => holding.missed > 0);
-    await Promise.all(unconfirmed.map((holding) => this.renew(holding)));
+    await inSteps(this.holdings.ids(), async (id) => {
+      const holding = this.holdings.get(id);
+      if (holding && holding.missed > 0) await this.renew(holding);
+    });
   }
 
   private readonly changesOurLease = (operation: Operation): operation is SlotOperation => {
@@ -100,6 +103,9 @@ export class LeaseKeeperStore implements Store {
 
   private countSent(operation: SlotOperation): Holding {
     const holding = this.holdings.get(operation.id) ?? this.addHolding(operation);
+    // Redis must learn what it has missed before it decides, and the round may not have come to this id yet.
+    if (holding.recoveries < this.recoveries) void this.renew(holding);
+
     holding.unanswered++;
     if (operation.type === 'take') {
       holding.askedSlots += slotsOf(operation);
@@ -125,9 +131,9 @@ export class LeaseKeeperStore implements Store {
   }
 
   private addHolding({ rule, id }: Target): Holding {
-    const holding = new Holding({ rule, id });
+    const holding = new Holding({ rule, id }, this.recoveries);
     this.holdings.set(id, holding);
-    this.scheduleRenewal();
+    this.rounds.start();
     return holding;
   }
 
@@ -146,7 +152,15 @@ export class LeaseKeeperStore implements Store {
     }
   }
 
+  private renewOrForget(id: Id): void {
+    const holding = this.holdings.get(id);
+    if (!holding) return;
+    if (holding.needsRenewal(this.clock.now())) void this.renew(holding);
+    else if (holding.unanswered === 0) this.holdings.delete(id);
+  }
+
   private async renew(holding: Holding): Promise<void> {
+    holding.recoveries = this.recoveries;
     const { target, heldSlots, askedSlots, missed: missedBefore } = holding;
     const renewal: Operation = {
       type: 'renew',
@@ -160,10 +174,6 @@ export class LeaseKeeperStore implements Store {
     const redisHasExactCount = !outcome.degraded && askedSlots === 0;
     const hasMissedMore = holding.missed !== missedBefore;
     if (redisHasExactCount && !hasMissedMore) holding.missed = 0;
-  }
-
-  private scheduleRenewal(): void {
-    this.cancelRenewal ??= this.clock.schedule(RENEW_EVERY_MS, () => this.renewAll(), { background: true });
   }
 }
 

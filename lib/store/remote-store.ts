@@ -49,6 +49,8 @@ export interface RemoteListener {
   onDataCleared(isAffected: (id: Id) => boolean): void;
   /** The overrides in Redis have this version, which is empty if there have never been any. */
   onOverrides(version: string, dataWasLost: boolean): void;
+  /** The process has made no decision for a while. From now on it hears of overrides late, until it is woken. */
+  onIdle(): void;
   /** Something that the operator should know. */
   onProblem(message: string): void;
 }

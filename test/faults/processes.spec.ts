@@ -21,7 +21,7 @@ async function sharesAfter(change) {
   return Promise.all(processes.map(({ call }) => call(100, 'consume', limit, 'k').then(admitted)));
 }
 
-/** The commands from one report of an idle process to the next. Those that the script runs are in capitals. */
+/** The commands from one report of a process that is not yet idle to the next. Those that the script runs are in capitals. */
 async function idleTraffic() {
   const server = await ownRedis();
   await startService({ redis: server.url });

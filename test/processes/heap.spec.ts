@@ -27,3 +27,19 @@ test('a key that was cut from a large body does not keep the body alive', async 
   const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', 'test/support/cut-keys.mjs']);
   expect(JSON.parse(stdout)).toBeLessThan(10);
 });
+
+// docs/production.md states these bounds.
+test.each([
+  ['windows', 135],
+  ['plans', 135],
+])(
+  'a full table of %s takes about %d MB at most',
+  async (name, mostMb) => {
+    const args = ['--expose-gc', 'test/support/full-table.mjs', JSON.stringify({ name })];
+    const { stdout } = await promisify(execFile)(process.execPath, args);
+    expect(Number(stdout)).toBeGreaterThan(30);
+    // Releases of Node differ a little.
+    expect(Number(stdout)).toBeLessThan(1.1 * mostMb);
+  },
+  120_000,
+);

@@ -177,6 +177,29 @@ describe('in Redis', () => {
     expect(limiter.overrides()).toHaveLength(1);
   });
 
+  test('with 10,000 in force, 100 more are refused after one search in pages, and cause no outage', async () => {
+    const server = await ownRedis();
+    const { limiter } = await startService({ redis: server.url, definitions });
+    for (let from = 0; from < 10_000; from += 500) {
+      await atOnce(500, (i) => limiter.override('search', { capacity: 3 }, { key: from + i }));
+    }
+    const monitor = await server.admin.monitor();
+    cleanUp(() => monitor.disconnect());
+    const scripts: string[] = [];
+    monitor.on('monitor', (_, args) => scripts.push(args.join(' ')));
+    const count = (pattern) => scripts.filter((text) => pattern.test(text)).length;
+
+    const tries = await atOnce(100, (i) =>
+      limiter.override('search', { capacity: 3 }, { key: `more ${i}` }).catch(String),
+    );
+    expect(new Set(tries)).toEqual(new Set([expect.stringMatching(/^RangeError: There are 10000 overrides/)]));
+    await until(() => count(/^HLEN/) === 200);
+    expect([count(/^HGETALL/), limiter.status]).toEqual([0, 'up']);
+    // A search has about 20 pages. The tries may reach Redis in a few groups.
+    expect(count(/"action":"expire"/)).toBeGreaterThan(10);
+    expect(count(/"action":"expire"/)).toBeLessThan(100);
+  });
+
   test('an override adds no call to a decision', async () => {
     const { limiter } = await startService({ ...redis.options(), definitions });
     await limiter.override('search', { capacity: 1000 });
@@ -208,7 +231,7 @@ describe('in Redis', () => {
     const options = { redis: server.url.replace('//', '//app:secret@'), definitions };
     const { limiter } = await startService(options);
     await expect(limiter.override('search', { capacity: 7 })).rejects.toThrow(/ACL must allow .*HSET/);
-    await server.admin.acl('SETUSER', 'app', ...'+set +hset +hdel +hlen +hexists +hscan +hgetall'.split(' '));
+    await server.admin.acl('SETUSER', 'app', ...'+set +hset +hdel +hlen +hexists +hscan'.split(' '));
     await limiter.override('search', { capacity: 7 });
     expect([await capacityOf((await startService(options)).limiter), limiter.status, ourLogs()]).toEqual([7, 'up', []]);
   });

@@ -29,7 +29,7 @@ test('use that was refunded in an outage does not come back from the state that 
   expect(local.withdrawDebt(id).owed).toBe(-15);
 });
 
-test('a restore goes before the first use of an id, also if catching up had nothing to send for it', () => {
+test('a restore goes before the first use of an id, also if catching up had nothing to send for it', async () => {
   const { clock, lastSeen } = afterSeeing(1);
   const recovery = new Recovery(lastSeen);
   const serverReturn = { returnedAt: clock.now() + 1, wasEmpty: false, isFailover: false };
@@ -37,7 +37,7 @@ test('a restore goes before the first use of an id, also if catching up had noth
 
   clock.advance(5000);
   expect(recovery.withdraw(id, undefined)).toBeUndefined();
-  expect(recovery.lostIds()).toEqual([]);
+  expect([...(await recovery.lostIds())]).toEqual([]);
   expect(recovery.withdrawBefore(take(rule, id, 1))).toMatchObject({ ...serverReturn, seenAt: -Infinity });
   expect(recovery.withdrawBefore(take(rule, id, 1))).toBeUndefined();
 });

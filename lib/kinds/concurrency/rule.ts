@@ -11,6 +11,9 @@ import {
 
 /** Nobody knows when a slot will come free, so this is what refused callers are told. */
 const RETRY_MS = 1000;
+// What a list of leases takes in V8. Most of the list is room to grow.
+const LIST_BYTES = 184;
+const LEASE_BYTES = 112;
 
 /**
  * The concurrency limit: a level that is the sum of the leases now held. Each process has one lease for all its slots,
@@ -60,6 +63,10 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
     cells[start + 1] = at;
     cells[start + 2] = blockedMs;
     return leases.length > 0 ? leases : undefined;
+  }
+
+  override bytesOf(leases: unknown): number {
+    return LIST_BYTES + LEASE_BYTES * (leases as Lease[]).length;
   }
 
   override unpack(cells: Float64Array, start: number, leases: unknown = []): ConcurrencyState {

@@ -13,6 +13,14 @@ const NO_ENTRIES: readonly Entry[] = [];
 // What `pack` keeps beside the cells: the length and the offset, and then each entry's `firstAt`, `lastAt` and `tokens`.
 const PACKED_HEADER_SIZE = 2;
 const PACKED_ENTRY_SIZE = 3;
+/** A new array has room for this many times the entries, so that most charges need no new one. */
+const PACKED_GROWTH = 1.5;
+// What an array of numbers takes in V8.
+const ARRAY_BYTES = 48;
+const NUMBER_BYTES = 8;
+
+/** A fast path. A flood from one caller changes nothing, so it would unpack the same entries for each refusal. */
+const lastUnpacked = { numbers: undefined as number[] | undefined, entries: NO_ENTRIES };
 
 /** The sliding window: a level that is the sum of the charges in the last `per`. entries.ts explains how we keep them. */
 export class WindowRule extends Rule<WindowState> implements WindowOptions {
@@ -93,6 +101,11 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
    * Take entries of 3, 4 and 2, oldest first. To get down to 5, the 4 must leave, because 2 + 4 is more than 5.
    */
   msUntil(state: WindowState, units: number): number {
+    // A fast path: in a flood, the window is just full, and only its oldest entry must leave.
+    const [oldest] = state.entries;
+    const isTooFull = oldest !== undefined && this.round(state.level) > units;
+    if (isTooFull && this.round(state.level - oldest.tokens) <= units) return msUntilGone(oldest, state);
+
     let tokens = 0;
     for (let i = state.entries.length - 1; i >= 0; i--) {
       const entry = state.entries[i];
@@ -133,13 +146,14 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
    * It reuses one array of numbers for each caller. If we kept the entries themselves, each decision would leave new
    * objects that outlive a garbage collection.
    */
-  override pack(state: WindowState, cells: Float64Array, start: number, kept: unknown = []): number[] {
+  override pack(state: WindowState, cells: Float64Array, start: number, kept: unknown): number[] {
     cells[start] = state.level;
     cells[start + 1] = state.at;
     cells[start + 2] = state.blockedMs;
     cells[start + 3] = state.entries.length;
 
-    const numbers = kept as number[];
+    const numbers = withRoomFor(state.entries.length, kept as number[] | undefined);
+    if (numbers === lastUnpacked.numbers) lastUnpacked.numbers = undefined;
     numbers[0] = state.perMs;
     numbers[1] = state.offsetMs;
 
@@ -153,14 +167,15 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
     return numbers;
   }
 
+  override bytesOf(kept: unknown): number {
+    return ARRAY_BYTES + NUMBER_BYTES * (kept as number[]).length;
+  }
+
   override unpack(cells: Float64Array, start: number, kept: unknown): WindowState {
     const numbers = kept as number[];
-    // The array never shrinks, so it may have old entries after these.
-    const entryCount = cells[start + 3];
-
-    const entries: Entry[] = [];
-    for (let next = PACKED_HEADER_SIZE; entries.length < entryCount; next += PACKED_ENTRY_SIZE) {
-      entries.push({ firstAt: numbers[next], lastAt: numbers[next + 1], tokens: numbers[next + 2] });
+    if (numbers !== lastUnpacked.numbers) {
+      lastUnpacked.numbers = numbers;
+      lastUnpacked.entries = unpackEntries(numbers, cells[start + 3]);
     }
 
     return {
@@ -169,9 +184,27 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
       blockedMs: cells[start + 2],
       perMs: numbers[0],
       offsetMs: numbers[1],
-      entries,
+      entries: lastUnpacked.entries,
     };
   }
+}
+
+/** The array never shrinks, so it may have old entries after these. */
+function unpackEntries(numbers: number[], entryCount: number): Entry[] {
+  const entries: Entry[] = [];
+  for (let next = PACKED_HEADER_SIZE; entries.length < entryCount; next += PACKED_ENTRY_SIZE) {
+    entries.push({ firstAt: numbers[next], lastAt: numbers[next + 1], tokens: numbers[next + 2] });
+  }
+  return entries;
+}
+
+/** We choose the array's size ourselves, so that `bytesOf` knows it. An array that grows by itself has hidden room. */
+function withRoomFor(entryCount: number, numbers: number[] | undefined): number[] {
+  const sizeFor = (count: number): number => PACKED_HEADER_SIZE + PACKED_ENTRY_SIZE * count;
+  if (numbers && numbers.length >= sizeFor(entryCount)) return numbers;
+
+  const roomyCount = Math.min(MAX_ENTRIES, Math.floor(entryCount * PACKED_GROWTH));
+  return new Array<number>(sizeFor(Math.max(entryCount, roomyCount)));
 }
 
 /** How long until the entry leaves the window. */

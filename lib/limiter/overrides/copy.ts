@@ -1,5 +1,6 @@
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import { Subject } from 'rxjs';
+import { inSteps } from '../../core/in-steps.js';
 import type { Backend } from '../../store/backend.js';
 import type { ChangeResult, OverrideChange } from '../../store/redis/override-storage.js';
 import { Unreachable } from '../../store/store.js';
@@ -97,26 +98,23 @@ export class OverrideCopy {
     // Redis has lost data again since we began, so what we have read may not be complete.
     if (this.needsRestore) return;
 
-    const changedFields = this.fieldsThatDifferFrom(stored);
-    for (const field of changedFields) this.adopt(field, stored.get(field));
-    this.version = version;
-    this.changes.next(changedFields);
-  }
-
-  private fieldsThatDifferFrom(stored: Map<string, Override>): string[] {
     const fields = new Set([...this.byField.keys(), ...stored.keys()]);
-    const differs = (field: string): boolean => this.byField.get(field)?.json !== stored.get(field)?.json;
-    return [...fields].filter((field) => differs(field) && !this.changedWhileLoading?.has(field));
+    await inSteps(fields, (field) => this.adopt(field, stored.get(field)));
+    this.version = version;
   }
 
   /** Takes over what Redis has in this field, which may be nothing. */
   private adopt(field: string, stored: Override | undefined): void {
+    const own = this.byField.get(field);
+    if (own?.json === stored?.json || this.changedWhileLoading?.has(field)) return;
+
     if (stored) {
       this.byField.set(field, stored);
     } else {
-      this.noteDeletion(field, this.byField.get(field)!.setAt);
+      this.noteDeletion(field, own!.setAt);
       this.byField.delete(field);
     }
+    this.changes.next([field]);
   }
 
   /** Writes back each change that is newer than what Redis has. */
@@ -125,7 +123,7 @@ export class OverrideCopy {
     try {
       const stored = await this.read();
       const changes = this.changesNewerThan(stored);
-      await Promise.all(changes.map((change) => this.send(change)));
+      await inSteps(changes, (change) => this.send(change));
     } catch (error) {
       this.needsRestore = true;
       throw error;
@@ -148,13 +146,13 @@ export class OverrideCopy {
 
   private async read(): Promise<Map<string, Override>> {
     const overrides = new Map<string, Override>();
-    for (const [field, stored] of await this.backend.overrides!.load()) {
+    await inSteps(await this.backend.overrides!.load(), ([field, stored]) => {
       try {
         overrides.set(field, parseOverride(stored));
       } catch (error) {
         logOnce('error', this, 'damaged', `An override in Redis is ignored: ${(error as Error).message}`);
       }
-    }
+    });
     return overrides;
   }
 

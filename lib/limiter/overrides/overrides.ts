@@ -10,6 +10,7 @@ import { MAX_OVERRIDES, OverrideCopy } from './copy.js';
 import {
   describeOverride,
   isDescribedBy,
+  keyDigestOf,
   type Override,
   type OverrideRecord,
   type RateLimitOverride,
@@ -37,6 +38,8 @@ export class Overrides {
   readonly changes = new Subject<Id | string>();
   private readonly byLimit = new Map<string, Layer>();
   private readonly byId = new IdMap<Layer>();
+  /** The targets that are for one key, by the digest that `list` gives for them. */
+  private readonly targetsByDigest = new Map<string, string>();
   /** For each planned rule, the rules that were made from it, by the overrides' numbers. */
   private readonly sharedRules = new WeakMap<Rule, Map<string, Rule>>();
 
@@ -77,8 +80,9 @@ export class Overrides {
 
   /** Resolves to the override, if it was still there. */
   async clearOne(listed: RateLimitOverride): Promise<RateLimitOverride | undefined> {
-    for (const [field, override] of this.copy.byField) {
-      if (!isDescribedBy(override, listed)) continue;
+    for (const field of this.possibleTargetsOf(listed).flatMap(fieldsOf)) {
+      const override = this.copy.byField.get(field);
+      if (!override || !isDescribedBy(override, listed)) continue;
       const wasThere = await this.copy.delete(field, override.setAt);
       return wasThere ? this.describe(targetOf(field), override) : undefined;
     }
@@ -102,6 +106,12 @@ export class Overrides {
     return own.some((override) => this.isInForce(override) && 'capacity' in override.record.numbers);
   }
 
+  private possibleTargetsOf({ keyDigest }: RateLimitOverride): string[] {
+    if (!keyDigest) return [...this.byLimit.keys()];
+    const target = this.targetsByDigest.get(keyDigest);
+    return target === undefined ? [] : [target];
+  }
+
   private isInForce({ expiresAt }: Override): boolean {
     return expiresAt > this.backend.now();
   }
@@ -121,14 +131,21 @@ export class Overrides {
   private updateLayer(target: string): void {
     const overrides = fieldsOf(target).flatMap((field) => this.copy.byField.get(field) ?? []);
     const id = parseId(target);
-    if (overrides.length === 0) {
-      if (id) this.byId.delete(id);
-      else this.byLimit.delete(target);
-    } else {
-      if (id) this.byId.set(id, { overrides });
-      else this.byLimit.set(target, { overrides });
-    }
+    const layer = overrides.length > 0 ? { overrides } : undefined;
+    if (id) this.setLayerOfKey(id, target, layer);
+    else if (layer) this.byLimit.set(target, layer);
+    else this.byLimit.delete(target);
     this.changes.next(id ?? target);
+  }
+
+  private setLayerOfKey(id: Id, target: string, layer: Layer | undefined): void {
+    if (layer) {
+      this.byId.set(id, layer);
+      this.targetsByDigest.set(keyDigestOf(target), target);
+    } else {
+      this.byId.delete(id);
+      this.targetsByDigest.delete(keyDigestOf(target));
+    }
   }
 
   private applyLayers(planned: Rule, forEveryone: Layer | undefined, forKey: Layer | undefined): Rule {

@@ -2,11 +2,13 @@
 import { readScale, withOverride } from '../../config/numbers.js';
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { CallerId } from '../../core/caller-id.js';
+import { sha256 } from '../../core/key.js';
 import { Settings } from '../../core/settings.js';
 import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';
 
 const NUMERIC_OPTIONS = ['capacity', 'rate', 'scale'];
+const KEY_DIGEST_LENGTH = 16;
 
 /** One entry of `RateLimitService.overrides()`. */
 export interface RateLimitOverride extends LimitNumbers {
@@ -37,6 +39,11 @@ export interface Override extends StoredOverride {
   readonly record: OverrideRecord;
   /** On the store's clock. */
   readonly setAt: number;
+}
+
+/** @param target The text of an id. */
+export function keyDigestOf(target: string): string {
+  return sha256(target, KEY_DIGEST_LENGTH);
 }
 
 export function createOverride(record: OverrideRecord, setAt: number, expiresAt: number): Override {

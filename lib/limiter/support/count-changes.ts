@@ -122,5 +122,5 @@ export class CountChanges {
 function mainIdsOf(page: readonly Id[]): Id[] {
   const unique = new IdMap<true>();
   for (const id of page) unique.set(mainIdOf(id), true);
-  return unique.ids();
+  return [...unique.ids()];
 }

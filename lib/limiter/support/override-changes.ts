@@ -1,13 +1,12 @@
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import { type Id, idText } from '../../core/id.js';
-import { type RateLimitKey, sha256 } from '../../core/key.js';
+import type { RateLimitKey } from '../../core/key.js';
 import { type Duration, Settings } from '../../core/settings.js';
 import type { LimitNumbers } from '../../kinds/index.js';
 import type { Limiter } from '../limiter.js';
-import { type OverrideRecord, type RateLimitOverride, toRecord } from '../overrides/record.js';
+import { keyDigestOf, type OverrideRecord, type RateLimitOverride, toRecord } from '../overrides/record.js';
 import { PLACE, type Targets } from '../targets.js';
 
-const KEY_DIGEST_LENGTH = 16;
 const LONGEST_NOTE = 500;
 
 export interface OverrideOptions {
@@ -84,7 +83,7 @@ export class OverrideChanges {
 
 function toOwner(id: Id): Owner {
   const target = idText(id);
-  return { target, keyDigest: sha256(target, KEY_DIGEST_LENGTH), key: id.shownKey };
+  return { target, keyDigest: keyDigestOf(target), key: id.shownKey };
 }
 
 /** A form sends an empty field as empty text, which means that there is no note. */

@@ -13,7 +13,7 @@ export class BlockHistories {
     return this.histories.get(id);
   }
 
-  ids(): Id[] {
+  ids(): Iterable<Id> {
     return this.histories.ids();
   }
 

@@ -44,7 +44,7 @@ export class MemoryStore implements Store {
 
   /** The ids that start with this tag. A history of blocks is listed under its related id, as it is in Redis. */
   *idsUnder(tag: string): Generator<Id> {
-    for (const { id } of this.table.entriesUnder(tag)) yield id;
+    for (const { id } of this.table.entries(tag)) yield id;
     for (const id of this.related.histories.ids()) {
       if (id.limit.startsWith(tag)) yield relatedId(id, 'blocks');
     }

@@ -24,8 +24,8 @@ export class RecentValues<V> {
     this.newer.set(keptId(id), value);
   }
 
-  ids(): Id[] {
-    return [...this.newer.ids(), ...this.older.ids()];
+  *ids(): Generator<Id> {
+    for (const half of [this.newer.ids(), this.older.ids()]) yield* half;
   }
 
   delete(id: Id): void {

@@ -64,8 +64,11 @@ export class Entry {
     cells[start + EXPIRES_AT] = expiresAt;
     cells[start + WEIGHT] = weight;
     cells[start + MARK] = mark;
+
+    const kept = rule.pack(state, cells, start + STATE, objects[this.row]);
+    if (kept !== objects[this.row]) this.rows.countBytes(bytesOf(rule, kept) - this.rows.bytesAt(this.row));
     rules[this.row] = rule;
-    objects[this.row] = rule.pack(state, cells, start + STATE, objects[this.row]);
+    objects[this.row] = kept;
   }
 }
 
@@ -78,7 +81,14 @@ export class Rows {
   /** By row: the part of its state that `Rule.pack` did not put in the cells. */
   readonly objects: unknown[] = [];
 
-  constructor(readonly limit: string) {}
+  /** What those objects take of the heap. */
+  bytes = 0;
+
+  /** @param total The same for all the limits of a table. */
+  constructor(
+    readonly limit: string,
+    private readonly total: { bytes: number },
+  ) {}
 
   get size(): number {
     return this.index.callers.length;
@@ -91,6 +101,15 @@ export class Rows {
 
   at(row: number): Entry {
     return new Entry(this, row);
+  }
+
+  bytesAt(row: number): number {
+    return bytesOf(this.rules[row], this.objects[row]);
+  }
+
+  countBytes(change: number): void {
+    this.bytes += change;
+    this.total.bytes += change;
   }
 
   /** The entry must be `set` next. */
@@ -108,6 +127,7 @@ export class Rows {
 
   /** The last row moves into the gap. */
   remove(row: number): void {
+    this.countBytes(-this.bytesAt(row));
     const last = this.size - 1;
     const lastCaller = this.index.pop();
     if (row < last) {
@@ -129,4 +149,8 @@ export class Rows {
     this.cells.set(usedCells);
     this.index.resize(rowCount);
   }
+}
+
+function bytesOf(rule: Rule, kept: unknown): number {
+  return kept === undefined ? 0 : rule.bytesOf(kept);
 }

@@ -6,6 +6,8 @@ import type { State } from '../../core/state.js';
 import { type Entry, Rows } from './rows.js';
 
 const MAX_ENTRIES = 250_000;
+/** For the parts of states that can grow, such as the entries of windows. It is enough for 40,000 of the longest. */
+const MAX_BYTES = 100_000_000;
 const SWEEP_EVERY_MS = 5000;
 const ENTRIES_PER_SWEEP_STEP = 2000;
 const EVICTION_SAMPLES = 12;
@@ -13,22 +15,25 @@ const EVICTION_SAMPLES = 12;
 const BLOCK_WEIGHT = 100;
 
 /**
- * Keeps states in the process, and never more than `maxEntries`. A timer sweeps out the states that have expired.
+ * Keeps states in the process, and never more than `maxEntries` or `maxBytes`. A timer sweeps out the states that have expired.
  * When the table is full, a new state evicts one that is worth little.
  */
 export class StateTable {
   size = 0;
+  /** See `Rule.bytesOf`. */
+  readonly total = { bytes: 0 };
   private readonly limits = new Map<string, Rows>();
   /** We evict from the limit that has most states, so that a flood on one limit spares the callers of the others. */
-  private largest = new Rows('');
+  private largest = new Rows('', this.total);
   private cancelSweep: (() => void) | undefined;
   private seed = 1;
 
-  /** @param onDrop Hears of each state that leaves the table, for any reason. */
+  /** @param onDrop Hears of each state that leaves the table, except by `clear`. */
   constructor(
     private readonly clock: Clock,
     private readonly onDrop?: (id: Id) => void,
     private readonly maxEntries: number = MAX_ENTRIES,
+    private readonly maxBytes: number = MAX_BYTES,
   ) {}
 
   get({ limit, caller }: Id): Entry | undefined {
@@ -41,14 +46,15 @@ export class StateTable {
     return entry && { ...entry.state, at: entry.savedAt + clockOffset };
   }
 
-  /** The entries whose ids start with this tag. Entries may be added and removed while it is read. */
-  entriesUnder(tag: string): Iterable<Entry> {
-    return this.entries(tag);
-  }
-
-  idsSavedSince(time: number): Id[] {
-    const recent = [...this.entries()].filter(({ savedAt }) => savedAt >= time);
-    return recent.map(({ id }) => id);
+  /**
+   * The entries whose ids start with this tag, or all. It goes from the last row to the first, so that any number of
+   * entries can be added and removed on the way.
+   */
+  *entries(tag: string = ''): Generator<Entry> {
+    for (const rows of this.limits.values()) {
+      if (!rows.limit.startsWith(tag)) continue;
+      for (let row = rows.size - 1; row >= 0; row = Math.min(row, rows.size) - 1) yield rows.at(row);
+    }
   }
 
   /**
@@ -66,6 +72,7 @@ export class StateTable {
     const weight = weightOf(outcome, keptMs);
     entry ??= this.add(operation.id, now);
     entry.set(operation.rule, state, now, expiresAt, weight, mark);
+    while (this.total.bytes > this.maxBytes) this.remove(this.chooseEviction(this.findHeaviest(), now));
   }
 
   delete(id: Id): void {
@@ -74,14 +81,18 @@ export class StateTable {
   }
 
   clear(): void {
-    for (const entry of this.entries()) this.remove(entry);
+    this.limits.clear();
+    this.largest = new Rows('', this.total);
+    this.size = 0;
+    this.total.bytes = 0;
     this.cancelSweep?.();
     this.cancelSweep = undefined;
   }
 
   private add({ limit, caller }: Id, now: number): Entry {
     if (this.size === this.maxEntries) {
-      const evicted = this.chooseEviction(now);
+      if (this.largest.size === 0) this.updateLargest();
+      const evicted = this.chooseEviction(this.largest, now);
       if (this.largest.limit === limit) {
         this.onDrop?.(evicted.id);
         return this.largest.reuse(evicted.row, caller);
@@ -97,7 +108,7 @@ export class StateTable {
   }
 
   private addLimit(limit: string): Rows {
-    const rows = new Rows(limit);
+    const rows = new Rows(limit, this.total);
     this.limits.set(limit, rows);
     return rows;
   }
@@ -111,21 +122,19 @@ export class StateTable {
   }
 
   /** Of a few entries at random, picks the one that gives least away: it is nearly empty, or it ends soon. */
-  private chooseEviction(now: number): Entry {
-    if (this.largest.size === 0) this.updateLargest();
-
+  private chooseEviction(rows: Rows, now: number): Entry {
     let chosenRow = 0;
     let leastValue = Infinity;
     for (let i = 0; i < EVICTION_SAMPLES; i++) {
-      const row = Math.floor(this.drawRandom() * this.largest.size);
-      const { expiresAt, weight } = this.largest.at(row);
+      const row = Math.floor(this.drawRandom() * rows.size);
+      const { expiresAt, weight } = rows.at(row);
       const value = (expiresAt - now) * weight;
       if (value < leastValue) {
         chosenRow = row;
         leastValue = value;
       }
     }
-    return this.largest.at(chosenRow);
+    return rows.at(chosenRow);
   }
 
   /** Like `Math.random`, but the same in each run. It is a linear congruential generator. */
@@ -138,6 +147,14 @@ export class StateTable {
     for (const rows of this.limits.values()) {
       if (rows.size > this.largest.size) this.largest = rows;
     }
+  }
+
+  private findHeaviest(): Rows {
+    let heaviest = this.largest;
+    for (const rows of this.limits.values()) {
+      if (rows.bytes > heaviest.bytes) heaviest = rows;
+    }
+    return heaviest;
   }
 
   private scheduleSweep(): void {
@@ -159,14 +176,6 @@ export class StateTable {
     this.updateLargest();
     this.cancelSweep = undefined;
     if (this.size > 0) this.scheduleSweep();
-  }
-
-  /** Goes from the last row to the first, so that any number of entries can be removed on the way. */
-  private *entries(tag: string = ''): Generator<Entry> {
-    for (const rows of this.limits.values()) {
-      if (!rows.limit.startsWith(tag)) continue;
-      for (let row = rows.size - 1; row >= 0; row = Math.min(row, rows.size) - 1) yield rows.at(row);
-    }
   }
 }
 

@@ -1,4 +1,5 @@
 import { type Id, IdMap } from '../../core/id.js';
+import { inSteps } from '../../core/in-steps.js';
 import type { Operation } from '../../core/operation.js';
 import { type RemoteStore, rethrow } from '../remote-store.js';
 import type { Unreachable } from '../store.js';
@@ -6,8 +7,6 @@ import { repaymentOf } from './debts.js';
 import type { LocalLimiter } from './local-limiter.js';
 import type { Recovery, Restore } from './recovery.js';
 
-/** We catch up on this many ids at a time, so that live requests do not queue behind all of them. */
-const IDS_AT_ONCE = 512;
 /** A server can reject a call and still count as up. Without a pause, we would try again in a tight loop. */
 const RETRY_AFTER_MS = 100;
 
@@ -29,13 +28,12 @@ export class CatchUp {
     return this.local.debts.size > 0 || this.recovery.isUnderWay;
   }
 
-  /** For all the ids whose server is up. */
+  /** For all the ids whose server is up. It goes in steps, so that live requests do not queue behind all of them. */
   async sendAll(): Promise<void> {
-    const ids = [...this.recovery.lostIds(), ...this.local.debts.ids()];
-    for (let start = 0; start < ids.length; start += IDS_AT_ONCE) {
-      const some = ids.slice(start, start + IDS_AT_ONCE);
-      await Promise.all(some.map((id) => this.send(id)));
-    }
+    // An outage calls this after each attempt to connect, so an id that we cannot reach must cost next to nothing.
+    const sendIfUp = (id: Id): unknown => this.remote.reaches(id) && this.send(id);
+    await inSteps(await this.recovery.lostIds(), sendIfUp);
+    await inSteps(this.local.debts.ids(), sendIfUp);
   }
 
   async send(id: Id): Promise<void> {

@@ -49,6 +49,10 @@ export class DebtCalculator {
     this.excessRefunds.delete(id);
   }
 
+  clear(): void {
+    this.excessRefunds.clear();
+  }
+
   /**
    * Redis has all of a charge that was made there, so its refund must not be cut down to our share.
    * The result is negative. It is undefined if the operation is no such refund.

@@ -35,7 +35,7 @@ export class Debts {
     return this.byId.size;
   }
 
-  ids(): Id[] {
+  ids(): Iterable<Id> {
     return this.byId.ids();
   }
 
@@ -60,6 +60,10 @@ export class Debts {
 
   delete(id: Id): void {
     this.byId.delete(id);
+  }
+
+  clear(): void {
+    this.byId.clear();
   }
 }
 

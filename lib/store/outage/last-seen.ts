@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/clock.js';
 import type { Id } from '../../core/id.js';
+import { inSteps } from '../../core/in-steps.js';
 import type { Outcome } from '../../core/operation.js';
 import type { State } from '../../core/state.js';
 import type { Entry } from '../memory/rows.js';
@@ -21,7 +22,7 @@ export class LastSeen {
   private readonly table: StateTable;
 
   constructor(
-    clock: Clock,
+    private readonly clock: Clock,
     private readonly remote: Pick<RemoteStore, 'processes' | 'clockOffset'>,
   ) {
     this.table = new StateTable(clock);
@@ -63,20 +64,17 @@ export class LastSeen {
     return streak >= STICKY_AFTER_STREAK;
   }
 
-  /** @param time On the process's clock. */
-  idsSeenSince(time: number): Id[] {
-    return this.table.idsSavedSince(time);
+  /** The entries whose ids start with this tag, or all. */
+  entries(tag?: string): Iterable<Entry> {
+    return this.table.entries(tag);
   }
 
-  entriesUnder(tag: string): Iterable<Entry> {
-    return this.table.entriesUnder(tag);
-  }
-
-  forget(isAffected: (id: Id) => boolean): void {
-    const allIds = this.table.idsSavedSince(-Infinity);
-    for (const id of allIds) {
-      if (isAffected(id)) this.table.delete(id);
-    }
+  /** Forgets what we have seen of these ids until now. It goes in steps. */
+  forget(isAffected: (id: Id) => boolean): Promise<void> {
+    const now = this.clock.now();
+    return inSteps(this.table.entries(), ({ id, savedAt }) => {
+      if (savedAt <= now && isAffected(id)) this.table.delete(id);
+    });
   }
 
   clear(): void {

@@ -93,6 +93,8 @@ export class LocalLimiter {
 
   clear(): void {
     this.table.clear();
+    this.debts.clear();
+    this.calculator.clear();
   }
 
   /** Into how many shares this caller's limit is divided. The number stays the same while the local state lives. */

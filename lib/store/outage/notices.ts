@@ -62,7 +62,7 @@ export class Notices {
   /** The store remembers each answer, so it is enough to ask. */
   private async readAgain(tag: string, outdated: Outdated): Promise<boolean> {
     let peeks: Operation[] = [];
-    for (const { rule, id, state } of this.lastSeen.entriesUnder(tag)) {
+    for (const { rule, id, state } of this.lastSeen.entries(tag)) {
       if (outdated === 'all' || state.blockedMs > 0) peeks.push(peek(rule, id));
       if (peeks.length < STATES_AT_ONCE) continue;
       if (!(await this.ask(peeks))) return false;

@@ -5,6 +5,7 @@ import type { Rule } from '../../core/rule.js';
 import type { Entry } from '../memory/rows.js';
 import type { DataLoss } from '../remote-store.js';
 import type { LastSeen } from './last-seen.js';
+import { LossSearch } from './loss-search.js';
 
 export type Restore = Operation<RestoreAction>;
 
@@ -32,29 +33,33 @@ export class Recovery {
   private readonly sent = new IdMap<true>();
   /** The losses that the processes are still recovering from, newest first. */
   private losses: DataLoss[] = [];
+  /** The searches that are still adding to `lost`, oldest first, and the promise of each one's end. */
+  private readonly searches = new Map<LossSearch, Promise<unknown>>();
 
   constructor(private readonly lastSeen: LastSeen) {}
 
   get isUnderWay(): boolean {
-    return this.losses.length > 0 || this.lost.size > 0;
+    return this.losses.length > 0 || this.lost.size > 0 || this.searches.size > 0;
   }
 
-  lostIds(): Id[] {
+  async lostIds(): Promise<Iterable<Id>> {
+    await Promise.all(this.searches.values());
     return this.lost.ids();
   }
 
   isLost(id: Id): boolean {
+    this.checkEarly(id);
     return this.lost.size > 0 && this.lost.has(id);
   }
 
   begin(loss: DataLoss): void {
-    const leftFromEarlierLoss = this.lost.ids();
-    // To restore what we saw after the return would count that use twice.
-    const wasSeenBeforeReturn = (id: Id): boolean => this.lastSeen.entryOf(id)!.state.at < loss.until;
-    const missing = this.lastSeen.idsSeenSince(loss.since).filter(wasSeenBeforeReturn);
-    for (const id of [...leftFromEarlierLoss, ...missing]) {
-      if (loss.isAffected(id)) this.lost.set(id, returnOf(loss));
-    }
+    const serverReturn = returnOf(loss);
+    const search = new LossSearch(loss, this.lastSeen, {
+      has: (id) => this.lost.has(id),
+      add: (id) => this.lost.set(id, serverReturn),
+    });
+    const ended = search.run().then(() => this.searches.delete(search));
+    this.searches.set(search, ended);
 
     this.sent.clear();
     this.losses.unshift(loss);
@@ -64,6 +69,7 @@ export class Recovery {
   /** Gives the restore that must reach Redis before this operation, if any. From now on it counts as sent. */
   withdrawBefore(operation: Operation): Restore | undefined {
     if (operation.type !== 'reset') return this.withdraw(operation.id, operation.rule);
+    this.checkEarly(operation.id);
 
     // Nothing that any process saw before a reset may come back after it.
     const serverReturn = this.lastReturnFor(operation.id);
@@ -77,7 +83,7 @@ export class Recovery {
    * @param rule Set if the id is about to be used. Only then is an empty restore needed.
    */
   withdraw(id: Id, rule: Rule | undefined): Restore | undefined {
-    const isDue = this.lost.has(id) || !this.sent.has(id);
+    const isDue = this.isLost(id) || !this.sent.has(id);
     const serverReturn = this.lastReturnFor(id);
     if (!isDue || !serverReturn) return undefined;
 
@@ -101,6 +107,11 @@ export class Recovery {
     this.sent.delete(id);
     const hadState = seen.length > 0;
     if (hadState && !this.lost.has(id)) this.lost.set(id, returnOf(restore));
+  }
+
+  private checkEarly(id: Id): void {
+    if (this.searches.size === 0) return;
+    for (const search of this.searches.keys()) search.checkEarly(id);
   }
 
   private end(loss: DataLoss): void {

@@ -27,7 +27,7 @@ export const ONE_SHOT = {
 /** For a connection that calls no scripts. */
 export const NO_PREFIX = '';
 
-/** We send something every second. A longer gap means that the process was frozen, and the server may have hung up. */
+/** A process in use sends something every second. After a longer gap, the server may have hung up. */
 const LONGEST_GAP_MS = 1200;
 /** How ioredis fails a command whose socket has closed. */
 const CLOSED_SOCKET = /^Connection is closed|writeable/;

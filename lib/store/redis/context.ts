@@ -2,6 +2,7 @@ import type { RedisCredentials } from '../../config/module-options.js';
 import { type Clock, systemClock } from '../../core/clock.js';
 import type { Operation } from '../../core/operation.js';
 import type { RemoteListener } from '../remote-store.js';
+import { Activity } from './activity.js';
 import type { Batch } from './batch.js';
 import type { BatchReply } from './batch-reply.js';
 import { assertSoundTime, UnreadableReply } from './errors.js';
@@ -26,6 +27,7 @@ export interface RedisSettings {
 /** What all the nodes of one store share. */
 export class RedisContext {
   readonly registry: Registry;
+  readonly activity: Activity;
   /** What to add to the process's clock to get Redis's, by the latest reply. */
   clockOffset: number;
   private hasReportedDispute = false;
@@ -35,6 +37,7 @@ export class RedisContext {
     readonly listener: RemoteListener,
   ) {
     this.registry = new Registry(settings.prefix, settings.clock, listener);
+    this.activity = new Activity(() => listener.onIdle());
     this.clockOffset = settings.clock.epochOffset(settings.clock.now());
   }
 

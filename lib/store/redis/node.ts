@@ -138,6 +138,7 @@ export class RedisNode {
   }
 
   apply(operations: readonly Operation[], group: unknown, onFailure: OnFailure): Promise<Outcome[]> {
+    this.context.activity.wasUsed = true;
     if (this.batcher.backlog >= MAX_BACKLOG) this.goDown(new Error(`${MAX_BACKLOG} decisions are waiting for it`));
     if (this.outage || this.isClosed) return onFailure(this.outage ?? SHUT_DOWN);
     return this.batcher.add(operations, group, onFailure);
@@ -189,6 +190,7 @@ export class RedisNode {
       hashTag: () => this.owner.hashTag(),
       serves: (id) => this.owner.serves(id),
       onError: (error) => this.onCallError(error),
+      reconnect: () => this.reconnect(),
     });
     await heartbeat.start({ isFirstConnection: !this.hasBeenUp });
 

@@ -6,7 +6,7 @@ import type { RedisStore } from './redis.store.js';
 import { MAIN_HASH_TAG, registryKeys } from './registry.js';
 
 const [REGISTRY_KEY, VERSION_KEY] = registryKeys(MAIN_HASH_TAG);
-const ACL_ADVICE = 'For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS, HSCAN and HGETALL';
+const ACL_ADVICE = 'For overrides, the ACL must allow SET, HSET, HDEL, HLEN, HEXISTS and HSCAN';
 /** A scan starts with this cursor, and is complete when Redis gives it again. */
 const FIRST_CURSOR = '0';
 /** The stored expiry of an override that has no end. */
@@ -40,6 +40,8 @@ export interface ChangeResult {
 /** The overrides in Redis: one hash, and a version that changes with it. The methods reject with `Unreachable`. */
 export class OverrideStorage {
   private readonly keys: Id[];
+  /** The search for expired overrides that is under way, if there is one. */
+  private dropping: Promise<void> | undefined;
 
   /** @param hashName Notices are kept in the same way, in a hash of their own: see outage/notices.ts. */
   constructor(
@@ -49,21 +51,22 @@ export class OverrideStorage {
     this.keys = [REGISTRY_KEY, VERSION_KEY, { caller: MAIN_HASH_TAG, limit: hashName }];
   }
 
-  /** Applies a change, unless it would add a field to a hash that has `maxFields` already. */
-  change(
-    { field, override, restoredAt, ifSetAt }: OverrideChange,
-    maxFields: number,
-    now: number,
-  ): Promise<ChangeResult> {
-    const value = override && encodeOverride(override);
-    const version = randomUUID();
-    const lastChangeKey = { caller: MAIN_HASH_TAG, limit: `${this.hashName}:changed:${field}` };
-    const keys = [...this.keys, lastChangeKey];
-    return this.request({ action: 'change', field, value, restoredAt, ifSetAt, maxFields, now, version }, keys);
+  /** Applies a change, unless it would add a field to a hash that has `maxFields` that have not expired. */
+  async change(change: OverrideChange, maxFields: number, now: number): Promise<ChangeResult> {
+    const result = await this.tryChange(change, maxFields);
+    if (result !== 'full') return result;
+
+    await this.dropExpired(now);
+    const secondResult = await this.tryChange(change, maxFields);
+    return secondResult === 'full' ? { hasChanged: false, at: now } : secondResult;
   }
 
-  async dropExpired(now: number): Promise<void> {
-    await this.request({ action: 'expire', now });
+  /** It goes in pages, so that it does not hold up Redis. Calls that come meanwhile share the same search. */
+  dropExpired(now: number): Promise<void> {
+    this.dropping ??= this.dropPageByPage(now).finally(() => {
+      this.dropping = undefined;
+    });
+    return this.dropping;
   }
 
   /** Reads all overrides, by field. It reads them in pages, so that decisions do not wait behind one large reply. */
@@ -80,6 +83,22 @@ export class OverrideStorage {
       cursor = nextCursor;
     } while (cursor !== FIRST_CURSOR);
     return all;
+  }
+
+  private tryChange(change: OverrideChange, maxFields: number): Promise<ChangeResult | 'full'> {
+    const { field, override, restoredAt, ifSetAt } = change;
+    const value = override && encodeOverride(override);
+    const version = randomUUID();
+    const lastChangeKey = { caller: MAIN_HASH_TAG, limit: `${this.hashName}:changed:${field}` };
+    const keys = [...this.keys, lastChangeKey];
+    return this.request({ action: 'change', field, value, restoredAt, ifSetAt, maxFields, version }, keys);
+  }
+
+  private async dropPageByPage(now: number): Promise<void> {
+    let cursor = FIRST_CURSOR;
+    do {
+      cursor = await this.request<string>({ action: 'expire', cursor, now });
+    } while (cursor !== FIRST_CURSOR);
   }
 
   private request<T>(request: OverridesRequest, keys: Id[] = this.keys): Promise<T> {

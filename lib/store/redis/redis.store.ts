@@ -2,6 +2,7 @@ import type { Id } from '../../core/id.js';
 import type { Operation, Outcome } from '../../core/operation.js';
 import type { OnFailure, RemoteStore } from '../remote-store.js';
 import type { RedisContext } from './context.js';
+import { MAIN_HASH_TAG, registryKeys } from './registry.js';
 import type { ScriptCall } from './script-call.js';
 
 /** What a single server and a Cluster have in common. */
@@ -18,6 +19,13 @@ export abstract class RedisStore implements RemoteStore {
 
   get clockOffset(): number {
     return this.context.clockOffset;
+  }
+
+  /** See `Backend.wake`. */
+  async wake(): Promise<void> {
+    const reported = this.context.activity.wake();
+    const [mainRegistry] = registryKeys(MAIN_HASH_TAG);
+    if (this.reaches(mainRegistry)) await reported;
   }
 
   abstract reaches(id: Id): boolean;

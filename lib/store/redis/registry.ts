@@ -4,7 +4,16 @@ import type { Id } from '../../core/id.js';
 import type { ValuesOf } from '../../core/layout.js';
 import type { DataLoss, RemoteListener } from '../remote-store.js';
 import { assertSoundTime, UnreadableReply } from './errors.js';
-import { PROCESS_TTL_MS, RECORD, RECORD_SCRIPT, registryScript, REPORT, REPORT_REPLY } from './lua/registry.js';
+import {
+  IDLE_REPORT_MS,
+  IDLE_REPORT_SCRIPT,
+  PROCESS_TTL_MS,
+  RECORD,
+  RECORD_SCRIPT,
+  registryScript,
+  REPORT,
+  REPORT_REPLY,
+} from './lua/registry.js';
 import { RECOVERY_MS } from './lua/restore.js';
 import type { Script } from './lua/script.js';
 import { Presence } from './presence.js';
@@ -12,8 +21,10 @@ import { scriptCall, type ScriptCall } from './script-call.js';
 
 /** The hash tag of the keys that are not about one caller. Each further Cluster master has a registry under another. */
 export const MAIN_HASH_TAG = '0';
-/** Every process that is alive reports within this time. */
-const ALL_REPORTED_MS = PROCESS_TTL_MS / 2;
+/** Every process that is in use reports within this time. */
+const ACTIVE_REPORTED_MS = PROCESS_TTL_MS / 2;
+/** The idle ones have reported by this time too, even if they had to reconnect. */
+const ALL_REPORTED_MS = IDLE_REPORT_MS + ACTIVE_REPORTED_MS;
 
 /** The keys of a server's registry, in the order in which the scripts take them. */
 export function registryKeys(hashTag: string): [processes: Id, overridesVersion: Id, lastReturn: Id] {
@@ -27,6 +38,9 @@ export function registryKeys(hashTag: string): [processes: Id, overridesVersion:
 type ServerRecord = ValuesOf<typeof RECORD>;
 type ReportReply = ValuesOf<typeof REPORT_REPLY>;
 type ReportFlags = Pick<ValuesOf<typeof REPORT>, 'stays' | 'isNewConnection' | 'isNewServer'>;
+
+/** The first report on a connection, a later one, or one by IDLE_REPORT_SCRIPT. */
+export type ReportType = 'first' | 'usual' | 'idle';
 
 /** The server that a report goes to. */
 export interface ReportedServer {
@@ -88,8 +102,23 @@ export class Registry {
     return scriptCall(this.script, registryKeys(hashTag), () => this.encodeReport(flags));
   }
 
+  /** @param onUnknownScript Called if the server does not know the script. */
+  idleReportCall(hashTag: string, onUnknownScript: () => void): ScriptCall {
+    return scriptCall(IDLE_REPORT_SCRIPT, registryKeys(hashTag), (verb) => {
+      if (verb === 'eval') onUnknownScript();
+      return this.encodeReport({ stays: true, isNewConnection: false, isNewServer: false });
+    });
+  }
+
+  /** Whether the reply shows that another process has recorded a return, of which this one knows nothing. */
+  showsNewReturn(hashTag: string, bytes: Buffer): boolean {
+    const knownReturnedAt = this.known.get(hashTag)?.returnedAt ?? Infinity;
+    return decodeReportReply(bytes).returnedAt > knownReturnedAt;
+  }
+
   /** Takes in the reply to a report, tells the listener what has happened, and returns Redis's time. */
-  read(hashTag: string, bytes: Buffer, isNewConnection: boolean, server: ReportedServer): number {
+  read(hashTag: string, bytes: Buffer, type: ReportType, server: ReportedServer): number {
+    const isNewConnection = type === 'first';
     const reply = decodeReportReply(bytes);
     const { now, createdAt, returnedAt } = reply;
     const known = this.known.get(hashTag);
@@ -105,10 +134,13 @@ export class Registry {
     } else if (wasEmptied) {
       this.listener.onDataCleared(server.serves);
     }
-    this.known.set(hashTag, { createdAt, reportedAt: now, returnedAt, address: server.address });
+    // If the record lacks a time that we say we have left there, that counts as a loss. An idle report leaves none.
+    const reportedAt = type === 'idle' && known ? known.reportedAt : now;
+    this.known.set(hashTag, { createdAt, reportedAt, returnedAt, address: server.address });
 
-    const mayLackProcesses = known === undefined || isNewConnection || wasEmptied;
-    if (mayLackProcesses) this.incompleteUntil = performance.now() + ALL_REPORTED_MS;
+    // The entry of an idle process outlasts a short outage, but not a loss of data.
+    if (wasEmptied || hasLostData) this.distrustCountFor(ALL_REPORTED_MS);
+    if (known === undefined || isNewConnection) this.distrustCountFor(ACTIVE_REPORTED_MS);
     const isCountComplete = performance.now() >= this.incompleteUntil;
     if (isCountComplete || reply.processes > this.processes) this.processes = reply.processes;
 
@@ -118,6 +150,10 @@ export class Registry {
       this.listener.onOverrides(overridesVersion, hasLostData);
     }
     return now;
+  }
+
+  private distrustCountFor(ms: number): void {
+    this.incompleteUntil = Math.max(this.incompleteUntil, performance.now() + ms);
   }
 
   private lossOf(hashTag: string, reply: ReportReply, server: ReportedServer): DataLoss {

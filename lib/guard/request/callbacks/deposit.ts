@@ -38,6 +38,7 @@ export async function depositFor(
   }
 
   const byAddress = deposit(limit, request, request.address, await ruleOfStranger(limit, request));
+  await limiter.engine.open();
   // An override of 0 for everyone must not refuse a caller who turns out to have an override of their own.
   const { hasNoCapacity } = limiter.engine.overrides.apply(limit.rule, idOfAddress);
   return { ...byAddress, ignoresOverrides: hasNoCapacity };

@@ -25,6 +25,7 @@ async function askForEvent(early: EarlyAnswer, request: RequestState): Promise<A
   const demand = await ask({ ...early, limit: withFallbacks(limit, limiter) }, request);
   if (!demand || limit.dropsEvents || limit.rule.dryRun) return demand;
 
+  await limiter.engine.open();
   const ruleInForce = limiter.engine.overrides.apply(demand.rule, demand.id);
   return { ...demand, cost: costThatFits(limit, ruleInForce, demand) };
 }

@@ -8,9 +8,9 @@ const PAGE_SIZE = 500;
 export type OverridesRequest =
   /** Replies with what HSCAN gives: the next cursor, and a list in which fields and values take turns. */
   | { action: 'scan'; cursor: string }
-  /** Deletes the overrides that have expired, and replies with `true`. */
-  | { action: 'expire'; now: number }
-  /** Sets or deletes one field, and replies with `{ hasChanged, at }`. */
+  /** Deletes the overrides in one page that have expired, and replies with the next cursor. */
+  | { action: 'expire'; cursor: string; now: number }
+  /** Sets or deletes one field, and replies with `{ hasChanged, at }`, or with `"full"` if there is no room. */
   | {
       action: 'change';
       field: string;
@@ -22,7 +22,6 @@ export type OverridesRequest =
       ifSetAt: number | undefined;
       /** No field is added to a hash that has this many. */
       maxFields: number;
-      now: number;
       /** The new version, by which the other processes notice the change. */
       version: string;
     };
@@ -51,8 +50,7 @@ local function isFull()
 end
 
 -- The version stays the same, because each process drops an expired override by itself.
-local function dropExpired()
-  local entries = redis.call('HGETALL', hashKey)
+local function dropExpired(entries)
   for i = 1, #entries, 2 do
     local field = entries[i]
     local value = entries[i + 1]
@@ -71,8 +69,9 @@ if request.action == 'scan' then
 end
 
 if request.action == 'expire' then
-  dropExpired()
-  return 'true'
+  local nextCursor, entries = unpack(redis.call('HSCAN', hashKey, request.cursor, 'COUNT', ${PAGE_SIZE}))
+  dropExpired(entries)
+  return cjson.encode(nextCursor)
 end
 
 -- Step 1 of a change: find its time. We read with MGET, because an app's ACL need not allow GET.
@@ -98,10 +97,7 @@ end
 -- The time of the last change is kept for much longer than a process needs to hear of that change.
 local isReplaced = request.ifSetAt and lastChangeAt > request.ifSetAt
 if isReplaced then return changeReply(false, at) end
-if value and isFull() then
-  dropExpired()
-  if isFull() then return changeReply(false, at) end
-end
+if value and isFull() then return cjson.encode('full') end
 
 -- Step 3: write. The time of the change is kept for as long as a restore may come.
 redis.call('SET', versionKey, request.version)

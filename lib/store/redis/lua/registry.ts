@@ -8,13 +8,17 @@
 // process would get NOSCRIPT from a healthy server, and record a return that never happened. And after a real restart
 // both releases would record one, so their processes would restore from different moments, and could count use twice.
 //
-// No other script has this meaning, not even RECORD_SCRIPT. After NOSCRIPT they are simply sent again with their text.
+// No other script has this meaning, not even those in this file. After NOSCRIPT they are simply sent again with their text.
 import { sha256 } from '../../../core/key.js';
 import { Layout } from '../../../core/layout.js';
 import { Script } from './script.js';
 
 /** A process that has not reported for this long has ended. */
 export const PROCESS_TTL_MS = 6500;
+/** An idle process reports this often. After a failover that closes no socket, it still restores within RECOVERY_MS. */
+export const IDLE_REPORT_MS = 25_000;
+/** An idle process is counted for this long. The others must leave it a share, because it may wake in an outage. */
+const IDLE_PROCESS_TTL_MS = 60_000;
 /** The keys must outlive any outage. Otherwise their expiry would look like a loss of data. */
 const KEY_TTL_MS = 30 * 86_400_000;
 /** To a new process that has found no record, a registry as young as this means a first start, and no return. */
@@ -68,13 +72,13 @@ if not (registry and #registry % 16 == 9 and registry:byte(1) == 0xE1) then regi
 local createdAt = struct.unpack('<d', registry, 2)`;
 
 /** Keeps the other processes that have not expired, adds this one unless it leaves, and stores the registry. */
-const UPDATE_PROCESSES_LUA = `
+const updateProcessesLua = (ttlMs: number): string => `
 local processes = {}
 for start = 10, #registry, 16 do
   local other, expiresAt = struct.unpack('<dd', registry, start)
   if other ~= id and expiresAt > now then processes[#processes + 1] = registry:sub(start, start + 15) end
 end
-if stays == 1 then processes[#processes + 1] = struct.pack('<dd', id, now + ${PROCESS_TTL_MS}) end
+if stays == 1 then processes[#processes + 1] = struct.pack('<dd', id, now + ${ttlMs}) end
 redis.call('PSETEX', KEYS[1], '${KEY_TTL_MS}', registry:sub(1, 9) .. table.concat(processes))`;
 
 /** Reads the record of the last return. It has 25 bytes, which are 0xE2 and these three times. */
@@ -125,13 +129,27 @@ local owner = '${sha256(prefix, 16)}'
 local ${REPORT.names} =
   struct.unpack(${REPORT.struct}, ARGV[1])
 ${READ_REGISTRY_LUA}
-${UPDATE_PROCESSES_LUA}
+${updateProcessesLua(PROCESS_TTL_MS)}
 ${READ_RECORD_LUA}
 ${NOTICE_RETURN_LUA}
 redis.call('PSETEX', KEYS[3], '${KEY_TTL_MS}', struct.pack('<Bddd', 0xE2, now, returnedAt, completeUntil))
 return struct.pack(${REPORT_REPLY.struct}, now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
 `);
 }
+
+/**
+ * The report of an idle process. Its entry lasts longer, and it saves a command by leaving the record as it is. An older
+ * time in the record only makes the processes restore more than they need to.
+ *
+ * Its input and output are those of `registryScript`.
+ */
+export const IDLE_REPORT_SCRIPT = new Script(`
+local ${REPORT.names} = struct.unpack(${REPORT.struct}, ARGV[1])
+${READ_REGISTRY_LUA}
+${updateProcessesLua(IDLE_PROCESS_TTL_MS)}
+${READ_RECORD_LUA}
+return struct.pack(${REPORT_REPLY.struct}, now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
+`);
 
 /**
  * Reads what the server has on record, and changes nothing.

@@ -1,0 +1,44 @@
+// Some hosts bill for each command, so a process that makes no decisions sends little. heartbeat.ts says what it sends.
+// Its copy of the overrides may then be out of date, so the limiter wakes it, and waits for a report, before it decides.
+
+/** A process that has sent no operation for this long is idle. Waiting calls and held slots send some every few seconds. */
+const IDLE_AFTER_MS = 30_000;
+
+/** Knows whether this process is in use or idle. All its connections share one. */
+export class Activity {
+  isIdle = false;
+  /** Set for each operation. A flag costs the hot path less than reading the clock. */
+  wasUsed = false;
+  /** The heartbeats that are running. */
+  readonly wakeListeners = new Set<() => void>();
+  private lastUsedAt = performance.now();
+  private onReport: (() => void) | undefined;
+
+  constructor(private readonly onIdle: () => void) {}
+
+  /** Call it every second. */
+  update(): void {
+    const now = performance.now();
+    if (this.wasUsed) this.lastUsedAt = now;
+    this.wasUsed = false;
+
+    if (this.isIdle || now - this.lastUsedAt < IDLE_AFTER_MS) return;
+    this.isIdle = true;
+    this.onIdle();
+  }
+
+  /** Ends the idle time. Resolves once Redis has reported the version of the overrides, which in an outage may be never. */
+  wake(): Promise<void> {
+    this.isIdle = false;
+    this.wasUsed = true;
+    for (const listener of this.wakeListeners) listener();
+    return new Promise((resolve) => {
+      this.onReport = resolve;
+    });
+  }
+
+  /** Call it when the server that has the overrides has answered a report. */
+  noteReport(): void {
+    this.onReport?.();
+  }
+}
