@@ -5,7 +5,7 @@ import { CallerScans } from './caller-scans.js';
 import { explainFailure } from './failure.js';
 import { type Input, keyOf } from './input.js';
 import type { Callers, Excerpt, Finding, Limit, Override, Overview } from './protocol.js';
-import { toFinding, toLimit, toOverride, toTraffic } from './views.js';
+import { toFinding, toHealth, toLimit, toOverride, toTraffic } from './views.js';
 
 /** There can be 10,000. The search finds a customer's own. */
 const OVERRIDES_SHOWN = 50;
@@ -22,7 +22,8 @@ export class DashboardReads {
     const limits = this.limits();
     // First, because it may be the call that finds Redis down.
     const traffic = await this.traffic(limits);
-    return { health: this.limiter.health(), limits: [...limits.values()], ...traffic, overrides: this.overrides() };
+    const health = toHealth(this.limiter.health());
+    return { health, limits: [...limits.values()], ...traffic, overrides: this.overrides() };
   }
 
   async callers(input: Input): Promise<Callers> {

@@ -1,6 +1,17 @@
 // Turns what the service gives into what the page is sent.
-import type { CallerState, DeclaredLimit, Inspection, LimitStats, RateLimitOverride } from '../index.js';
-import type { Count, Finding, Limit, Override, Traffic } from './protocol.js';
+import type {
+  CallerState,
+  DeclaredLimit,
+  Inspection,
+  LimitStats,
+  RateLimitHealth,
+  RateLimitOverride,
+} from '../index.js';
+import type { Count, Finding, Health, Limit, Override, Traffic } from './protocol.js';
+
+export function toHealth({ enabled, store, status, shedLoad, overload }: RateLimitHealth): Health {
+  return { enabled, store, status, shedLoad, overload };
+}
 
 export function toLimit(limit: DeclaredLimit): Limit {
   const { name, kind, capacity, rate, per, soft, dryRun, showKeys, perHandler, hasPlan, countsBy } = limit;
