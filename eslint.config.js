@@ -16,6 +16,17 @@ const FORBIDDEN_PACKAGES = {
   store: '^@nestjs',
 };
 
+const TUPLE_ASSIGNMENT = {
+  selector:
+    "VariableDeclarator[id.type='ArrayPattern'][init.type='ArrayExpression'], " +
+    "AssignmentExpression[left.type='ArrayPattern'][right.type='ArrayExpression']",
+  message: 'Write one assignment to a line.',
+};
+const CHANGE_IN_EXPRESSION = {
+  selector: ':not(ExpressionStatement, ForStatement) > :matches(AssignmentExpression, UpdateExpression)',
+  message: 'Give this change a statement of its own.',
+};
+
 function layerRules(layer, depth) {
   const above = [...[...ADD_ONS, ...LAYERS.slice(0, depth)].map((folder) => `${folder}/`), ...ROOT_FILES];
   const patterns = [
@@ -50,6 +61,12 @@ export default defineConfig(
     plugins: { local: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: {
       'local/no-import-cycle': 'error',
+      // One step to a line.
+      'no-sequences': ['error', { allowInParentheses: false }],
+      'no-nested-ternary': 'error',
+      'no-multi-assign': 'error',
+      'one-var': ['error', 'never'],
+      'no-restricted-syntax': ['error', TUPLE_ASSIGNMENT, CHANGE_IN_EXPRESSION],
       '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-floating-promises': 'error',
