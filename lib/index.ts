@@ -24,7 +24,7 @@ export type { AcquireOptions, RunOptions } from './limiter/run-options.js';
 export type { CallerState, Inspection } from './limiter/support/caller-state.js';
 export type { OverrideOptions } from './limiter/support/override-changes.js';
 export type { LimitStats } from './limiter/support/stats.js';
-export type { Consumption } from './limiter/targets.js';
+export type { Consumption } from './limiter/call-reader.js';
 export * from './limits.js';
 export { RateLimitModule } from './rate-limit.module.js';
 export { withRateLimitResponses } from './swagger.js';

@@ -9,7 +9,7 @@ import type { Limiter } from './limiter.js';
 import { onAbort } from './queue/on-abort.js';
 import { notAvailable } from './queue/refusals.js';
 import { Reservation } from './reservation.js';
-import type { ServiceDemand } from './targets.js';
+import type { ServiceDemand } from './call-reader.js';
 import type { Wait } from './waiting.js';
 
 /** A `maxWait` of 0 means not to wait for a turn. It cannot mean that a plan may take no time. */

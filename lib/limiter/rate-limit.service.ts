@@ -36,7 +36,14 @@ import { Inspector } from './support/inspector.js';
 import { OverrideChanges, type OverrideOptions } from './support/override-changes.js';
 import type { LimitStats } from './support/stats.js';
 import { needingRedis } from './support/unavailable.js';
-import { type Consumption, type LimitOrName, peekAtUsualCost, PLACE, type ServiceDemand, Targets } from './targets.js';
+import {
+  type Consumption,
+  type LimitOrName,
+  peekAtUsualCost,
+  PLACE,
+  type ServiceDemand,
+  CallReader,
+} from './call-reader.js';
 
 export type RateLimitMiddleware = (req: IncomingMessage, res: ServerResponse, next: (error?: unknown) => void) => void;
 
@@ -59,7 +66,7 @@ export class RateLimitService {
   readonly events: Observable<RateLimitEvent>;
   /** For each batch of decisions that Redis has answered, how many milliseconds that took. */
   readonly roundTrips: Observable<number>;
-  private readonly targets: Targets;
+  private readonly reader: CallReader;
   private readonly plans: Plans;
   private readonly inspector: Inspector;
   private readonly countChanges: CountChanges;
@@ -73,11 +80,11 @@ export class RateLimitService {
     this.engine = limiter.engine;
     this.events = new SafeObservable(limiter.reporter.events.pipe(map(copyOf)));
     this.roundTrips = new SafeObservable(limiter.reporter.roundTrips);
-    this.targets = new Targets(limiter);
+    this.reader = new CallReader(limiter);
     this.plans = new Plans(limiter, { get: tools.get });
-    this.inspector = new Inspector(limiter, this.targets, { get: tools.get });
-    this.countChanges = new CountChanges(limiter, this.targets);
-    this.overrideChanges = new OverrideChanges(limiter, this.targets);
+    this.inspector = new Inspector(limiter, this.reader, { get: tools.get });
+    this.countChanges = new CountChanges(limiter, this.reader);
+    this.overrideChanges = new OverrideChanges(limiter, this.reader);
   }
 
   get status(): RateLimitStatus {
@@ -93,7 +100,7 @@ export class RateLimitService {
   consume(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
     // This is not an async function, because the extra promise would slow the hot path.
     try {
-      const demand = this.targets.toDemand(limit, key, cost);
+      const demand = this.reader.toDemand(limit, key, cost);
       checkHoldsNoSlots('consume', demand);
       const quickAnswer = needsPlan(demand) ? undefined : consumeQuickly(this.limiter, demand);
       return quickAnswer ?? this.plans.reserve([demand]).then(firstDecision);
@@ -104,7 +111,7 @@ export class RateLimitService {
 
   /** Charges every entry or none. Entries for one limit and key are added up. */
   async consumeAll(entries: readonly Consumption[]): Promise<CombinedDecision> {
-    const { demands, demandIndexes } = this.targets.toDemands('consumeAll', entries);
+    const { demands, demandIndexes } = this.reader.toDemands('consumeAll', entries);
     if (demands.length === 0) return combine([]);
     for (const demand of demands) checkHoldsNoSlots('consumeAll', demand);
 
@@ -115,7 +122,7 @@ export class RateLimitService {
   /** Waits for the next free turn. Rejects with `RateLimitException` if that is too far off. */
   async acquire(limit: LimitOrName, key: RateLimitKey, options: AcquireOptions = {}): Promise<Decision> {
     const settings = new Settings(`${PLACE}.acquire`, options).allowOnly(ACQUIRE_OPTIONS);
-    const demand = this.targets.toDemand(limit, key, options.cost, readPriority(settings));
+    const demand = this.reader.toDemand(limit, key, options.cost, readPriority(settings));
     checkHoldsNoSlots('acquire', demand);
 
     const reservation = await this.wait([demand], settings);
@@ -132,7 +139,7 @@ export class RateLimitService {
     if (typeof work !== 'function') throw new TypeError(`${PLACE}: run takes a function as its second argument.`);
     const settings = options && new Settings(`${PLACE}.run`, options).allowOnly(RUN_OPTIONS);
     const list = Array.isArray(entries) ? entries : [entries as Consumption];
-    const { demands, demandIndexes } = this.targets.toDemands('run', list, readPriority(settings));
+    const { demands, demandIndexes } = this.reader.toDemands('run', list, readPriority(settings));
 
     const reservation = await this.wait(demands, settings);
     throwIfRefused(reservation);
@@ -145,7 +152,7 @@ export class RateLimitService {
 
   /** How many calls and requests wait for this limit and key in this process. */
   waiting(limit: LimitOrName, key: RateLimitKey): number {
-    const ids = this.targets.countsOf(this.targets.resolve(limit), key);
+    const ids = this.reader.countsOf(this.reader.resolve(limit), key);
     return ids.reduce((sum, id) => sum + this.limiter.queue.countWaiters(id), 0);
   }
 
@@ -154,20 +161,20 @@ export class RateLimitService {
    * Under `perHandler`, it answers for the handler that has least room.
    */
   async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     // A copy such as `{ ...limit, ...plan }` says what the caller's numbers are.
     const hasDeclaredNumbers = typeof limit === 'string' || Object.isFrozen(limit);
-    if (hasDeclaredNumbers && this.targets.hasRequestPlan(parsed)) {
+    if (hasDeclaredNumbers && this.reader.hasRequestPlan(parsed)) {
       throw new TypeError(
         `Rate limit "${parsed.rule.name}" has a "plan", which needs a request, so peek cannot know this caller's numbers. ` +
           'Use "planByKey" in its place, give the numbers as { ...limit, ...plan }, or call inspect.',
       );
     }
-    const declared = this.targets.toDemand(limit, key, cost);
+    const declared = this.reader.toDemand(limit, key, cost);
     const demand = needsPlan(declared) ? await this.plans.apply(declared) : declared;
     if (!this.engine.isReady) await this.engine.open();
 
-    const peeks = this.targets.countsOf(parsed, key).map((id) => {
+    const peeks = this.reader.countsOf(parsed, key).map((id) => {
       const rule = this.engine.overrides.apply(demand.rule, id);
       return cost === undefined ? peekAtUsualCost(parsed, rule, id) : peek(rule, id, cost);
     });
@@ -181,14 +188,14 @@ export class RateLimitService {
    */
   async adjust(limit: LimitOrName, key: RateLimitKey, amount: number): Promise<Decision> {
     if (!Number.isFinite(amount)) throw new TypeError(`${PLACE}: the amount to adjust by must be a finite number.`);
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     if (parsed.perHandler) {
       throw new TypeError(
         `Rate limit "${parsed.rule.name}" has "perHandler", so adjust cannot tell which handler's count to change. ` +
           'Use reset for all of them, or usage.settle for one request.',
       );
     }
-    const declared = this.targets.toDemand(limit, key, 0);
+    const declared = this.reader.toDemand(limit, key, 0);
     checkHoldsNoSlots('adjust', declared);
 
     const demand = needsPlan(declared) ? await this.plans.apply(declared) : declared;
@@ -206,25 +213,25 @@ export class RateLimitService {
   async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
     const settings = new Settings(`${PLACE}.block`, { duration });
     const blockMs = settings.durationOrDate('duration', this.engine.backend.now());
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     await needingRedis(this.countChanges.block(parsed, key, blockMs), parsed.rule);
   }
 
   /** Ends this key's block, and keeps its use. Resolves to whether there was a block. */
   async unblock(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     return needingRedis(this.countChanges.unblock(parsed, key), parsed.rule);
   }
 
   /** Forgets this key's use and its blocks. Resolves to whether there was anything to forget. */
   async reset(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     return needingRedis(this.countChanges.reset(parsed, key), parsed.rule);
   }
 
   /** Resets every caller of the limit, one after another. Resolves to how many had anything to forget. */
   async resetAll(limit: LimitOrName): Promise<number> {
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     return needingRedis(this.countChanges.resetAll(parsed), parsed.rule);
   }
 
@@ -233,7 +240,7 @@ export class RateLimitService {
     if (limits !== undefined && !Array.isArray(limits)) {
       throw new TypeError(`${PLACE}: inspect takes the key first, and then, if you like, an array of limits.`);
     }
-    const chosen = limits?.map((limit) => this.targets.resolve(limit)) ?? this.limiter.registry.all();
+    const chosen = limits?.map((limit) => this.reader.resolve(limit)) ?? this.limiter.registry.all();
     await this.engine.open();
     const entries = await Promise.all(chosen.map((limit) => this.inspector.inspect(limit, key)));
     return entries.flat();
@@ -241,7 +248,7 @@ export class RateLimitService {
 
   /** Every caller that has use or a block, in no order. One may come twice. It scans Redis in small steps. */
   async *callers(limit: LimitOrName): AsyncGenerator<CallerState, void> {
-    yield* this.inspector.callers(this.targets.resolve(limit));
+    yield* this.inspector.callers(this.reader.resolve(limit));
   }
 
   /** Starts counting for `stats`, as the module's option `stats: true` does. */
@@ -269,7 +276,7 @@ export class RateLimitService {
 
   /** Changes a limit's numbers in every process, for everyone or for one `key`, until cleared or `for` has passed. */
   async override(limit: LimitOrName, numbers: LimitNumbers, options: OverrideOptions = {}): Promise<void> {
-    const parsed = this.targets.resolve(limit);
+    const parsed = this.reader.resolve(limit);
     await needingRedis(this.overrideChanges.set(parsed, numbers, options), parsed.rule);
   }
 
@@ -279,7 +286,7 @@ export class RateLimitService {
   clearOverride(limit: LimitOrName, options?: Pick<OverrideOptions, 'key'>): Promise<boolean>;
   async clearOverride(given: RateLimitOverride | LimitOrName, options: OverrideOptions = {}): Promise<boolean> {
     if (isListedOverride(given)) return needingRedis(this.overrideChanges.clearOne(given));
-    const parsed = this.targets.resolve(given);
+    const parsed = this.reader.resolve(given);
     return needingRedis(this.overrideChanges.clearAll(parsed, options), parsed.rule);
   }
 
@@ -291,7 +298,7 @@ export class RateLimitService {
   /** For `app.use`: checks these limits before routing and body parsing. */
   middleware(...limits: LimitOrName[]): RateLimitMiddleware {
     if (limits.length === 0) throw new TypeError(`${PLACE}: middleware takes one limit or more.`);
-    return this.tools.middleware(limits.map((limit) => this.targets.resolve(limit)));
+    return this.tools.middleware(limits.map((limit) => this.reader.resolve(limit)));
   }
 
   /** Every `middleware` lets requests for exactly these paths pass, whatever their query. */

@@ -19,7 +19,7 @@ import {
 /** An override that ends has a field of its own, so that the permanent one is still there afterwards. */
 const TEMPORARY = ':for';
 
-/** The overrides of one target, the permanent one first. */
+/** The overrides of one audience, the permanent one first. */
 interface Layer {
   readonly overrides: readonly Override[];
   /** The latest rule that was made with this layer, and what it was made from. It saves the next decision that work. */
@@ -29,8 +29,8 @@ interface Layer {
 /**
  * Finds the overrides for a caller, and applies them to the caller's rule.
  *
- * An override's *target* says whom it is for: a limit's tag for everyone, or the text of an id for one key. It is stored
- * in a *field* of a hash in Redis, which is named after the target.
+ * An override's *audience* says whom it is for: a limit's tag for everyone, or the text of an id for one key. It is stored
+ * in a *field* of a hash in Redis, which is named after the audience.
  */
 export class Overrides {
   readonly copy: OverrideCopy;
@@ -38,7 +38,7 @@ export class Overrides {
   readonly changes = new Subject<Id | string>();
   private readonly byLimit = new Map<string, Layer>();
   private readonly byId = new IdMap<Layer>();
-  /** The targets that are for one key, by the digest that `list` gives for them. */
+  /** The audiences that are for one key, by the digest that `list` gives for them. */
   private readonly targetsByDigest = new Map<string, string>();
   /** For each planned rule, the rules that were made from it, by the overrides' numbers. */
   private readonly sharedRules = new WeakMap<Rule, Map<string, Rule>>();
@@ -49,7 +49,7 @@ export class Overrides {
     private readonly enabled: boolean,
   ) {
     this.copy = new OverrideCopy(backend);
-    this.copy.changes.subscribe((fields) => fields.forEach((field) => this.updateLayer(targetOf(field))));
+    this.copy.changes.subscribe((fields) => fields.forEach((field) => this.updateLayer(audienceOf(field))));
   }
 
   /** The caller's rule at this moment. `planned` is the rule of their plan, or else the declared one. */
@@ -64,17 +64,17 @@ export class Overrides {
     return rule;
   }
 
-  async set(target: string, record: OverrideRecord, durationMs: number): Promise<RateLimitOverride> {
+  async set(audience: string, record: OverrideRecord, durationMs: number): Promise<RateLimitOverride> {
     const isTemporary = durationMs < Infinity;
-    const override = await this.copy.set(isTemporary ? target + TEMPORARY : target, record, durationMs);
+    const override = await this.copy.set(isTemporary ? audience + TEMPORARY : audience, record, durationMs);
     // The latest override must be the one in force, and a temporary one would hide it.
-    if (!isTemporary) await this.copy.delete(target + TEMPORARY);
-    return this.describe(target, override);
+    if (!isTemporary) await this.copy.delete(audience + TEMPORARY);
+    return this.describe(audience, override);
   }
 
   /** Resolves to whether there was one. */
-  async clear(target: string): Promise<boolean> {
-    const deleted = await Promise.all(fieldsOf(target).map((field) => this.copy.delete(field)));
+  async clear(audience: string): Promise<boolean> {
+    const deleted = await Promise.all(fieldsOf(audience).map((field) => this.copy.delete(field)));
     return deleted.includes(true);
   }
 
@@ -84,7 +84,7 @@ export class Overrides {
       const override = this.copy.byField.get(field);
       if (!override || !isDescribedBy(override, listed)) continue;
       const wasThere = await this.copy.delete(field, override.setAt);
-      return wasThere ? this.describe(targetOf(field), override) : undefined;
+      return wasThere ? this.describe(audienceOf(field), override) : undefined;
     }
     return undefined;
   }
@@ -108,8 +108,8 @@ export class Overrides {
 
   private possibleTargetsOf({ keyDigest }: RateLimitOverride): string[] {
     if (!keyDigest) return [...this.byLimit.keys()];
-    const target = this.targetsByDigest.get(keyDigest);
-    return target === undefined ? [] : [target];
+    const audience = this.targetsByDigest.get(keyDigest);
+    return audience === undefined ? [] : [audience];
   }
 
   private isInForce({ expiresAt }: Override): boolean {
@@ -119,32 +119,32 @@ export class Overrides {
   private describeFields(fields: readonly string[]): RateLimitOverride[] {
     return fields.flatMap((field) => {
       const override = this.copy.byField.get(field);
-      return override && this.isInForce(override) ? this.describe(targetOf(field), override) : [];
+      return override && this.isInForce(override) ? this.describe(audienceOf(field), override) : [];
     });
   }
 
-  private describe(target: string, override: Override): RateLimitOverride {
-    const id = parseId(target);
+  private describe(audience: string, override: Override): RateLimitOverride {
+    const id = parseId(audience);
     return describeOverride(override, id && this.callers.publicIdOf(id.caller, override.record.key));
   }
 
-  private updateLayer(target: string): void {
-    const overrides = fieldsOf(target).flatMap((field) => this.copy.byField.get(field) ?? []);
-    const id = parseId(target);
+  private updateLayer(audience: string): void {
+    const overrides = fieldsOf(audience).flatMap((field) => this.copy.byField.get(field) ?? []);
+    const id = parseId(audience);
     const layer = overrides.length > 0 ? { overrides } : undefined;
-    if (id) this.setLayerOfKey(id, target, layer);
-    else if (layer) this.byLimit.set(target, layer);
-    else this.byLimit.delete(target);
-    this.changes.next(id ?? target);
+    if (id) this.setLayerOfKey(id, audience, layer);
+    else if (layer) this.byLimit.set(audience, layer);
+    else this.byLimit.delete(audience);
+    this.changes.next(id ?? audience);
   }
 
-  private setLayerOfKey(id: Id, target: string, layer: Layer | undefined): void {
+  private setLayerOfKey(id: Id, audience: string, layer: Layer | undefined): void {
     if (layer) {
       this.byId.set(id, layer);
-      this.targetsByDigest.set(keyDigestOf(target), target);
+      this.targetsByDigest.set(keyDigestOf(audience), audience);
     } else {
       this.byId.delete(id);
-      this.targetsByDigest.delete(keyDigestOf(target));
+      this.targetsByDigest.delete(keyDigestOf(audience));
     }
   }
 
@@ -174,11 +174,11 @@ export class Overrides {
 }
 
 /** The permanent override's field, and the temporary one's. */
-function fieldsOf(target: string): string[] {
-  return [target, target + TEMPORARY];
+function fieldsOf(audience: string): string[] {
+  return [audience, audience + TEMPORARY];
 }
 
-function targetOf(field: string): string {
+function audienceOf(field: string): string {
   return field.endsWith(TEMPORARY) ? field.slice(0, -TEMPORARY.length) : field;
 }
 

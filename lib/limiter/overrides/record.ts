@@ -41,9 +41,9 @@ export interface Override extends StoredOverride {
   readonly setAt: number;
 }
 
-/** @param target The text of an id. */
-export function keyDigestOf(target: string): string {
-  return sha256(target, KEY_DIGEST_LENGTH);
+/** @param audience The text of an id. */
+export function keyDigestOf(audience: string): string {
+  return sha256(audience, KEY_DIGEST_LENGTH);
 }
 
 export function createOverride(record: OverrideRecord, setAt: number, expiresAt: number): Override {

@@ -8,18 +8,18 @@ import { Unreachable } from '../../store/store.js';
 import type { ChangeEvent } from '../events.js';
 import type { Limiter } from '../limiter.js';
 import { logOnce } from '../logger.js';
-import type { Targets } from '../targets.js';
+import type { CallReader } from '../call-reader.js';
 
 /** Blocks, unblocks and resets callers, and reports each change. The methods reject with `Unreachable` in an outage. */
 export class CountChanges {
   constructor(
     private readonly limiter: Limiter,
-    private readonly targets: Targets,
+    private readonly reader: CallReader,
   ) {}
 
   async block(limit: ParsedLimit, givenKey: RateLimitKey, blockMs: number): Promise<void> {
-    const key = await this.targets.withShownKey(limit, givenKey);
-    const ids = this.targets.countsOf(limit, key);
+    const key = await this.reader.withShownKey(limit, givenKey);
+    const ids = this.reader.countsOf(limit, key);
     if (blockMs === 0) return;
 
     await Promise.all(ids.map((id) => this.correct([{ type: 'block', ...this.targetOf(limit, id), blockMs }])));
@@ -28,8 +28,8 @@ export class CountChanges {
 
   /** Resolves to whether there was a block. */
   async unblock(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
-    const key = await this.targets.withShownKey(limit, givenKey);
-    const ids = await this.targets.findCountsOf(limit, key);
+    const key = await this.reader.withShownKey(limit, givenKey);
+    const ids = await this.reader.findCountsOf(limit, key);
     const outcomes = await Promise.all(
       ids.map((id) => this.correct([{ type: 'unblock', ...this.targetOf(limit, id) }])),
     );
@@ -42,8 +42,8 @@ export class CountChanges {
 
   /** Resolves to whether there was anything to forget. */
   async reset(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
-    const key = await this.targets.withShownKey(limit, givenKey);
-    const ids = await this.targets.findCountsOf(limit, key);
+    const key = await this.reader.withShownKey(limit, givenKey);
+    const ids = await this.reader.findCountsOf(limit, key);
 
     const changed = (await this.resetCounts(limit, ids)) > 0;
     this.report(limit, key, { action: 'reset', changed });
@@ -87,7 +87,7 @@ export class CountChanges {
 
   /** These changes work without the caller's plan. */
   private targetOf(limit: ParsedLimit, id: Id): Target {
-    return { rule: this.limiter.engine.overrides.apply(this.targets.ruleOf(limit), id), id };
+    return { rule: this.limiter.engine.overrides.apply(this.reader.ruleOf(limit), id), id };
   }
 
   /** Gives the outcome of the first operation. */
@@ -113,7 +113,7 @@ export class CountChanges {
     const { callers, reporter } = this.limiter;
     // An app may reset a caller at each login, and an id takes time to make.
     if (!reporter.hasSubscribers) return;
-    const { caller, shownKey } = this.targets.idOf(limit, key);
+    const { caller, shownKey } = this.reader.idOf(limit, key);
     reporter.reportChange({ ...details, name: limit.rule.name, id: callers.publicIdOf(caller, shownKey), key });
   }
 }

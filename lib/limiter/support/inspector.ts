@@ -10,7 +10,7 @@ import { within } from '../../core/within.js';
 import type { RateLimitContext } from '../../kinds/options.js';
 import { Unreachable } from '../../store/store.js';
 import type { Limiter } from '../limiter.js';
-import { peekAtUsualCost, type Targets } from '../targets.js';
+import { peekAtUsualCost, type CallReader } from '../call-reader.js';
 import type { CallerState, Inspection } from './caller-state.js';
 import { needingRedis, toPublicError } from './unavailable.js';
 
@@ -27,14 +27,14 @@ interface Planned {
 export class Inspector {
   constructor(
     private readonly limiter: Limiter,
-    private readonly targets: Targets,
+    private readonly reader: CallReader,
     private readonly ctx: Pick<RateLimitContext, 'get'>,
   ) {}
 
   /** Gives an entry for each of the caller's counts that is in use, or one if none is. */
   async inspect(limit: ParsedLimit, givenKey: RateLimitKey): Promise<Inspection[]> {
-    const key = await this.targets.withShownKey(limit, givenKey);
-    const ids = await needingRedis(this.targets.findCountsOf(limit, key), limit.rule);
+    const key = await this.reader.withShownKey(limit, givenKey);
+    const ids = await needingRedis(this.reader.findCountsOf(limit, key), limit.rule);
     const planned = await this.planOf(limit, key);
     const entries = await Promise.all(ids.map((id) => this.inspectCount(limit, planned, id)));
 
@@ -59,7 +59,7 @@ export class Inspector {
 
   private async readPage(limit: ParsedLimit, ids: Id[]): Promise<CallerState[]> {
     const { engine, registry } = this.limiter;
-    const declared = this.targets.ruleOf(limit);
+    const declared = this.reader.ruleOf(limit);
     const outcomes = await Promise.all(ids.map((id) => this.read(declared, id)));
     if (outcomes.some(({ degraded }) => degraded)) throw engine.outage ?? new Unreachable('it has not answered');
     const keys = registry.showsKeys(limit) ? await engine.backend.directory.keysOf(ids) : [];
@@ -130,8 +130,8 @@ export class Inspector {
   }
 
   private async planOf(limit: ParsedLimit, key: RateLimitKey): Promise<Planned> {
-    const rule = this.targets.ruleOf(limit);
-    if (this.targets.hasRequestPlan(limit)) {
+    const rule = this.reader.ruleOf(limit);
+    if (this.reader.hasRequestPlan(limit)) {
       return {
         rule,
         unknownPlan: 'The limit has a "plan", which needs a request. With "planByKey", we would know it.',

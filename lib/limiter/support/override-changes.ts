@@ -5,7 +5,7 @@ import { type Duration, Settings } from '../../core/settings.js';
 import type { LimitNumbers } from '../../kinds/index.js';
 import type { Limiter } from '../limiter.js';
 import { keyDigestOf, type OverrideRecord, type RateLimitOverride, toRecord } from '../overrides/record.js';
-import { PLACE, type Targets } from '../targets.js';
+import { PLACE, type CallReader } from '../call-reader.js';
 
 const LONGEST_NOTE = 500;
 
@@ -18,16 +18,16 @@ export interface OverrideOptions {
   note?: string;
 }
 
-/** Whom an override is for. `target` is explained in overrides.ts. */
+/** Whom an override is for. `audience` is explained in overrides.ts. */
 interface Owner extends Pick<OverrideRecord, 'keyDigest' | 'key'> {
-  readonly target: string;
+  readonly audience: string;
 }
 
 /** Sets and clears overrides, and reports each change. The methods reject with `Unreachable` in an outage. */
 export class OverrideChanges {
   constructor(
     private readonly limiter: Limiter,
-    private readonly targets: Targets,
+    private readonly reader: CallReader,
   ) {}
 
   async set(limit: ParsedLimit, numbers: LimitNumbers, options: OverrideOptions): Promise<void> {
@@ -38,8 +38,8 @@ export class OverrideChanges {
     const owners = await this.ownersOf(limit, options);
 
     await engine.open();
-    const changes = owners.map(({ target, ...owner }) =>
-      engine.overrides.set(target, { ...record, ...owner }, durationMs),
+    const changes = owners.map(({ audience, ...owner }) =>
+      engine.overrides.set(audience, { ...record, ...owner }, durationMs),
     );
     const [override] = await Promise.all(changes);
     reporter.reportChange({ action: 'override', name: override.name, id: override.id, key: options.key, override });
@@ -52,11 +52,11 @@ export class OverrideChanges {
     const owners = await this.ownersOf(limit, options);
 
     await engine.open();
-    const cleared = await Promise.all(owners.map(({ target }) => engine.overrides.clear(target)));
+    const cleared = await Promise.all(owners.map(({ audience }) => engine.overrides.clear(audience)));
     const changed = cleared.includes(true);
 
     const { key } = options;
-    const id = key === undefined ? undefined : callers.publicIdOf(this.targets.idOf(limit, key).caller, owners[0].key);
+    const id = key === undefined ? undefined : callers.publicIdOf(this.reader.idOf(limit, key).caller, owners[0].key);
     reporter.reportChange({ action: 'clearOverride', name: limit.rule.name, id, key, changed });
     return changed;
   }
@@ -75,15 +75,15 @@ export class OverrideChanges {
 
   /** A `key` that is there but undefined is an error. It must not become an override for everyone. */
   private async ownersOf(limit: ParsedLimit, options: Pick<OverrideOptions, 'key'>): Promise<Owner[]> {
-    if (!('key' in options)) return [{ target: limit.rule.tag }];
-    const key = await this.targets.withShownKey(limit, options.key!);
-    return this.targets.callersOf(limit, key).map(toOwner);
+    if (!('key' in options)) return [{ audience: limit.rule.tag }];
+    const key = await this.reader.withShownKey(limit, options.key!);
+    return this.reader.callersOf(limit, key).map(toOwner);
   }
 }
 
 function toOwner(id: Id): Owner {
-  const target = idText(id);
-  return { target, keyDigest: keyDigestOf(target), key: id.shownKey };
+  const audience = idText(id);
+  return { audience, keyDigest: keyDigestOf(audience), key: id.shownKey };
 }
 
 /** A form sends an empty field as empty text, which means that there is no note. */

@@ -39,7 +39,7 @@ export interface MergedEntries {
 }
 
 /** Checks the limits, keys and costs that the service is given, and turns them into ids and demands. */
-export class Targets {
+export class CallReader {
   private readonly parsed = new WeakMap<AnyLimit, ParsedLimit>();
 
   constructor(private readonly limiter: Limiter) {}
