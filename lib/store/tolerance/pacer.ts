@@ -2,6 +2,9 @@
 import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
 
+/** To watch a turn costs a quiet server a tenth of its speed. So after a quiet turn, this many answers go unwatched. */
+const UNWATCHED_ANSWERS = 32;
+
 /**
  * Says when the caller gets an answer that the process has decided by itself.
  *
@@ -10,12 +13,16 @@ import { setImmediate } from 'node:timers';
  */
 export class Pacer {
   private isWatchingTurn = false;
+  private unwatchedAnswers = 0;
   private isGathering = false;
   private gathered: (() => void)[] = [];
 
   answer<T>(value: T): Promise<T> {
     if (this.isGathering) return new Promise((resolve) => this.gathered.push(() => resolve(value)));
-    if (!this.isWatchingTurn) {
+
+    if (this.unwatchedAnswers > 0) {
+      this.unwatchedAnswers--;
+    } else if (!this.isWatchingTurn) {
       this.watchTurn();
       // Until the next tick, the calls come from the same request, or from one loop.
       nextTick(this.gather);
@@ -37,6 +44,7 @@ export class Pacer {
   private readonly onEndOfTurn = (): void => {
     this.isWatchingTurn = false;
     this.isGathering = false;
+    if (this.gathered.length === 0) this.unwatchedAnswers = UNWATCHED_ANSWERS;
     for (const release of this.gathered.splice(0)) release();
   };
 }

@@ -35,9 +35,9 @@ export class Payer {
     return this.sentTabs >= MAX_SENT_TABS;
   }
 
-  /** Whether the event loop has not got to our timer in time. */
-  isOverdue(now: number): boolean {
-    return now >= this.dueAt;
+  /** Whether the open tabs cannot wait for our timer: they fill a call, or the event loop has not got to it in time. */
+  isDue(now: number): boolean {
+    return this.owing.length >= SEND_AT_TABS || now >= this.dueAt;
   }
 
   /** Puts a take on the caller's tab. Call `sendSoon` afterwards. */
@@ -52,7 +52,6 @@ export class Payer {
     // A manual clock may jump an hour after this call, and the charge must have the time before that.
     if (this.clock !== systemClock) return this.send();
 
-    if (this.owing.length >= SEND_AT_TABS) this.send();
     if (this.timer) return;
     // The timer keeps the process alive, so that a script that just ends still pays.
     this.timer = setTimeout(this.onTimer, SEND_AFTER_MS);

@@ -43,7 +43,7 @@ export class TolerantStore implements Store {
     if (!operations.every(isTolerant)) return this.forward(operations);
 
     const now = this.clock.now();
-    if (this.payer.isOverdue(now)) this.letEventLoopRun();
+    if (this.payer.isDue(now)) this.payAndYield();
     const outcomes = this.admit(operations, now);
     return outcomes ? this.pacer.answer(outcomes) : this.askRedis(operations, now);
   }
@@ -80,7 +80,7 @@ export class TolerantStore implements Store {
   }
 
   /** If all answers came at once, a loop of calls would hold up the timers, Redis's answers, and the rest of the app. */
-  private letEventLoopRun(): void {
+  private payAndYield(): void {
     this.payer.send();
     this.pacer.gather();
   }
