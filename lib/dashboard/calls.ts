@@ -1,6 +1,7 @@
 import { Inject, Injectable, NotFoundException } from '@nestjs/common';
 import { DashboardChanges } from './changes.js';
 import { Input } from './input.js';
+import { type DashboardSettings, SETTINGS } from './options.js';
 import type { Calls } from './protocol.js';
 import { DashboardReads } from './reads.js';
 
@@ -15,13 +16,15 @@ export class DashboardCalls {
   constructor(
     @Inject(DashboardReads) private readonly reads: DashboardReads,
     @Inject(DashboardChanges) private readonly changes: DashboardChanges,
+    @Inject(SETTINGS) private readonly settings: DashboardSettings,
   ) {}
 
   answer(name: string | undefined, body: unknown, req: unknown): Promise<unknown> {
+    const { normalizeKey } = this.settings;
     const read = READS.find((each) => each === name);
-    if (read) return this.reads[read](new Input(body));
+    if (read) return this.reads[read](new Input(body, normalizeKey));
     const change = CHANGES.find((each) => each === name);
-    if (change) return this.changes[change](new Input(body), req);
+    if (change) return this.changes[change](new Input(body, normalizeKey), req);
     throw new NotFoundException('The dashboard has no such call.');
   }
 }

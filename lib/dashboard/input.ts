@@ -1,4 +1,6 @@
+import { isIP } from 'node:net';
 import { callerId, type CallerId, type LimitNumbers } from '../index.js';
+import type { DashboardSettings } from './options.js';
 
 /** A customer, as the service takes one and as the audit log is told. It has one of the two. */
 export interface NamedCustomer {
@@ -10,7 +12,10 @@ export interface NamedCustomer {
 export class Input {
   private readonly fields: Record<string, unknown>;
 
-  constructor(body: unknown) {
+  constructor(
+    body: unknown,
+    private readonly normalizeKey: DashboardSettings['normalizeKey'],
+  ) {
     if (!isObject(body)) throw new TypeError("The request has no JSON object in it. Is the app's JSON parser on?");
     this.fields = body;
   }
@@ -36,7 +41,7 @@ export class Input {
   }
 
   customer(): NamedCustomer {
-    return this.has('id') ? { id: callerId(this.text('id')) } : { key: this.text('key') };
+    return this.has('id') ? { id: callerId(this.text('id')) } : { key: this.key() };
   }
 
   /** It must be said, so that a missing key does not make a change for everyone. */
@@ -48,6 +53,16 @@ export class Input {
     const { numbers } = this.fields;
     if (!isObject(numbers)) throw new TypeError('"numbers" must be an object, such as { "capacity": 100 }.');
     return numbers.capacity === 'Infinity' ? { ...numbers, capacity: Infinity } : numbers;
+  }
+
+  private key(): string {
+    const typed = this.text('key');
+    if (!this.normalizeKey || isIP(typed)) return typed;
+    const key = this.normalizeKey(typed);
+    // With no key, an override would be for everyone.
+    if (typeof key !== 'string' || key === '')
+      throw new TypeError(`The app's "normalizeKey" gave no key for that text.`);
+    return key;
   }
 }
 

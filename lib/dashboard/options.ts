@@ -30,6 +30,8 @@ export interface RateLimitDashboardOptions<Req = AnyRequest> {
   guards: (Type<CanActivate> | CanActivate)[];
   /** The modules that export what the guards inject. */
   imports?: ModuleMetadata['imports'];
+  /** Turns what an admin has typed into the app's key, as in `(typed) => typed.toLowerCase()`. It gets no IP address. */
+  normalizeKey?: (typed: string) => string;
   /** Called after each change, for an audit log. What it throws is logged, and the change stays. */
   onChange?: (change: DashboardChange<Req>, ctx: Pick<RateLimitContext, 'get'>) => unknown;
   /** As the browser sees it, such as `'http://admin.internal'`. Only plain HTTP needs it, if a proxy changes `Host`. */
@@ -40,13 +42,15 @@ export type DashboardSettings = RateLimitDashboardOptions & { path: string };
 
 export const SETTINGS = Symbol('dashboard settings');
 
-const OPTIONS = ['path', 'guards', 'imports', 'onChange', 'origin'];
+const OPTIONS = ['path', 'guards', 'imports', 'normalizeKey', 'onChange', 'origin'];
 
 export function readOptions(options: RateLimitDashboardOptions | undefined): DashboardSettings {
   const given: Partial<RateLimitDashboardOptions> = options ?? {};
   const unknown = Object.keys(given).find((option) => !OPTIONS.includes(option));
   if (unknown !== undefined) reject(`"${unknown}" is not an option. Use one of: ${OPTIONS.join(', ')}.`);
-  if (given.onChange !== undefined && typeof given.onChange !== 'function') reject('"onChange" must be a function.');
+  for (const option of ['normalizeKey', 'onChange'] as const) {
+    if (given[option] !== undefined && typeof given[option] !== 'function') reject(`"${option}" must be a function.`);
+  }
   return { ...given, path: readPath(given.path), guards: readGuards(given.guards), origin: readOrigin(given.origin) };
 }
 
