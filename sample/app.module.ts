@@ -6,6 +6,7 @@ import { AdminGuard, type AdminRequest } from './admin.guard.js';
 import { BucketsController } from './buckets.controller.js';
 import { ChatController } from './chat.controller.js';
 import { HealthController } from './health.controller.js';
+import { anyKey } from './keys.js';
 import { definitions } from './limits.js';
 import { LoginController } from './login.controller.js';
 import { MetricsController } from './metrics.controller.js';
@@ -26,6 +27,7 @@ const { REDIS_URL } = process.env;
     RateLimitDashboardModule.register<AdminRequest>({
       path: 'admin/limits',
       guards: [AdminGuard],
+      normalizeKey: anyKey,
       // As JSON, so that a line break in a key or a note cannot forge a line of the log.
       onChange: ({ req, ...change }) => Logger.log(JSON.stringify({ admin: req.admin, ...change }), 'Audit'),
     }),

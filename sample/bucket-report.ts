@@ -2,11 +2,11 @@ import { type ArgumentsHost, Catch, type ExceptionFilter } from '@nestjs/common'
 import type { Response } from 'express';
 import { type Decision, RateLimitException } from 'nestjs-buckets';
 
-/** What the demo page needs to show the room, and to tell a hold from network time. */
-export type BucketReport = Pick<Decision, 'capacity' | 'remaining' | 'delayMs'>;
+/** What the demo page needs to show the room, to name the cause of a refusal, and to tell a hold from network time. */
+export type BucketReport = Pick<Decision, 'name' | 'capacity' | 'remaining' | 'delayMs' | 'reason'>;
 
-export function reportOf({ capacity, remaining, delayMs }: Decision): BucketReport {
-  return { capacity, remaining, delayMs };
+export function reportOf({ name, capacity, remaining, delayMs, reason }: Decision): BucketReport {
+  return { name, capacity, remaining, delayMs, reason };
 }
 
 /** A refused request never reaches its handler, so this adds the report to the usual error body. */

@@ -29,7 +29,7 @@ export class BucketsController {
   @ApiOperation({ summary: 'A token bucket: a burst goes through at once' })
   @ApiCost
   @TokenBucket({ name: 'token', capacity: 10, rate: 2, cost, showKeys: true })
-  token(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
+  token(@RateLimitUsage('token') usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }
 
@@ -37,7 +37,7 @@ export class BucketsController {
   @Get('leaky')
   @ApiOperation({ summary: 'A leaky bucket: requests are held, and let out evenly' })
   @LeakyBucket({ name: 'leaky', capacity: 5, rate: 2, showKeys: true })
-  leaky(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
+  leaky(@RateLimitUsage('leaky') usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }
 
@@ -45,7 +45,7 @@ export class BucketsController {
   @ApiOperation({ summary: 'A sliding window: never more than 10 in any 5 seconds' })
   @ApiCost
   @SlidingWindow({ name: 'window', capacity: 10, per: '5s', cost, showKeys: true })
-  window(@RateLimitUsage() usage: RateLimitUsage): BucketReport {
+  window(@RateLimitUsage('window') usage: RateLimitUsage): BucketReport {
     return reportOf(usage.decision);
   }
 

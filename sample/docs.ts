@@ -18,5 +18,9 @@ export function serveDocs(app: INestApplication): void {
   const title = 'nestjs-buckets sample';
   const config = new DocumentBuilder().setTitle(title).setVersion(version).setDescription(DESCRIPTION).build();
   const document = withRateLimitResponses(app, () => SwaggerModule.createDocument(app, config));
-  SwaggerModule.setup('docs', app, document, { customSiteTitle: title, customJsStr: ADD_VIEWPORT });
+  SwaggerModule.setup('docs', app, document, {
+    customSiteTitle: title,
+    customJsStr: ADD_VIEWPORT,
+    customCssUrl: '/docs.css',
+  });
 }

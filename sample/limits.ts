@@ -1,8 +1,9 @@
 import type { Request } from 'express';
 import { concurrencyLimit, leakyBucket, quota, slidingWindow } from 'nestjs-buckets';
+import { nameKey } from './keys.js';
 
 /** A real app would take the customer from `req.user`, which an auth guard sets. */
-export const customerOf = (req: Request): string => req.get('x-customer') || 'demo';
+export const customerOf = (req: Request): string => nameKey(req.get('x-customer') ?? '') || 'demo';
 
 /**
  * The limits that `@RateLimit` and the service know by name. Their numbers could come from ConfigService.

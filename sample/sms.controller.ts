@@ -13,8 +13,8 @@ export class SmsController {
   @ApiOperation({
     summary: 'Limits in a service: one for each phone, and one for the provider',
     description:
-      'Each phone gets 3 messages in any hour (`sms-phone`). To find one in the dashboard, type it with no ' +
-      'spaces, such as `+15550100`. All messages then wait their turn at the provider, 5 a second (`sms-provider`).',
+      'Each phone gets 3 messages in any hour (`sms-phone`). ' +
+      'All messages then wait their turn at the provider, 5 a second (`sms-provider`).',
   })
   async send(@Body() { phone }: SmsDto): Promise<{ waitedMs: number; leftForPhone: number }> {
     const decision = await this.limiter.consume('sms-phone', phone);

@@ -1,92 +1,57 @@
+// Connects the buttons, the runs and the three cards.
 import { drawPlot } from './plot.js';
-import { send } from './request.js';
-import { showRoom } from './room.js';
+import { followRoom } from './room.js';
+import { PATTERNS, Run } from './run.js';
 import { summarize } from './summary.js';
 
-const every = (gapMs, count, fromMs = 0) => Array.from({ length: count }, (_, i) => fromMs + i * gapMs);
-
-/** When each request is sent. The single ones after the burst show how the room comes back. */
-const PATTERNS = {
-  burst: [...every(0, 14), ...every(1000, 5, 1500)],
-  steady: every(1000 / 6, 24),
-};
 const LEAST_AXIS_MS = 6000;
 
-const startButtons = document.querySelectorAll('#burst, #steady');
 const stopButton = document.querySelector('#stop');
-const main = document.querySelector('main');
-const sections = [...main.children];
-const limits = sections.map((section) => ({
-  path: section.id,
-  svg: section.querySelector('svg'),
-  output: section.querySelector('output'),
-  requests: [],
-}));
+const cards = [...document.querySelectorAll('main > section')];
+const limits = cards.map((card) => card.id);
 
-/** The AbortController of the run in progress. */
-let running;
+/** The run that the cards show. */
+let shown = new Run(PATTERNS.burst, limits);
+let nextFrame;
 
-function setRunning(controller) {
-  running = controller;
+function render() {
   // A button with `disabled` would lose the keyboard focus.
-  for (const button of startButtons) button.ariaDisabled = Boolean(running);
-  stopButton.ariaDisabled = !running;
-  // Screen readers then read the final counts, not every change.
-  for (const { output } of limits) output.ariaBusy = Boolean(running);
-}
-
-function render(pattern) {
+  stopButton.ariaDisabled = !shown.isRunning;
   // All plots share one axis, which grows to fit the latest request.
-  const times = limits.flatMap(({ requests }) => requests.map(({ sentMs, endedMs }) => endedMs ?? sentMs));
-  const endMs = Math.max(LEAST_AXIS_MS, ...times);
-  for (const { svg, output, requests } of limits) {
-    drawPlot(svg, requests, pattern.length, endMs);
-    output.value = summarize(requests);
+  const endMs = Math.max(LEAST_AXIS_MS, shown.latestMs);
+
+  for (const card of cards) {
+    const requests = shown.requestsTo(card.id);
+    drawPlot(card.querySelector('svg'), requests, shown.pattern.length, endMs);
+
+    const output = card.querySelector('output');
+    // Screen readers then read the final counts, not every change.
+    output.ariaBusy = shown.isRunning;
+    output.value = summarize(card.id, requests, shown.roomBefore?.[card.id]);
   }
 }
 
-/** Ends early if the signal is aborted. */
-function sleep(ms, signal) {
-  return new Promise((resolve) => {
-    setTimeout(resolve, ms);
-    signal.addEventListener('abort', resolve);
-  });
+/** One drawing for each frame, so that drawing does not slow a burst down. */
+function renderSoon() {
+  cancelAnimationFrame(nextFrame);
+  nextFrame = requestAnimationFrame(render);
 }
 
-async function run(pattern) {
-  if (running) return;
-  setRunning(new AbortController());
-  // On a small screen, this makes room for the plots.
-  main.classList.add('in-use');
-  main.scrollIntoView({ block: 'nearest' });
-  const { signal } = running;
-  const startedAt = performance.now();
-  const elapsedMs = () => performance.now() - startedAt;
-  // One drawing for each frame, so that drawing does not slow a burst down.
-  let frame;
-  const renderSoon = () => {
-    cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(() => render(pattern));
-  };
+/** A new run takes the place of one that is under way. */
+async function start(pattern) {
+  shown.stop();
+  shown = new Run(pattern, limits);
+  const ended = shown.start(renderSoon);
+  render();
+  cards[0].scrollIntoView({ block: 'nearest' });
 
-  async function sendRow({ path, requests }, row) {
-    await sleep(pattern[row], signal);
-    if (signal.aborted) return;
-    const request = { row, sentMs: elapsedMs() };
-    requests.push(request);
-    renderSoon();
-
-    Object.assign(request, await send(`${path}?row=${row}`, signal), { endedMs: elapsedMs() });
-    renderSoon();
-  }
-
-  for (const limit of limits) limit.requests = [];
-  await Promise.all(limits.flatMap((limit) => pattern.map((_, row) => sendRow(limit, row))));
-  render(pattern);
-  setRunning(undefined);
+  await ended;
+  render();
 }
 
-render(PATTERNS.burst);
-showRoom(sections);
-for (const button of startButtons) button.addEventListener('click', () => run(PATTERNS[button.id]));
-stopButton.addEventListener('click', () => running?.abort());
+render();
+followRoom(cards);
+for (const [id, pattern] of Object.entries(PATTERNS)) {
+  document.getElementById(id).addEventListener('click', () => start(pattern));
+}
+stopButton.addEventListener('click', () => shown.stop());

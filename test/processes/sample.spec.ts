@@ -49,7 +49,7 @@ describe.each(['memory', 'Redis'])('on %s', (store) => {
 
   test('/token and /leaky report the hold and the level, also in a refusal', async () => {
     const url = await freshSample();
-    expect(await (await get('/token', url)).json()).toEqual({ delayMs: 0, remaining: 9, capacity: 10 });
+    expect(await (await get('/token', url)).json()).toEqual({ name: 'token', delayMs: 0, remaining: 9, capacity: 10 });
 
     const responses = await atOnce(6, () => get('/leaky', url));
     const reports: any[] = await Promise.all(responses.map((response) => response.json()));
