@@ -38,19 +38,19 @@ export class CatchUp {
 
   async send(id: Id): Promise<void> {
     if (!this.remote.reaches(id)) return;
-    const restore = this.recovery.withdraw(id, this.local.debts.get(id)?.rule);
+    const restore = this.recovery.takeOut(id, this.local.debts.get(id)?.rule);
     await Promise.all([this.restore(restore), this.repay(id)]);
   }
 
   /** For the id of an operation that is sent next. */
   sendBefore(operation: Operation): void {
     if (!this.remote.reaches(operation.id)) return;
-    void this.restore(this.recovery.withdrawBefore(operation));
+    void this.restore(this.recovery.takeOutBefore(operation));
     void this.repay(operation.id);
   }
 
   restoreIfLost(operation: Operation): void {
-    if (this.recovery.isLost(operation.id)) void this.restore(this.recovery.withdrawBefore(operation));
+    if (this.recovery.isLost(operation.id)) void this.restore(this.recovery.takeOutBefore(operation));
   }
 
   private async restore(restore: Restore | undefined): Promise<void> {
@@ -64,7 +64,7 @@ export class CatchUp {
   }
 
   private async repay(id: Id): Promise<void> {
-    const debt = this.local.withdrawDebt(id);
+    const debt = this.local.takeOutDebt(id);
     if (!debt) return;
     const repayment = repaymentOf(id, debt);
 

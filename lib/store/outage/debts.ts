@@ -52,7 +52,7 @@ export class Debts {
   }
 
   /** Removes the debt, and returns what is left of it. */
-  withdraw(id: Id, now: number): Debt | undefined {
+  takeOut(id: Id, now: number): Debt | undefined {
     const debt = this.byId.get(id);
     this.byId.delete(id);
     return debt && drained(debt, now);

@@ -66,9 +66,9 @@ export class LocalLimiter {
   }
 
   /** Removes a debt, in order to repay it. */
-  withdrawDebt(id: Id): Debt | undefined {
+  takeOutDebt(id: Id): Debt | undefined {
     const now = this.now();
-    const debt = this.debts.withdraw(id, now);
+    const debt = this.debts.takeOut(id, now);
     const state = this.table.stateOf(id, this.remote.clockOffset);
     if (!debt || !state) return debt;
 

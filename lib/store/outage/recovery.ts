@@ -67,8 +67,8 @@ export class Recovery {
   }
 
   /** Gives the restore that must reach Redis before this operation, if any. From now on it counts as sent. */
-  withdrawBefore(operation: Operation): Restore | undefined {
-    if (operation.type !== 'reset') return this.withdraw(operation.id, operation.rule);
+  takeOutBefore(operation: Operation): Restore | undefined {
+    if (operation.type !== 'reset') return this.takeOut(operation.id, operation.rule);
     this.checkEarly(operation.id);
 
     // Nothing that any process saw before a reset may come back after it.
@@ -82,7 +82,7 @@ export class Recovery {
    * Gives the restore that is due for this id, if any. From now on it counts as sent.
    * @param rule Set if the id is about to be used. Only then is an empty restore needed.
    */
-  withdraw(id: Id, rule: Rule | undefined): Restore | undefined {
+  takeOut(id: Id, rule: Rule | undefined): Restore | undefined {
     const isDue = this.isLost(id) || !this.sent.has(id);
     const serverReturn = this.lastReturnFor(id);
     if (!isDue || !serverReturn) return undefined;
