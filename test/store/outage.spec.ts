@@ -26,7 +26,7 @@ test('use that was refunded in an outage does not come back from the state that 
   clock.advance(15_000);
   const [outcome] = local.decide([peek(rule, id)], undefined);
   expect(outcome.state.level).toBe(0);
-  expect(local.withdrawDebt(id).owed).toBe(-15);
+  expect(local.takeOutDebt(id).owed).toBe(-15);
 });
 
 test('a restore goes before the first use of an id, also if catching up had nothing to send for it', async () => {
@@ -36,8 +36,8 @@ test('a restore goes before the first use of an id, also if catching up had noth
   recovery.begin({ ...serverReturn, isAffected: () => true, since: -Infinity, until: Infinity, remainingMs: 0 });
 
   clock.advance(5000);
-  expect(recovery.withdraw(id, undefined)).toBeUndefined();
+  expect(recovery.takeOut(id, undefined)).toBeUndefined();
   expect([...(await recovery.lostIds())]).toEqual([]);
-  expect(recovery.withdrawBefore(take(rule, id, 1))).toMatchObject({ ...serverReturn, seenAt: -Infinity });
-  expect(recovery.withdrawBefore(take(rule, id, 1))).toBeUndefined();
+  expect(recovery.takeOutBefore(take(rule, id, 1))).toMatchObject({ ...serverReturn, seenAt: -Infinity });
+  expect(recovery.takeOutBefore(take(rule, id, 1))).toBeUndefined();
 });
