@@ -32,7 +32,12 @@ function overrideRow(override: Override, limit: Limit | undefined, lookUp: LookU
     { class: 'override' },
     element('div', {}, owner, element('small', {}, `in ${name}`)),
     element('div', {}, describeOverride(override, limit), element('small', {}, describeEnd(override))),
-    element('div', {}, override.note && element('q', {}, override.note), element('small', {}, `set ${formatTime(setAt)}`)),
+    element(
+      'div',
+      {},
+      override.note && element('q', {}, override.note),
+      element('small', {}, `set ${formatTime(setAt)}`),
+    ),
     button(rowKey, {}, () => askToClearOverride(override), 'Remove'),
   );
 }
