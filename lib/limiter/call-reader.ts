@@ -87,25 +87,32 @@ export class CallReader {
     return isSameId(asAddress, asGiven) ? [asGiven] : [asGiven, asAddress];
   }
 
+  /** Whether this process knows every count that the limit keeps for a key. Under `perHandler`, it needs the handlers. */
+  knowsCounts(limit: ParsedLimit): boolean {
+    return !limit.perHandler || this.limiter.registry.usesOf(limit) !== undefined;
+  }
+
+  checkKnowsCounts(limit: ParsedLimit): void {
+    if (this.knowsCounts(limit)) return;
+    throw new TypeError(
+      `Rate limit "${limit.rule.name}" has "perHandler", but no handler in this process has it, so we cannot find ` +
+        'its counts. Make this call in a process that has the controllers.',
+    );
+  }
+
   /** Every count that the limit keeps for the key. Under `perHandler`, each handler has one, and so has the service. */
   countsOf(limit: ParsedLimit, key: unknown): Id[] {
+    this.checkKnowsCounts(limit);
     const uses = this.limiter.registry.usesOf(limit);
-    if (limit.perHandler && !uses) {
-      throw new TypeError(
-        `Rate limit "${limit.rule.name}" has "perHandler", but no handler in this process has it, so we cannot find ` +
-          'its counts. Make this call in a process that has the controllers.',
-      );
-    }
-
     const counters = [...new Set([limit.rule.tag, ...(uses?.counters.keys() ?? [])])];
     return this.callersOf(limit, key).flatMap((id) => counters.map((counter) => ({ ...id, limit: counter })));
   }
 
   /** As `countsOf`, for a change to what is stored. A process that does not know the handlers looks in the store. */
   async findCountsOf(limit: ParsedLimit, key: unknown): Promise<Id[]> {
-    const { engine, registry } = this.limiter;
-    if (!limit.perHandler || registry.usesOf(limit)) return this.countsOf(limit, key);
+    if (this.knowsCounts(limit)) return this.countsOf(limit, key);
 
+    const { engine } = this.limiter;
     await engine.open();
     const counts: Id[] = [];
     for (const id of this.callersOf(limit, key)) {
@@ -118,12 +125,16 @@ export class CallReader {
     return counts;
   }
 
-  /** An id that was made from its text has no key. If the store has that key, this gives an id with it. */
-  async withShownKey(limit: ParsedLimit, key: RateLimitKey): Promise<RateLimitKey> {
-    const { engine, registry } = this.limiter;
-    const lacksKey = key instanceof CallerId && key.key === undefined;
-    if (!lacksKey || !registry.showsKeys(limit)) return key;
+  /** An id that was made from its text has no key, though the store may have it. */
+  lacksShownKey(limit: ParsedLimit, key: RateLimitKey): boolean {
+    return key instanceof CallerId && key.key === undefined && this.limiter.registry.showsKeys(limit);
+  }
 
+  /** If the store has the key that an id lacks, this gives an id with it. */
+  async withShownKey(limit: ParsedLimit, key: RateLimitKey): Promise<RateLimitKey> {
+    if (!this.lacksShownKey(limit, key)) return key;
+
+    const { engine } = this.limiter;
     const ids = await this.findCountsOf(limit, key);
     await engine.open();
     // In an outage, we go on without the key.

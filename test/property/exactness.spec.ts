@@ -127,6 +127,8 @@ test('the stores decide identically, with fractions, changing numbers, batches a
           `${run} ${who}`,
           plans[plan].capacity * part ** 3,
         ];
+        // A copy says that these are the caller's numbers, which a peek at a limit with a plan cannot know.
+        if (action === 'peek') return limiter.peek({ ...limit }, key, cost);
         if (action === 'block') return limiter.block(limit, key, '1s');
         if (action === 'charge' || action === 'refund')
           return limiter.adjust(limit, key, action === 'charge' ? cost : -cost);

@@ -10,6 +10,12 @@ import type { Limiter } from '../limiter.js';
 import { logOnce } from '../logger.js';
 import type { CallReader } from '../call-reader.js';
 
+/** What one limit keeps for one caller. */
+interface Counts {
+  readonly key: RateLimitKey;
+  readonly ids: readonly Id[];
+}
+
 /** Blocks, unblocks and resets callers, and reports each change. The methods reject with `Unreachable` in an outage. */
 export class CountChanges {
   constructor(
@@ -18,8 +24,8 @@ export class CountChanges {
   ) {}
 
   async block(limit: ParsedLimit, givenKey: RateLimitKey, blockMs: number): Promise<void> {
-    const key = await this.reader.withShownKey(limit, givenKey);
-    const ids = this.reader.countsOf(limit, key);
+    this.reader.checkKnowsCounts(limit);
+    const { key, ids } = this.knownCounts(limit, givenKey) ?? (await this.findCounts(limit, givenKey));
     if (blockMs === 0) return;
 
     await Promise.all(ids.map((id) => this.correct([{ type: 'block', ...this.targetOf(limit, id), blockMs }])));
@@ -28,8 +34,7 @@ export class CountChanges {
 
   /** Resolves to whether there was a block. */
   async unblock(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
-    const key = await this.reader.withShownKey(limit, givenKey);
-    const ids = await this.reader.findCountsOf(limit, key);
+    const { key, ids } = this.knownCounts(limit, givenKey) ?? (await this.findCounts(limit, givenKey));
     const outcomes = await Promise.all(
       ids.map((id) => this.correct([{ type: 'unblock', ...this.targetOf(limit, id) }])),
     );
@@ -42,8 +47,7 @@ export class CountChanges {
 
   /** Resolves to whether there was anything to forget. */
   async reset(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
-    const key = await this.reader.withShownKey(limit, givenKey);
-    const ids = await this.reader.findCountsOf(limit, key);
+    const { key, ids } = this.knownCounts(limit, givenKey) ?? (await this.findCounts(limit, givenKey));
 
     const changed = (await this.resetCounts(limit, ids)) > 0;
     this.report(limit, key, { action: 'reset', changed });
@@ -70,6 +74,17 @@ export class CountChanges {
       }
     }
     return count;
+  }
+
+  /** Undefined if we must ask the store. Otherwise a change is sent in the same tick, so that no later call overtakes it. */
+  private knownCounts(limit: ParsedLimit, key: RateLimitKey): Counts | undefined {
+    const isKnown = this.reader.knowsCounts(limit) && !this.reader.lacksShownKey(limit, key);
+    return isKnown ? { key, ids: this.reader.countsOf(limit, key) } : undefined;
+  }
+
+  private async findCounts(limit: ParsedLimit, givenKey: RateLimitKey): Promise<Counts> {
+    const key = await this.reader.withShownKey(limit, givenKey);
+    return { key, ids: await this.reader.findCountsOf(limit, key) };
   }
 
   private async resetCounts(limit: ParsedLimit, ids: readonly Id[]): Promise<number> {
