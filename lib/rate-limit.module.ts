@@ -141,7 +141,7 @@ export class RateLimitModule
 
     if (!isEnforcing) return;
     // Gateways and microservices send no headers, and the framework's setting for proxies does not reach them.
-    const overHttp = this.routes.all.filter(({ binding }) => binding.hasAppLimits);
+    const overHttp = this.routes.all.filter(({ binding }) => binding.usesHttpApp);
     if (limiter.settings.headers === 'draft-12') {
       for (const { route } of overHttp) checkLabels(route.limits, middlewareLimits);
     }

@@ -68,7 +68,7 @@ function ruleUnder(kind: KnownKind, planned: Rule, overrides: readonly OverrideN
   let scale = 1;
   for (const { numbers, isForKey } of [...forEveryone, ...forKey]) {
     const settings = new Settings(`The override of rate limit "${rule.name}"`, numbers);
-    settings.allowOnly(['capacity', ...kind.numbers, 'scale']);
+    settings.allowOnly(['capacity', ...Object.keys(kind.overridable), 'scale']);
 
     // A plan of 0 shuts a caller out, and an override for everyone must not let them in.
     const staysShutOut = planned.hasNoCapacity && !isForKey;

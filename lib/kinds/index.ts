@@ -1,4 +1,4 @@
-// The list of the kinds. Add a new kind to `KINDS` and `AnyLimit`, and any new option of its `numbers` to `LimitNumbers`.
+// The list of the kinds. Add a new kind to `KINDS` and `AnyLimit`, and any new `overridable` option to `LimitNumbers`.
 import type { Rule } from '../core/rule.js';
 import type { Numeric } from '../core/settings.js';
 import { leaky, type Limit, type RateLimitPlan, token } from './bucket/options.js';

@@ -3,6 +3,12 @@ import type { Rule, RuleOptions, RuleChanges } from '../core/rule.js';
 import type { Settings } from '../core/settings.js';
 
 /**
+ * An override is stored as text. This says, for each option, as which type `overrides()` lists it.
+ * An option must have the same type in every kind that has it.
+ */
+export type OptionTypes = Readonly<Record<string, 'number' | 'boolean' | 'text'>>;
+
+/**
  * One kind of limit: how its options become a rule, and how to describe that rule. A new kind must have every member
  * but `normalize`. quota/options.ts is a good one to copy. The examples here are those of the token bucket.
  */
@@ -17,8 +23,8 @@ export interface Kind<R extends Rule = Rule, Name extends string = string> {
   readonly factory: string;
   /** The options that it accepts, beside `capacity` and the `CommonOptions`. Any other option is an error. */
   readonly options: readonly string[];
-  /** Those of its options that an override may change, beside `capacity`: `['rate', 'per']`. */
-  readonly numbers: readonly string[];
+  /** Those of its options that an override may change, beside `capacity`: `{ rate: 'number', per: 'text' }`. */
+  readonly overridable: OptionTypes;
   /** The same as the `format` of its rules. The Redis script has the Lua of every kind in `KINDS`. */
   readonly format: Format;
   /**
@@ -41,7 +47,8 @@ export interface Kind<R extends Rule = Rule, Name extends string = string> {
 
   /**
    * The rule's own numbers as options: `{ rate: 5, per: '1s' }`. `limits()` shows them, and overrides are stored in this
-   * form, so `vary` must be able to read them. If one is called `rate`, an override's `scale` multiplies it.
+   * form, so `vary` must be able to read them. If one is called `rate`, an override's `scale` multiplies it. A boolean
+   * that is left out is false.
    */
   describe(rule: R): Record<string, unknown>;
 

@@ -11,7 +11,10 @@ import type { Charge } from './charge.js';
 export interface Departure {
   /** The turn that the leaky bucket has given it. */
   readonly held: Charge;
-  /** The same cost in a second bucket with the same numbers. That bucket spaces the requests as they really leave. */
+  /**
+   * The same cost in a second bucket with the same numbers. That bucket spaces the requests as they really leave.
+   * It is in the store, beside the first, so it spaces the requests of all processes.
+   */
   readonly spacing: Demand;
   /** It costs nothing, and fits unless the key is blocked. */
   readonly unblocked: Demand;

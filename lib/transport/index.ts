@@ -1,6 +1,7 @@
 // The list of transports. Each has a folder with two files to start from:
 // - transport.ts says how to read one call and how to refuse it. rpc/transport.ts is the smallest.
-// - binding.ts says which methods are its handlers. rpc/binding.ts is the smallest.
+// - binding.ts says which methods are its handlers. The object in rpc/binding.ts is the smallest.
+// rpc/ is not in the list itself: grpc/ and events/ build on it.
 // "Adding a transport" in docs/architecture.md has the steps.
 // No transport imports its packages, so an app needs only those that it uses.
 import type { ModulesContainer } from '@nestjs/core';
@@ -25,32 +26,38 @@ import { ws } from './ws/transport.js';
 
 export const BINDINGS = Symbol.for('nestjs-buckets:bindings');
 
-/** Every transport, for one app. */
-export function createBindings(runtime: Runtime, modules: ModulesContainer): Binding[] {
-  return [
-    ...httpBindings(runtime),
-    graphqlBinding(runtime, modules),
-    ...gatewayBindings(runtime, modules),
-    grpcBinding,
-    ...consumerBindings(runtime, modules),
-  ];
+interface ListedTransport {
+  /** Makes its bindings for one app. */
+  bindings(runtime: Runtime, modules: ModulesContainer): Binding[];
+  /** The rest is for our exception filter, which knows a call's context, but neither its handler nor its app. */
+  readonly contextType: string;
+  /** If a later entry has the same `contextType`: whether this call is ours. */
+  accepts?(args: Args): boolean;
+  /** The transport that sends the refusal. */
+  readonly transport: Transport;
 }
 
-/** For an exception filter, which knows the type of a call's context, but not its handler. */
+const TRANSPORTS: readonly ListedTransport[] = [
+  { bindings: httpBindings, contextType: 'http', transport: http },
+  { bindings: (runtime, modules) => [graphqlBinding(runtime, modules)], contextType: 'graphql', transport: graphql },
+  { bindings: gatewayBindings, contextType: 'ws', transport: ws },
+  { bindings: () => [grpcBinding], contextType: 'rpc', accepts: (args) => args.some(isGrpcCall), transport: grpc },
+  // The transport of events serves messages too. It differs only for a refusal that it has dismissed.
+  { bindings: consumerBindings, contextType: 'rpc', transport: events },
+];
+
+/** The bindings of every transport, for one app. */
+export function createBindings(runtime: Runtime, modules: ModulesContainer): Binding[] {
+  return TRANSPORTS.flatMap((listed) => listed.bindings(runtime, modules));
+}
+
+/** The transport by which our exception filter sends the refusal of this call. */
 export function transportOfCall(contextType: string, args: Args): Transport | undefined {
-  switch (contextType) {
-    case 'http':
-      return http;
-    case 'graphql':
-      return graphql;
-    case 'ws':
-      return ws;
-    case 'rpc':
-      // The transport of events serves messages too. It differs only for a refusal that it has dismissed.
-      return args.some(isGrpcCall) ? grpc : events;
-    default:
-      return undefined;
+  for (const listed of TRANSPORTS) {
+    if (listed.contextType !== contextType) continue;
+    if (!listed.accepts || listed.accepts(args)) return listed.transport;
   }
+  return undefined;
 }
 
 /** For anything that a callback or a handler may have: an HTTP request, a gateway's client, or a gRPC call. */

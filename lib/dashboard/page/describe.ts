@@ -4,11 +4,18 @@ import { formatNumber, formatPeriod, formatTime } from './format.js';
 
 export function describeLimit(limit: Limit): string {
   const capacity = formatNumber(limit.capacity);
-  if (limit.kind === 'concurrency') return `${capacity} running at the same time`;
-  const period = formatPeriod(limit.per!);
-  if (limit.kind === 'quota') return `${capacity} each ${period}`;
-  if (limit.kind === 'window') return `${capacity} in any ${period}`;
-  return `${capacity} at once, then ${formatNumber(limit.rate!)} every ${period}`;
+  // There is no default, so that the compiler asks for the words of a new kind.
+  switch (limit.kind) {
+    case 'concurrency':
+      return `${capacity} running at the same time`;
+    case 'quota':
+      return `${capacity} each ${formatPeriod(limit.per!)}`;
+    case 'window':
+      return `${capacity} in any ${formatPeriod(limit.per!)}`;
+    case 'token':
+    case 'leaky':
+      return `${capacity} at once, then ${formatNumber(limit.rate!)} every ${formatPeriod(limit.per!)}`;
+  }
 }
 
 /** The numbers, and what else a reader must know to make sense of them. */

@@ -13,10 +13,11 @@ export interface Binding extends Partial<SpecialHandlers>, Partial<Hooks> {
   /** What `ExecutionContext.getType()` gives for its calls, such as `'rpc'`. */
   readonly contextType: string;
   /**
-   * Say true only if its calls come through the HTTP app, where Nest's global guards and filters are sure to run. The
-   * module's `limits` then apply. With false they do not, and we bind our guard and our filter to each handler's class.
+   * Whether its calls come through the HTTP app, as GraphQL's do. A gateway's and a microservice's do not.
+   * Only there are Nest's global guards and filters sure to run. So only there do the module's `limits` apply, and
+   * elsewhere we bind our guard and our filter to each handler's class.
    */
-  readonly hasAppLimits: boolean;
+  readonly usesHttpApp: boolean;
   /** Whether this method is a handler of the transport. */
   handles(site: Site): boolean;
 

@@ -33,7 +33,7 @@ function installHooks({ route, binding }: LimitedHandler): void {
 function bindToHandler({ route, binding }: LimitedHandler): void {
   const { host, method, transport } = route;
   // Global enhancers may not reach these transports, and ours must come before the class's own.
-  if (!binding.hasAppLimits) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
+  if (!binding.usesHttpApp) bind(GUARDS_METADATA, host, RateLimitGuard, 'first');
   if (!transport.hasGuards) return;
 
   const handler: object = host.prototype[method];

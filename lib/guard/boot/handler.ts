@@ -65,7 +65,7 @@ export function isLimited(handler: Handler): handler is LimitedHandler {
 /** The layers that apply on this binding, from the farthest to the method's own. */
 export function layersFor(binding: Binding, method: DeclaredMethod): Layer[] {
   const { appLayer, classLayers, ownLayer } = method;
-  return binding.hasAppLimits ? [appLayer, ...classLayers, ownLayer] : [...classLayers, ownLayer];
+  return binding.usesHttpApp ? [appLayer, ...classLayers, ownLayer] : [...classLayers, ownLayer];
 }
 
 function sheddingOf(

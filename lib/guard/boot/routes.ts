@@ -137,7 +137,7 @@ export class Routes {
     const handlers = bindings.map((binding) => createHandler(method, binding, this.limiter));
     if (handlers.some(({ shedding }) => typeof shedding?.priority === 'function')) this.shedLate.push(site.handler);
     const guarded = handlers.filter(({ binding }) => binding.transport.hasGuards);
-    if (guarded.some(({ binding }) => !binding.hasAppLimits)) this.messageHosts.add(host.type);
+    if (guarded.some(({ binding }) => !binding.usesHttpApp)) this.messageHosts.add(host.type);
     this.keep({ method, handlers: guarded });
     return handlers;
   }

@@ -44,7 +44,7 @@ export const token: Kind<BucketRule, 'token'> = {
   decorator: '@TokenBucket',
   factory: 'tokenBucket',
   options: ['rate', 'per', ...COUNTING],
-  numbers: ['rate', 'per'],
+  overridable: { rate: 'number', per: 'text' },
   format: BUCKET_FORMAT,
   limitsGuessing: true,
 

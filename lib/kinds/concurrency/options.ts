@@ -24,7 +24,7 @@ export const concurrency: Kind<ConcurrencyRule, 'concurrency'> = {
   decorator: '@ConcurrencyLimit',
   factory: 'concurrencyLimit',
   options: ['maxWait', 'maxHold'],
-  numbers: [],
+  overridable: {},
   format: CONCURRENCY_FORMAT,
   limitsGuessing: false,
   create: (_settings, common) => new ConcurrencyRule(common),

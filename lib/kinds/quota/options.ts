@@ -35,7 +35,7 @@ export const quota: Kind<QuotaRule, 'quota'> = {
   decorator: '@Quota',
   factory: 'quota',
   options: ['per', 'timeZone', 'anchor', 'soft', ...COUNTING],
-  numbers: ['timeZone', 'anchor', 'soft'],
+  overridable: { timeZone: 'text', anchor: 'text', soft: 'boolean' },
   format: QUOTA_FORMAT,
   limitsGuessing: false,
 

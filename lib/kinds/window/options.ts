@@ -30,7 +30,7 @@ export const window: Kind<WindowRule, 'window'> = {
   decorator: '@SlidingWindow',
   factory: 'slidingWindow',
   options: ['per', ...COUNTING],
-  numbers: ['per'],
+  overridable: { per: 'text' },
   format: WINDOW_FORMAT,
   limitsGuessing: true,
 

@@ -39,7 +39,7 @@ export class Overrides {
   private readonly byLimit = new Map<string, Layer>();
   private readonly byId = new IdMap<Layer>();
   /** The audiences that are for one key, by the digest that `list` gives for them. */
-  private readonly targetsByDigest = new Map<string, string>();
+  private readonly audiencesByDigest = new Map<string, string>();
   /** For each planned rule, the rules that were made from it, by the overrides' numbers. */
   private readonly sharedRules = new WeakMap<Rule, Map<string, Rule>>();
 
@@ -80,7 +80,7 @@ export class Overrides {
 
   /** Resolves to the override, if it was still there. */
   async clearOne(listed: RateLimitOverride): Promise<RateLimitOverride | undefined> {
-    for (const field of this.possibleTargetsOf(listed).flatMap(fieldsOf)) {
+    for (const field of this.possibleAudiencesOf(listed).flatMap(fieldsOf)) {
       const override = this.copy.byField.get(field);
       if (!override || !isDescribedBy(override, listed)) continue;
       const wasThere = await this.copy.delete(field, override.setAt);
@@ -106,9 +106,9 @@ export class Overrides {
     return own.some((override) => this.isInForce(override) && 'capacity' in override.record.numbers);
   }
 
-  private possibleTargetsOf({ keyDigest }: RateLimitOverride): string[] {
+  private possibleAudiencesOf({ keyDigest }: RateLimitOverride): string[] {
     if (!keyDigest) return [...this.byLimit.keys()];
-    const audience = this.targetsByDigest.get(keyDigest);
+    const audience = this.audiencesByDigest.get(keyDigest);
     return audience === undefined ? [] : [audience];
   }
 
@@ -141,10 +141,10 @@ export class Overrides {
   private setLayerOfKey(id: Id, audience: string, layer: Layer | undefined): void {
     if (layer) {
       this.byId.set(id, layer);
-      this.targetsByDigest.set(keyDigestOf(audience), audience);
+      this.audiencesByDigest.set(keyDigestOf(audience), audience);
     } else {
       this.byId.delete(id);
-      this.targetsByDigest.delete(keyDigestOf(audience));
+      this.audiencesByDigest.delete(keyDigestOf(audience));
     }
   }
 

@@ -4,10 +4,13 @@ import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { CallerId } from '../../core/caller-id.js';
 import { sha256 } from '../../core/key.js';
 import { Settings } from '../../core/settings.js';
-import type { LimitKind, LimitNumbers } from '../../kinds/index.js';
+import { KINDS, type KnownKind, type LimitKind, type LimitNumbers } from '../../kinds/index.js';
+import type { OptionTypes } from '../../kinds/kind.js';
 import type { StoredOverride } from '../../store/redis/override-storage.js';
 
-const NUMERIC_OPTIONS = ['capacity', 'rate', 'scale'];
+const COMMON_OPTION_TYPES: OptionTypes = { capacity: 'number', scale: 'number' };
+/** It has the options of all kinds, because another release may have stored an override of a kind that we do not know. */
+const OPTION_TYPES: OptionTypes = Object.assign({}, COMMON_OPTION_TYPES, ...KINDS.map((kind) => kind.overridable));
 const KEY_DIGEST_LENGTH = 16;
 
 /** One entry of `RateLimitService.overrides()`. */
@@ -75,15 +78,26 @@ export function isDescribedBy({ record, setAt, expiresAt }: Override, listed: Ra
 }
 
 function parseValue(option: string, text: string): number | boolean | string {
-  if (NUMERIC_OPTIONS.includes(option)) return Number(text);
-  if (option === 'soft') return text === 'true';
+  const type = OPTION_TYPES[option];
+  if (type === 'number') return Number(text);
+  if (type === 'boolean') return text === 'true';
   return text;
+}
+
+/** `describe` may leave out a boolean that is false, but an override that turns one off must store that. */
+function falseBooleansOf({ overridable }: KnownKind): Record<string, boolean> {
+  const booleans = Object.keys(overridable).filter((option) => overridable[option] === 'boolean');
+  return Object.fromEntries(booleans.map((option) => [option, false]));
 }
 
 /** Checks the numbers, and writes them in one clean form. */
 export function toRecord({ kind, rule }: ParsedLimit, given: LimitNumbers): OverrideRecord {
   const varied = withOverride(kind, rule, given);
-  const clean: Record<string, unknown> = { capacity: varied.capacity, soft: false, ...kind.describe(varied) };
+  const clean: Record<string, unknown> = {
+    capacity: varied.capacity,
+    ...falseBooleansOf(kind),
+    ...kind.describe(varied),
+  };
   if (given.scale !== undefined) clean.scale = readScale(new Settings(rule.name, given));
 
   const numbers: Record<string, string> = {};

@@ -25,6 +25,8 @@ const MAX_SENT = 250_000;
  *
  * To tell that use from older use, Redis must note what it has before anybody adds to it. So while the recovery lasts,
  * a restore goes before our first use of every id. If we have no state to give, that restore is empty.
+ *
+ * This is only about states. limiter/overrides/copy.ts writes lost overrides back, and ../lease-keeper.store.ts slots.
  */
 export class Recovery {
   /** The ids whose last seen state we have yet to send, and how their server came back. */

@@ -23,7 +23,7 @@ export function graphqlBinding(runtime: Runtime, modules: ModulesContainer): Bin
   return {
     transport: { ...graphql, quirks: { ...graphql.quirks, errorFor } },
     contextType: 'graphql',
-    hasAppLimits: true,
+    usesHttpApp: true,
     handles: ({ handler }) => hasMetadata(handler, 'graphql:resolver_type') || isFieldResolver(handler),
     // Otherwise a list of 100 items would pay the limits of its query 100 more times.
     standsAlone: ({ handler }) => isFieldResolver(handler),

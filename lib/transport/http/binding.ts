@@ -16,7 +16,7 @@ export function httpBindings(runtime: Runtime): Binding[] {
     contextType: 'http',
     // 'http' is Nest's default type, so other libraries leave it on their contexts too.
     sharesContextType: true,
-    hasAppLimits: true,
+    usesHttpApp: true,
     handles: (site) => isRoute(site) && takesResponse(site),
     // A route without limits needs this too, because its handler may throw a RateLimitException of its own.
     onCall: (args) => exposeToBrowsers(http, args),

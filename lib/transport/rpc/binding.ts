@@ -8,7 +8,7 @@ export function microserviceBinding(type: HandlerType, transport: Transport): Bi
   return {
     transport,
     contextType: 'rpc',
-    hasAppLimits: false,
+    usesHttpApp: false,
     handles: (site) => handlerTypeOf(site) === type,
     onInit: checkSameCore,
   };

@@ -12,7 +12,7 @@ export function gatewayBindings(runtime: Runtime, modules: ModulesContainer): Bi
   const forMessages: Binding = {
     transport: ws,
     contextType: 'ws',
-    hasAppLimits: false,
+    usesHttpApp: false,
     handles: ({ handler }) => hasMetadata(handler, 'websockets:message_mapping'),
     bind: ({ host }) => gateways.watch(host),
     onInit: () => gateways.addInstances(modules),
@@ -22,7 +22,7 @@ export function gatewayBindings(runtime: Runtime, modules: ModulesContainer): Bi
   const forConnections: Binding = {
     transport: wsConnection,
     contextType: 'ws',
-    hasAppLimits: false,
+    usesHttpApp: false,
     handles: ({ host, method }) => method === 'handleConnection' && hasMetadata(host, 'websockets:is_gateway'),
     // The limits on a gateway's class are for its messages.
     standsAlone: () => true,
