@@ -3,11 +3,15 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { RedisServer } from '../test/support/redis-server.mjs';
 import { whenCalm } from './calm.mjs';
 
 /** The provider allows this many calls in any window. */
 export const PROVIDER = { calls: 200, windowMs: 10_000 };
 const [RUN_MS, URGENT_AT_MS, URGENT_CALLS] = [40_000, 20_000, 30];
+
+/** The pacers run side by side, because each leaves the CPU nearly idle. Their bursts are kept this far apart. */
+const APART_MS = 2500;
 
 export const PACERS = {
   bucketsWindow: 'nestjs-buckets, a sliding window of 10.1 s',
@@ -30,13 +34,18 @@ async function startProvider() {
   return Object.assign(provider, { server, url: `http://127.0.0.1:${server.address().port}` });
 }
 
-async function run(pacer, redis) {
-  await redis.admin.flushall();
+/** Each pacer has a Redis, a provider and four processes of its own. */
+async function prepare(pacer) {
+  const redis = await RedisServer.start();
   const provider = await startProvider();
   const settings = JSON.stringify({ pacer, port: redis.port, url: provider.url });
   const workers = Array.from({ length: 4 }, () => fork(new URL('backfill-worker.mjs', import.meta.url), [settings]));
+  await Promise.all(workers.map((worker) => once(worker, 'message')));
+  return { pacer, redis, provider, workers };
+}
+
+async function run({ redis, provider, workers }) {
   try {
-    await Promise.all(workers.map((worker) => once(worker, 'message')));
     await redis.admin.config('RESETSTAT');
     const startedAt = performance.now();
     for (const worker of workers.slice(1)) worker.send({ calls: 700, isUrgent: false });
@@ -56,12 +65,20 @@ async function run(pacer, redis) {
   } finally {
     for (const worker of workers) worker.kill();
     provider.server.close().closeAllConnections();
+    await redis.stop();
   }
 }
 
-export async function backfill(redis) {
-  const results = {};
-  for (const pacer of Object.keys(PACERS))
-    console.log(`backfill: ${pacer}`, (results[pacer] = await whenCalm(() => run(pacer, redis))));
-  return results;
+async function runAll() {
+  const setups = [];
+  for (const pacer of Object.keys(PACERS)) setups.push(await prepare(pacer));
+  const results = setups.map(async (setup, i) => {
+    await sleep(i * APART_MS);
+    return [setup.pacer, await run(setup)];
+  });
+  return Object.fromEntries(await Promise.all(results));
+}
+
+export function backfill() {
+  return whenCalm(runAll);
 }

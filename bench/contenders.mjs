@@ -2,6 +2,7 @@
 import 'reflect-metadata';
 import { hash } from 'node:crypto';
 import { once } from 'node:events';
+import fastifyRateLimit from '@fastify/rate-limit';
 import { Controller, Get, Module, UseGuards } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
@@ -27,10 +28,10 @@ const HOUR_MS = 3_600_000;
 const numbers = (capacity) => ({ capacity, rate: 1, per: '1h' });
 
 const LIMITS = {
-  token: (capacity) => tokenBucket({ name: 'bench', ...numbers(capacity) }),
-  window: (capacity, per) => slidingWindow({ name: 'bench', capacity, per }),
-  quota: (capacity) => quota({ name: 'bench', capacity, per: 'month' }),
-  concurrency: (capacity) => concurrencyLimit({ name: 'bench', capacity }),
+  token: ({ capacity, limitOptions }) => tokenBucket({ name: 'bench', ...numbers(capacity), ...limitOptions }),
+  window: ({ capacity, per }) => slidingWindow({ name: 'bench', capacity, per }),
+  quota: ({ capacity }) => quota({ name: 'bench', capacity, per: 'month' }),
+  concurrency: ({ capacity }) => concurrencyLimit({ name: 'bench', capacity }),
 };
 
 async function connect({ port, cluster, db, pipelined = false }) {
@@ -42,23 +43,30 @@ async function connect({ port, cluster, db, pipelined = false }) {
   return client;
 }
 
+async function ourModule(work) {
+  const store = work.inMemory ? {} : { redis: await connect(work), prefix: work.prefix };
+  return RateLimitModule.forRoot({ ...store, ...work.moduleOptions });
+}
+
+/** One override is for everyone, and the others are for the keys of the load. */
+async function overrideEveryKey(limiter, limit, { capacity, keys }) {
+  const larger = { capacity: 2 * capacity };
+  await limiter.override(limit, larger);
+  for (let i = 1; i < keys; i++) await limiter.override(limit, larger, { key: `user:${i}` });
+}
+
+/** An answer over HTTP does not say whether it was degraded. An outage lasts longer than this interval. */
 function exitOnOutage(limiter) {
-  setInterval(() => limiter.status === 'up' || process.exit(1), 20);
+  setInterval(() => limiter.status === 'up' || process.exit(1), 50);
 }
 
 /** `decide` makes the call; `allowed` reads its result or its rejection. */
 export const DECIDERS = {
   async buckets(work) {
-    // Overrides are for everyone who shares a prefix. This one is as long as the default.
-    const options = work.inMemory
-      ? {}
-      : { redis: await connect(work), ...(work.overrides && { prefix: work.overrides.slice(0, 2) }) };
-    const module = RateLimitModule.forRoot(options);
-    const limiter = (await NestFactory.createApplicationContext(module, { logger: false })).get(RateLimitService);
-    const limit = LIMITS[work.kind ?? 'token'](work.capacity, work.per);
-    // One is for everyone, and the others are for keys. The load's keys start with "user".
-    for (let i = 0; i < (work.overrides ? 10_000 : 0); i++)
-      await limiter.override(limit, { capacity: 2 * work.capacity }, i ? { key: `${work.overrides}:${i}` } : {});
+    const app = await NestFactory.createApplicationContext(await ourModule(work), { logger: false });
+    const limiter = app.get(RateLimitService);
+    const limit = LIMITS[work.kind ?? 'token'](work);
+    if (work.isOverridden) await overrideEveryKey(limiter, limit, work);
     const run = (key) => limiter.run({ limit, key }, ([usage]) => usage.decision);
     return {
       decide: work.kind === 'concurrency' ? run : (key) => limiter.consume(limit, key),
@@ -103,19 +111,17 @@ export const DECIDERS = {
 
 const namesOf = (work) => (work.stacked ? ['burst', 'hourly', 'daily'] : ['default']);
 const userOf = (req) => req.user.id;
-const userOrAddress = (req) => req.user?.id ?? req.ip;
 
-function decoratorsFor({ kind, capacity, stacked, orAddress }) {
+function decoratorsFor({ kind, capacity, stacked, limitOptions }) {
   if (kind === 'concurrency') return [ConcurrencyLimit({ capacity })];
-  if (!stacked) return [TokenBucket(numbers(capacity))];
-  const key = orAddress ? userOrAddress : userOf;
-  return namesOf({ stacked }).map((name) => TokenBucket({ name, ...numbers(capacity), key }));
+  if (!stacked) return [TokenBucket({ ...numbers(capacity), ...limitOptions })];
+  return namesOf({ stacked }).map((name) => TokenBucket({ name, ...numbers(capacity), key: userOf }));
 }
 
 const APPS = {
   none: async () => ({}),
   buckets: async (work) => ({
-    imports: [RateLimitModule.forRoot({ redis: await connect(work), shedLoad: work.shedLoad })],
+    imports: [await ourModule(work)],
     decorators: decoratorsFor(work),
   }),
   async throttler(work) {
@@ -125,6 +131,10 @@ const APPS = {
       imports: [ThrottlerModule.forRoot({ throttlers, storage, ...(work.stacked && { getTracker: userOf }) })],
       decorators: [UseGuards(ThrottlerGuard)],
     };
+  },
+  async plugin(work) {
+    const options = { redis: await connect(work), max: work.capacity, timeWindow: HOUR_MS };
+    return { prepare: (app) => app.register(fastifyRateLimit, options) };
   },
 };
 
@@ -137,7 +147,7 @@ const authGuard = {
 };
 
 export async function serve(name, work) {
-  const { decorators = [], ...metadata } = await APPS[name](work);
+  const { decorators = [], prepare, ...metadata } = await APPS[name](work);
   class Hello {
     hello() {
       return { hello: 'world' };
@@ -153,6 +163,7 @@ export async function serve(name, work) {
   class App {}
   Module({ ...metadata, controllers: [Hello] })(App);
   const app = await NestFactory.create(App, new FastifyAdapter(), { logger: false });
+  await prepare?.(app);
   await app.listen(0, '127.0.0.1');
   if (name === 'buckets') exitOnOutage(app.get(RateLimitService));
   return app.getHttpServer().address().port;

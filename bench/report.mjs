@@ -4,7 +4,8 @@ import { format, resolveConfig } from 'prettier';
 import { PACERS } from './backfill.mjs';
 import { CONTENDERS } from './works.mjs';
 
-const COLOURS = { buckets: '#12805c', flexible: '#7d8798', throttler: '#b4bbc7', none: '#dfe3ea' };
+const PEERS = ['throttler', 'flexible', 'plugin'];
+const COLOURS = { buckets: '#12805c', tolerant: '#6cc5a4', flexible: '#7d8798', throttler: '#b4bbc7', plugin: '#566173', none: '#dfe3ea' };
 /** A charge takes at least this much of a call, so the bytes that Redis read bound how many reached it. */
 const CHARGE_BYTES = 7;
 
@@ -22,7 +23,7 @@ export const table = (head, rows) =>
   [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 
 export function summary(works, results) {
-  const { many, flood, http, stacked, pause, size, scale, backfill } = results;
+  const { many, options, local, flood, http, lone, stacked, pause, size, scale, backfill } = results;
   const rows = races(works, results).flatMap(([title, race]) =>
     Object.entries(race).map(([name, { perSecond, p50, p99, redisMicros }], i) => [
       i === 0 ? title : '',
@@ -35,19 +36,26 @@ export function summary(works, results) {
     ]),
   );
   const micros = (keys) => (1e6 / scale[keys].perSecond).toFixed(2);
-  const bytes = ([name, value]) => `${CONTENDERS[name].title} ${Math.round(value)} bytes`;
+  const bytes = ([name, value]) => `${Math.round(value)} bytes for ${CONTENDERS[name].title}`;
   const millis = ([name, value]) => `${CONTENDERS[name].title} ${fixed(value)} ms`;
   const notes = [
     many &&
-      `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With 10,000 overrides in force, a bucket has ${share(many, 'bystanders', 'buckets')}, or ${share(many, 'overridden', 'buckets')} if every call has one.`,
+      `A quota has ${share(many, 'quota', 'buckets')} of a token bucket's speed. With an override for each of the 10,000 keys, a bucket has ${share(many, 'overridden', 'buckets')}.`,
+    options &&
+      `On Redis, a bucket keeps ${share(options, 'showingKeys', 'buckets')} of its speed with \`showKeys\`, and ${share(options, 'keepingStats', 'buckets')} with \`stats\`.`,
+    local &&
+      `In memory, it keeps ${share(local, 'showingKeys', 'buckets')} with \`showKeys\`, and ${share(local, 'keepingStats', 'buckets')} with \`stats\`.`,
     flood && `At most ${fixed((100 * flood.buckets.bytesIn) / CHARGE_BYTES)}% of the refused flood reaches Redis.`,
     http &&
       `On Fastify, the app keeps ${share(http, 'buckets', 'none')} of its speed with no limiter. It refuses at ${share(http, 'refusing', 'buckets')} of the speed at which it admits. With a concurrency limit, it keeps ${share(http, 'slots', 'none')}. With load shedding on, a limited app keeps ${share(http, 'shedding', 'buckets')} of its speed.`,
+    http &&
+      lone &&
+      `With \`tolerance\`, that app has ${share(http, 'tolerant', 'buckets')} times its exact speed at 64 connections, and ${share(lone, 'tolerant', 'buckets')} times at one.`,
     stacked &&
-      `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}. If their keys fall back to the address, it keeps ${share(stacked, 'orAddress', 'none')}.`,
+      `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
     pause &&
       `While 2,000,000 new keys pass through the memory store, the longest pause is: ${Object.entries(pause).map(millis).join(', ')}.`,
-    size && `Redis memory per bucket, over 200,000 keys: ${Object.entries(size).map(bytes).join(', ')}.`,
+    size && `Redis memory per bucket, over 200,000 keys: ${Object.entries(size).map(bytes).join('; ')}.`,
     scale && `A decision takes ${micros(100_000)} µs over 100,000 keys, and ${micros(1_000_000)} µs over 1,000,000.`,
   ];
   const head = ['Work', 'Library', 'Per second', 'To the fastest peer', 'p50 ms', 'p99 ms', 'Redis CPU µs each'];
@@ -73,12 +81,13 @@ function backfillTable(results) {
   return table(head, rows);
 }
 
-/** Each library at its fastest setting. Of ours, only the plain token bucket. */
+/** Each library at its fastest setting. Of ours, only the token bucket: exact, and with `tolerance`. */
 function bestOf(race) {
   const best = {};
   for (const [name, { perSecond }] of Object.entries(race)) {
     const { library, peer } = CONTENDERS[name];
-    if (peer || name === 'buckets' || name === 'none') best[library] = Math.max(best[library] ?? 0, perSecond);
+    if (peer) best[library] = Math.max(best[library] ?? 0, perSecond);
+    else if (name in COLOURS) best[name] = perSecond;
   }
   return best;
 }
@@ -92,9 +101,10 @@ function chart(works, results) {
       const longest = Math.max(...Object.values(bestOf(race)));
       const heading = `<text x="16" y="${(y += 22)}" font-weight="bold">${title}: ${lead(race).toFixed(2)}× the fastest peer</text>`;
       const bars = Object.entries(bestOf(race)).map(([name, perSecond]) => {
-        const width = Math.round((440 * perSecond) / longest);
+        const width = Math.round((400 * perSecond) / longest);
+        const label = CONTENDERS[name].title.replaceAll('`', '');
         y += 19;
-        return `<text x="160" y="${y}" text-anchor="end">${CONTENDERS[name].title}</text><rect x="168" y="${y - 12}" width="${width}" height="15" fill="${COLOURS[name]}"/><text x="${174 + width}" y="${y}">${count(perSecond)}/s</text>`;
+        return `<text x="210" y="${y}" text-anchor="end">${label}</text><rect x="218" y="${y - 12}" width="${width}" height="15" fill="${COLOURS[name]}"/><text x="${224 + width}" y="${y}">${count(perSecond)}/s</text>`;
       });
       y += 8;
       return [heading, ...bars];
@@ -103,18 +113,34 @@ function chart(works, results) {
   return `<svg ${frame}>\n<rect width="100%" height="100%" fill="#fff"/>\n${shapes.join('\n')}\n</svg>\n`;
 }
 
-export async function replaceFigures(filepath, text) {
-  const figures = `<!-- figures -->\n\n${text}\n\n<!-- /figures -->`;
-  const page = readFileSync(filepath, 'utf8').replace(/<!-- figures -->.*<!-- \/figures -->/s, figures);
+function readmeTable(works, results) {
+  const head = ['A second', 'nestjs-buckets', 'with `tolerance`', ...PEERS.map((name) => `\`${CONTENDERS[name].title}\``)];
+  const rows = Object.keys(works)
+    .filter((label) => works[label].inReadme)
+    .map((label) => {
+      const best = bestOf(results[label]);
+      const cells = ['buckets', 'tolerant', ...PEERS].map((name) => (best[name] ? count(best[name]) : '–'));
+      return [works[label].inReadme, ...cells];
+    });
+  return table(head, rows);
+}
+
+/** Replaces what stands between `<!-- marker -->` and `<!-- /marker -->`. */
+export async function replaceFigures(filepath, text, marker = 'figures') {
+  const oldPage = readFileSync(filepath, 'utf8');
+  const section = new RegExp(`<!-- ${marker} -->.*<!-- /${marker} -->`, 's');
+  if (!section.test(oldPage)) throw new Error(`${filepath} has no section between <!-- ${marker} --> and its end.`);
+  const page = oldPage.replace(section, () => `<!-- ${marker} -->\n\n${text}\n\n<!-- /${marker} -->`);
   writeFileSync(filepath, await format(page, { ...(await resolveConfig(filepath)), filepath }));
 }
 
 export async function publish(works, results, redisVersion) {
   const versionOf = (name) => `${name} ${JSON.parse(readFileSync(`node_modules/${name}/package.json`)).version}`;
-  const packages = ['@nestjs/core', 'ioredis', CONTENDERS.flexible.title, CONTENDERS.throttler.title]
+  const packages = ['@nestjs/core', 'ioredis', ...PEERS.map((name) => CONTENDERS[name].title)]
     .map(versionOf)
     .join(', ');
   const setting = `Measured on ${availableParallelism()} ${arch()} cores, with Node ${process.versions.node}, Redis ${redisVersion}, ${packages}.`;
   await replaceFigures('docs/performance.md', `${summary(works, results)}\n\n${setting}`);
+  await replaceFigures('README.md', readmeTable(works, results));
   writeFileSync('docs/performance.svg', chart(works, results));
 }

@@ -4,10 +4,12 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 
 import { join } from 'node:path';
 import { deserialize, serialize } from 'node:v8';
 
+const affectsResults = (name) => /\.(ts|mjs)$/.test(name) && !name.endsWith('report.mjs');
+
 /** They are valid only for the code that was measured, with its dependencies and its Node. */
 const code = createHash('sha256').update(process.version).update(readFileSync('package-lock.json'));
 for (const folder of ['lib', 'bench']) {
-  const names = readdirSync(folder, { recursive: true }).filter((name) => /\.(ts|mjs)$/.test(name));
+  const names = readdirSync(folder, { recursive: true }).filter(affectsResults);
   for (const name of names.sort()) code.update(readFileSync(join(folder, name)));
 }
 const FOLDER = join('.cache', 'bench', code.digest('hex'));

@@ -1,77 +1,132 @@
+const ours = (title, settings) => ({ title: `nestjs-buckets, ${title}`, library: 'buckets', ...settings });
+const pipelined = (library) => ({ title: 'the same, auto-pipelining', library, peer: true, pipelined: true });
+/** Its slices expire between two rounds, so each round first fills them again. */
+const shortWindow = { kind: 'window', per: '500ms', leadInMs: 500 };
+
 /** Each contender is a library, with the settings that differ from its defaults. */
 export const CONTENDERS = {
   buckets: { title: 'nestjs-buckets', library: 'buckets' },
-  quota: { title: 'nestjs-buckets, a quota', library: 'buckets', kind: 'quota' },
-  window: { title: 'nestjs-buckets, a sliding window', library: 'buckets', kind: 'window', per: '30d' },
-  usedWindow: {
-    title: 'nestjs-buckets, a window with about 8 slices in use',
-    library: 'buckets',
-    kind: 'window',
-    per: '500ms',
-  },
-  fullWindow: {
-    title: 'nestjs-buckets, a window with every slice in use',
-    library: 'buckets',
-    kind: 'window',
-    per: '500ms',
-  },
-  slots: { title: 'nestjs-buckets, a slot taken and released', library: 'buckets', kind: 'concurrency' },
-  bystanders: { title: 'nestjs-buckets, 10,000 overrides of other keys', library: 'buckets', overrides: 'other' },
-  overridden: { title: 'nestjs-buckets, an override of every key', library: 'buckets', overrides: 'user' },
-  refusing: { title: 'nestjs-buckets, all refused', library: 'buckets', capacity: 10 },
-  shedding: { title: 'nestjs-buckets, with load shedding on', library: 'buckets', shedLoad: true },
-  orAddress: { title: 'nestjs-buckets, by user or else by address', library: 'buckets', orAddress: true },
+  tolerant: ours('`tolerance: 0.1`', { limitOptions: { tolerance: 0.1 } }),
+  showingKeys: ours('`showKeys: true`', { limitOptions: { showKeys: true } }),
+  keepingStats: ours('`stats: true`', { moduleOptions: { stats: true } }),
+  quota: ours('a quota', { kind: 'quota' }),
+  window: ours('a sliding window', { kind: 'window', per: '30d' }),
+  usedWindow: ours('a window with about 8 slices in use', shortWindow),
+  fullWindow: ours('a window with every slice in use', shortWindow),
+  slots: ours('a slot taken and released', { kind: 'concurrency' }),
+  overridden: ours('an override of every key', { isOverridden: true }),
+  refusing: ours('all refused', { capacity: 10 }),
+  shedding: ours('with load shedding on', { moduleOptions: { shedLoad: true } }),
   flexible: { title: 'rate-limiter-flexible', library: 'flexible', peer: true },
-  flexiblePiped: { title: 'the same, auto-pipelining', library: 'flexible', peer: true, pipelined: true },
+  flexiblePiped: pipelined('flexible'),
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
   throttler: { title: '@nestjs/throttler', library: 'throttler', peer: true },
-  throttlerPiped: { title: 'the same, auto-pipelining', library: 'throttler', peer: true, pipelined: true },
+  throttlerPiped: pipelined('throttler'),
+  plugin: { title: '@fastify/rate-limit', library: 'plugin', peer: true },
+  pluginPiped: pipelined('plugin'),
   none: { title: 'no limiter', library: 'none' },
 };
 
-const PEERS = ['flexible', 'flexiblePiped', 'throttler', 'throttlerPiped'];
 export const ROOMY = 1e9;
-const base = { capacity: ROOMY, inFlight: 256, keys: 10_000, contenders: ['buckets', ...PEERS] };
-const http = { ...base, http: true, inFlight: 64 };
+const PEERS = ['flexible', 'throttler'];
+const PEERS_IN_BOTH_SETTINGS = ['flexible', 'flexiblePiped', 'throttler', 'throttlerPiped'];
+const HTTP_PEERS = ['throttler', 'throttlerPiped', 'plugin', 'pluginPiped'];
 
+/** Each contender gets this many processes, one after another, and each process this many rounds. */
+const base = { processes: 3, rounds: 4, roundMs: 300, warmUpMs: 700, capacity: ROOMY, inFlight: 256, keys: 10_000 };
+const http = { ...base, http: true, warmUpMs: 1300, inFlight: 64, keys: 1 };
+/** For contenders that differ by less than two processes of one contender do. */
+const CLOSE_RACE = { processes: 5 };
+
+/** A work with a `title` is a race, and has rows in the table. `inReadme` is its row in the README. */
 export const WORKS = {
   many: {
     ...base,
     title: '256 in flight, 10,000 keys',
-    contenders: ['buckets', 'window', 'usedWindow', 'quota', 'bystanders', 'overridden', 'slots', ...PEERS],
+    inReadme: 'Decisions, 256 in flight, 10,000 keys',
+    contenders: ['buckets', 'window', 'usedWindow', 'quota', 'overridden', 'slots', ...PEERS_IN_BOTH_SETTINGS],
   },
-  one: { ...base, title: '256 in flight, one key', keys: 1, contenders: ['buckets', 'fullWindow', ...PEERS] },
-  few: { ...base, title: '8 in flight, 10,000 keys', inFlight: 8 },
-  serial: { ...base, title: 'One call at a time', inFlight: 1 },
+  options: {
+    ...base,
+    ...CLOSE_RACE,
+    title: 'The same, with options',
+    contenders: ['buckets', 'showingKeys', 'keepingStats', 'tolerant'],
+  },
+  one: {
+    ...base,
+    title: '256 in flight, one key',
+    inReadme: 'Decisions, 256 in flight, one key',
+    keys: 1,
+    contenders: ['buckets', 'fullWindow', ...PEERS],
+  },
+  few: {
+    ...base,
+    title: '8 in flight, 10,000 keys',
+    inReadme: 'Decisions, 8 in flight',
+    inFlight: 8,
+    contenders: ['buckets', ...PEERS],
+  },
+  serial: {
+    ...base,
+    title: 'One call at a time',
+    inReadme: 'Decisions, one call at a time',
+    inFlight: 1,
+    keys: 1,
+    contenders: ['buckets', 'tolerant', ...PEERS],
+  },
   flood: {
     ...base,
     title: 'Refused flood, one key',
+    inReadme: 'Refusals in a flood',
     keys: 1,
     capacity: 10,
     contenders: ['buckets', 'flexible', 'flexibleCached', 'throttler'],
   },
-  cluster: { ...base, title: '3-node Cluster, 256 in flight', cluster: true },
+  cluster: {
+    ...base,
+    title: '3-node Cluster, 256 in flight',
+    cluster: true,
+    contenders: ['buckets', ...PEERS_IN_BOTH_SETTINGS],
+  },
   far: {
     ...base,
     title: '50 ms round trip, 20,000 a second offered',
+    rounds: 1,
+    roundMs: 1500,
     roundTripMs: 50,
     perSecond: 20_000,
     contenders: ['buckets', 'flexible'],
   },
-  local: { ...base, title: 'In memory, 10,000 keys', inMemory: true, inFlight: 8, contenders: ['buckets', 'flexible'] },
+  local: {
+    ...base,
+    title: 'In memory, 10,000 keys',
+    inReadme: 'Decisions in memory',
+    inMemory: true,
+    inFlight: 8,
+    contenders: ['buckets', 'showingKeys', 'keepingStats', 'flexible'],
+  },
   http: {
     ...http,
+    ...CLOSE_RACE,
     title: 'Fastify, 64 connections',
-    contenders: ['buckets', 'shedding', 'refusing', 'slots', 'throttler', 'throttlerPiped', 'none'],
+    inReadme: 'Requests on Fastify, 64 connections',
+    contenders: ['buckets', 'tolerant', 'shedding', 'refusing', 'slots', ...HTTP_PEERS, 'none'],
+  },
+  lone: {
+    ...http,
+    title: 'Fastify, one connection',
+    inReadme: 'Requests on Fastify, one connection',
+    inFlight: 1,
+    contenders: ['buckets', 'tolerant', 'throttler', 'plugin', 'pluginPiped', 'none'],
   },
   stacked: {
     ...http,
     title: 'Fastify, three limits by user behind a guard',
     stacked: true,
-    contenders: ['buckets', 'orAddress', 'throttler', 'throttlerPiped', 'none'],
+    contenders: ['buckets', 'throttler', 'throttlerPiped', 'none'],
   },
   pause: { ...base, keys: 2_000_000, inMemory: true, contenders: ['buckets', 'flexible', 'none'] },
-  size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'flexible', 'throttler'] },
+  size: { ...base, keys: 200_000, fill: true, contenders: ['buckets', 'showingKeys', 'keepingStats', ...PEERS] },
   scale: base,
   backfill: {},
 };
