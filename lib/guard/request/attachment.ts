@@ -16,7 +16,9 @@ export function attach(request: LimitedRequest): void {
   (args as Carrier)[STATE] = request;
 
   // Parameter decorators always get another array, and on some transports interceptors do too.
-  const isNeededInCopy = route.hasUsage || route.transport.quirks?.copiesArgs;
+  // We leave nothing there without need, for the reason that `detach` gives.
+  const hasLaterSteps = route.checksAfterGuards || route.followsHandler;
+  const isNeededInCopy = route.hasUsage || (hasLaterSteps && route.transport.quirks?.copiesArgs);
   if (isNeededInCopy) scopeOf(request)[STATE] = request;
   else if (route.checksAfterGuards) expected.set(objectOf(args), context.getHandler());
 }
