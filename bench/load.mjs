@@ -70,20 +70,30 @@ function summarise(count, admitted, latencies, ms) {
   return { count, admitted, perSecond, p50: percentile(0.5), p99: percentile(0.99) };
 }
 
+/** A connection with one call under way at a time. Each answer must come in one piece, and its text is the result. */
+export async function socketCaller(port, nextRequest, allowed) {
+  const buffer = Buffer.alloc(4096);
+  let answer;
+  const onread = { buffer, callback: (length) => answer(buffer.latin1Slice(0, length)) };
+  const socket = connect({ port, host: '127.0.0.1', noDelay: true, onread });
+  await once(socket, 'connect');
+  const decide = () =>
+    new Promise((resolve) => {
+      answer = resolve;
+      socket.write(nextRequest());
+    });
+  return { decide, allowed, close: () => socket.destroy() };
+}
+
 /**
  * A keep-alive connection that reads no more than the status. A full HTTP client would be slower than
  * the app with no limiter, and would make every limiter look cheap.
  */
-export async function httpCaller(port) {
+export function httpCaller(port) {
   const request = Buffer.from('GET / HTTP/1.1\r\nHost: bench\r\n\r\n');
-  const buffer = Buffer.alloc(4096);
-  let answer;
-  const onread = { buffer, callback: () => answer(buffer.latin1Slice(0, 12)) };
-  const socket = connect({ port, host: '127.0.0.1', noDelay: true, onread });
-  await once(socket, 'connect');
-  return {
-    decide: () => new Promise((resolve) => ((answer = resolve), socket.write(request))),
-    allowed: (statusLine) => statusLine === 'HTTP/1.1 200',
-    close: () => socket.destroy(),
-  };
+  return socketCaller(
+    port,
+    () => request,
+    (answer) => answer.startsWith('HTTP/1.1 200'),
+  );
 }

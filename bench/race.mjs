@@ -98,7 +98,8 @@ async function heat(allSettings, number, servers) {
 
     const { rounds } = allSettings[0];
     const passes = [];
-    for (let i = 0; i < rounds; i++) passes.push(await whenCalm(() => timeEach(contenders, number * rounds + i, servers)));
+    for (let i = 0; i < rounds; i++)
+      passes.push(await whenCalm(() => timeEach(contenders, number * rounds + i, servers)));
     return contenders.map((_, i) => combine(passes.map((pass) => pass[i])));
   } finally {
     await Promise.all(contenders.map(({ stop }) => stop()));

@@ -5,7 +5,14 @@ import { PACERS } from './backfill.mjs';
 import { CONTENDERS } from './works.mjs';
 
 const PEERS = ['throttler', 'flexible', 'plugin'];
-const COLOURS = { buckets: '#12805c', tolerant: '#6cc5a4', flexible: '#7d8798', throttler: '#b4bbc7', plugin: '#566173', none: '#dfe3ea' };
+const COLOURS = {
+  buckets: '#12805c',
+  tolerant: '#6cc5a4',
+  flexible: '#7d8798',
+  throttler: '#b4bbc7',
+  plugin: '#566173',
+  none: '#dfe3ea',
+};
 /** A charge takes at least this much of a call, so the bytes that Redis read bound how many reached it. */
 const CHARGE_BYTES = 7;
 
@@ -51,8 +58,7 @@ export function summary(works, results) {
     http &&
       lone &&
       `With \`tolerance\`, that app has ${share(http, 'tolerant', 'buckets')} times its exact speed at 64 connections, and ${share(lone, 'tolerant', 'buckets')} times at one.`,
-    stacked &&
-      `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
+    stacked && `With three limits by user behind a guard, it keeps ${share(stacked, 'buckets', 'none')}.`,
     pause &&
       `While 2,000,000 new keys pass through the memory store, the longest pause is: ${Object.entries(pause).map(millis).join(', ')}.`,
     size && `Redis memory per bucket, over 200,000 keys: ${Object.entries(size).map(bytes).join('; ')}.`,
@@ -114,7 +120,12 @@ function chart(works, results) {
 }
 
 function readmeTable(works, results) {
-  const head = ['A second', 'nestjs-buckets', 'with `tolerance`', ...PEERS.map((name) => `\`${CONTENDERS[name].title}\``)];
+  const head = [
+    'A second',
+    'nestjs-buckets',
+    'with `tolerance`',
+    ...PEERS.map((name) => `\`${CONTENDERS[name].title}\``),
+  ];
   const rows = Object.keys(works)
     .filter((label) => works[label].inReadme)
     .map((label) => {

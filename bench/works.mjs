@@ -68,8 +68,15 @@ export const WORKS = {
   },
   serial: {
     ...base,
-    title: 'One call at a time',
-    inReadme: 'Decisions, one call at a time',
+    title: 'One call at a time, 10,000 keys',
+    inReadme: 'Decisions, one call at a time, 10,000 keys',
+    inFlight: 1,
+    contenders: ['buckets', 'tolerant', ...PEERS],
+  },
+  serialOne: {
+    ...base,
+    title: 'One call at a time, one key',
+    inReadme: 'Decisions, one call at a time, one key',
     inFlight: 1,
     keys: 1,
     contenders: ['buckets', 'tolerant', ...PEERS],
