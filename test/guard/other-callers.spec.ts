@@ -23,6 +23,7 @@ import { importRecipes } from '../support/recipes.js';
 import { gate } from '../support/slots.js';
 
 const redis = sharedRedis();
+const readme = await importRecipes('../README.md');
 const recipes = await importRecipes('recipes/authentication.md');
 const userOrAddress = (req) => req.user?.id ?? req.ip;
 const GUESS = { password: 'a guess' };
@@ -236,7 +237,7 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
 
   describe('the recipe for bad API keys', () => {
     test('refuses an address after 50 of them', async () => {
-      const { statuses } = await start({ controllers: [recipes.OrdersController] }, recipes.options[0]);
+      const { statuses } = await start({ controllers: [readme.OrdersController] }, recipes.options[0]);
       expect(await statuses(51, '/orders', FORGED)).toEqual([...times(50, 401), 429]);
     });
 
