@@ -42,7 +42,10 @@ export interface RateLimitModuleOptions {
   limits?: readonly AnyLimit[];
   /** Limits that apply only where `@RateLimit('name')` or a service call names them. */
   definitions?: readonly AnyLimit[];
-  /** Whether the module registers the guard for the whole app. Decorators work either way. Default true. */
+  /**
+   * Whether the module registers the guard for the whole app. Default true. Decorators work either way, but with false,
+   * an HTTP or GraphQL limit comes first only among the guards of its own class or method.
+   */
   globalGuard?: boolean;
   /** Called when the guard or the middleware refuses a request. What it throws is logged. */
   onRefused?: (refusal: RefusedRequest, ctx: RateLimitContext) => unknown;
@@ -58,7 +61,7 @@ export interface RateLimitModuleOptions {
   prefix?: string;
   /** While Redis is down: limit in the process (`'local'`, the default), `'allow'` all, or `'deny'` with 503. */
   onOutage?: OutagePolicy;
-  /** How long a decision waits for Redis. Default `'300ms'`. */
+  /** How long a decision waits for Redis. Default `'300ms'`, which outlasts one TCP retransmission. */
   timeout?: Duration;
   /** How many processes share the limits in an outage. Default: they count themselves through Redis. */
   instances?: Numeric;

@@ -33,7 +33,8 @@ export function withPlan({ kind, rule }: DeclaredRule, plan: unknown): Rule {
 /**
  * The second step: the caller's rule, from the rule of their plan. Their own numbers come from the override for their
  * key, else from the override for everyone, else from the plan. Then each `scale` multiplies those numbers.
- * If an override is temporary, the rule's `expiry` has the rule that follows.
+ * If an override is temporary, the rule's `expiry` has the rule that follows. A retry that comes after a generous
+ * override has ended meets that rule, and can be refused again, even if only the rounding of `Retry-After` made it late.
  *
  * @param overrides Of two for the same key, or two for everyone, the permanent one must come first.
  */

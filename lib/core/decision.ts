@@ -5,7 +5,10 @@ import type { State } from './state.js';
 
 /** The answer of one limit. `remaining` is rounded down. `used` and the times are rounded up. */
 export interface Decision {
-  /** Whether this limit has room for the cost. */
+  /**
+   * Whether this limit has room for the cost. In a refused list it can be true, with nothing charged. In a dry run it is
+   * always true, except in an event.
+   */
   allowed: boolean;
   /** The limit's name; `Class.method` or `Class` for an unnamed decorator. */
   name: string;

@@ -13,7 +13,7 @@ export class IpKey {
 /** Who is counted: a string, a number, a bigint, an id object with its own `toString`, `ipKey(address)`, or a `CallerId`. */
 export type RateLimitKey = string | number | bigint | IpKey | { toString(): string };
 
-/** Counts by address, as the guard does: no port or zone, mapped IPv4 as IPv4, IPv6 by subnet. */
+/** Counts by address, as the guard does: no port or zone, mapped IPv4 as IPv4, IPv6 by subnet. Invalid ones are one client. */
 export function ipKey(address: string | undefined): IpKey {
   return new IpKey(address);
 }

@@ -1,5 +1,6 @@
 // Users count in tokens, which may be fractions. We compare levels in whole *units*, which keeps the arithmetic exact.
 // With 1,000 units to a token, costs of 0.1 and 0.2 are 100 and 200 units, and fill a capacity of 0.3 exactly.
+// A fractional cost is counted to a billionth of a token, or to about a part in 10^12 of the capacity if that is coarser.
 
 /** We make units finer while the capacity stays within this many. Levels far past the capacity are then still exact. */
 const MAX_CAPACITY_UNITS = 1e13;

@@ -23,7 +23,7 @@ const usageParameter = createParamDecorator((name: string | undefined, context: 
   return charge.toUsage(() => request.writeHeaders());
 });
 
-/** Hands the handler its use of the limit with this name, or of the nearest one. */
+/** Hands the handler its use of the limit with this name, or of the nearest one. An enforced one comes before a dry run. */
 export function RateLimitUsage(name?: string): ParameterDecorator {
   return (prototype, method, index) => {
     const handler = declare({ type: 'usage', name }, prototype, method, Reflect.get(prototype, method!));

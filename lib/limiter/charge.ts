@@ -14,12 +14,14 @@ export interface Usage {
   readonly decision: Decision;
   /**
    * Corrects the charge to `actualCost`, even into debt. You may call it again: the last cost stands, whatever `count`
-   * says. It never rejects. A cost that is not a number of 0 or more is logged, and changes nothing.
+   * says, and shows in headers that are not yet sent. It never rejects. A cost that is not a number of 0 or more is
+   * logged, and changes nothing.
    */
   settle(actualCost: number): Promise<Decision>;
   /**
    * Follows a provider's own count, when others use the same account. It lowers our `remaining` to theirs, and never
    * raises it. `retryAfter` blocks the key. It never rejects, and ignores a value that is missing or unreadable.
+   * It works in an outage too. `remaining` does nothing to a concurrency limit.
    */
   observe(observation: Observation): Promise<Decision>;
 }

@@ -57,7 +57,8 @@ export interface RequestTools extends Pick<RateLimitContext, 'get'> {
 export const REQUEST_TOOLS = Symbol.for('nestjs-buckets:request-tools');
 
 /**
- * Limits anything by any key. Every method takes a limit, or the name of one that the app declares.
+ * Limits anything by any key. Every method takes a limit, or the name of one that the app declares. An unknown or
+ * ambiguous name is a `TypeError`. Of a limit with `plan`, `adjust`, `block` and `reset` do not need the numbers.
  * Of a limit's callbacks, it calls only `planByKey`. The others are for the guard.
  */
 @Injectable()
@@ -157,7 +158,7 @@ export class RateLimitService {
   }
 
   /**
-   * Says whether `cost` would be admitted, and charges nothing. The default cost is that of `consume`.
+   * Says whether `cost` would be admitted. It charges nothing, and starts no block. The default cost is that of `consume`.
    * Under `perHandler`, it answers for the handler that has least room.
    */
   async peek(limit: LimitOrName, key: RateLimitKey, cost?: number): Promise<Decision> {
@@ -209,7 +210,10 @@ export class RateLimitService {
     return toDecision(outcome);
   }
 
-  /** Refuses this key for a duration or until a date, and stops the calls that wait for it. A longer block in force stays. */
+  /**
+   * Refuses this key for a duration, or until a `Date` or an HTTP date, and stops the calls that wait for it.
+   * A longer block in force stays.
+   */
   async block(limit: LimitOrName, key: RateLimitKey, duration: Duration | Date): Promise<void> {
     const settings = new Settings(`${PLACE}.block`, { duration });
     const blockMs = settings.durationOrDate('duration', this.engine.backend.now());
@@ -217,7 +221,7 @@ export class RateLimitService {
     await needingRedis(this.countChanges.block(parsed, key, blockMs), parsed.rule);
   }
 
-  /** Ends this key's block, and keeps its use. Resolves to whether there was a block. */
+  /** Ends this key's block, and keeps its use and its place in a `blockFor` list. Resolves to whether there was a block. */
   async unblock(limit: LimitOrName, key: RateLimitKey): Promise<boolean> {
     const parsed = this.reader.resolve(limit);
     return needingRedis(this.countChanges.unblock(parsed, key), parsed.rule);
@@ -256,7 +260,10 @@ export class RateLimitService {
     this.limiter.startStats();
   }
 
-  /** The requests that each limit has admitted and refused in the last hour, in all the processes that count them. */
+  /**
+   * The requests that each limit has admitted and refused in the last hour, in all the processes that count them.
+   * Other processes' counts lag by up to 5 s. A limit with no traffic is left out.
+   */
   async stats(): Promise<LimitStats[]> {
     const { stats } = this.limiter.reporter;
     if (!stats) throw new TypeError(`${PLACE}: stats are off. Give RateLimitModule "stats: true", in every process.`);
@@ -264,7 +271,10 @@ export class RateLimitService {
     return needingRedis(stats.read());
   }
 
-  /** The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet. */
+  /**
+   * The key that the guard counts this request by when a limit has no `key`. As text, it is the address or subnet.
+   * It also takes a limited gateway's client, or a gRPC call.
+   */
   addressOf(req: AnyRequest): RateLimitKey {
     return new IpKey(clientOf(this.tools.addressOf(req), this.limiter.settings.ipv6Subnet));
   }
@@ -274,7 +284,11 @@ export class RateLimitService {
     return this.limiter.registry.list();
   }
 
-  /** Changes a limit's numbers in every process, for everyone or for one `key`, until cleared or `for` has passed. */
+  /**
+   * Changes a limit's numbers in every process, for everyone or for one `key`, until cleared or `for` has passed.
+   * It adds no Redis call to a decision. It rejects bad numbers and `key: undefined`, and beyond 10,000 overrides it
+   * rejects with a `RangeError`.
+   */
   async override(limit: LimitOrName, numbers: LimitNumbers, options: OverrideOptions = {}): Promise<void> {
     const parsed = this.reader.resolve(limit);
     await needingRedis(this.overrideChanges.set(parsed, numbers, options), parsed.rule);
@@ -290,12 +304,15 @@ export class RateLimitService {
     return needingRedis(this.overrideChanges.clearAll(parsed, options), parsed.rule);
   }
 
-  /** The overrides in force in this process. */
+  /** The overrides in force in this process. In an idle process, this list and `status` can be 25 s old. */
   overrides(): RateLimitOverride[] {
     return this.engine.overrides.list();
   }
 
-  /** For `app.use`: checks these limits before routing and body parsing. */
+  /**
+   * For `app.use`: checks these limits before routing and body parsing. If a client leaves early, its slots are held
+   * until the app tries to answer, or for one minute.
+   */
   middleware(...limits: LimitOrName[]): RateLimitMiddleware {
     if (limits.length === 0) throw new TypeError(`${PLACE}: middleware takes one limit or more.`);
     return this.tools.middleware(limits.map((limit) => this.reader.resolve(limit)));

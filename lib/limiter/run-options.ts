@@ -5,7 +5,11 @@ import type { MaxWait, Numeric, Settings } from '../core/settings.js';
 import type { Wait } from './waiting.js';
 
 export interface RunOptions {
-  /** Reject, uncharged, if the call would wait longer. Default: the shortest `maxWait` of the limits, or `'30s'`. */
+  /**
+   * Reject, uncharged, if the call would wait longer. Default: the shortest `maxWait` of the limits, or `'30s'`.
+   * If `planByKey` alone takes longer, the rejection is a 503. With `'0s'`, the plan has a second. A call keeps the plan
+   * that it got when it was made.
+   */
   maxWait?: MaxWait;
   /** Ends the wait, and frees the turn. */
   signal?: AbortSignal;

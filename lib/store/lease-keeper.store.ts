@@ -40,7 +40,7 @@ class Holding {
 
 /**
  * Counts the slots that this process holds, and renews its leases. Each renewal carries that count, which corrects
- * Redis if it has missed a take or a release.
+ * Redis if it has missed a take or a release. So after a reset, holders that still run take their slots again.
  */
 export class LeaseKeeperStore implements Store {
   readonly lease = randomLease();

@@ -169,7 +169,7 @@ class Traffic {
   }
 }
 
-// Not both in one run, and no SCRIPT FLUSH while a process is away: docs/outages.md says what is not exact then.
+// Not both in one run, and no SCRIPT FLUSH while a process is away: lua/restore.ts says what is not exact then.
 test.each(['reset', 'flush'])(
   'through restarts, boots, reconnects and %s at any moment, each caller stays exactly right',
   async (extra) => {

@@ -17,6 +17,9 @@
 //
 //   A and B are each charged 1 at once, and refunded 0.5 s later. As far as the log knows, nothing was ahead of either.
 //   A gets 0.5 back, and those 0.5 s are now paid. Only 0.5 tokens can drain in that time, so B gets all of its 1.
+//
+// In such a crowd the refunded requests still add nothing, but the last few tokens of other use may not drain until the
+// crowd has gone. The log has no entry for a reset or a negative adjust, so a request that ran then is still refunded.
 import type { PastCharge, SettleAction } from '../../core/action.js';
 import { NEGLIGIBLE_TOKENS } from '../../core/rule.js';
 import type { Refund, RefundLog } from './state.js';

@@ -26,7 +26,14 @@ export const STATE_OF_FRACTIONS: BucketState = { level: 0.5, at: 0.5, blockedMs:
 
 /**
  * The token bucket and the leaky bucket: a level that drains at a constant rate. They differ only in `immediate`.
- * A leaky bucket holds a request until the use ahead of it has drained to `immediate - 1`.
+ * A leaky bucket holds a request until the use ahead of it has drained to `immediate - 1`:
+ *
+ *   hold = max(0, level before + min(cost, 1) - immediate) * per / rate
+ *
+ * With whole numbers, decisions equal those of exact fractions while `level * per / gcd(rate, per)` is below
+ * EXACT_UNITS, with `per` in milliseconds. Ten million a day is within that for any rate.
+ *
+ * After a caller's numbers are lowered, their wait is never longer than one full refill at the slower rate.
  */
 export class BucketRule extends Rule<BucketState> implements BucketOptions {
   readonly format = BUCKET_FORMAT;

@@ -11,18 +11,25 @@ import { QuotaRule } from './rule.js';
 /** What a quota's `plan` may change. */
 export interface QuotaPlan {
   capacity?: Numeric;
-  /** An IANA name such as `'Europe/Berlin'`. Default `'UTC'`. */
+  /** An IANA name such as `'Europe/Berlin'`. Default `'UTC'`. A day there can have 23 or 25 hours. */
   timeZone?: string | null;
   /** A moment at which some period starts, such as a billing date. A `Date`, or ISO 8601 text. */
   anchor?: Date | string | null;
-  /** Count, and send headers, but never refuse for lack of room. `used` then goes past `capacity`. */
+  /**
+   * Count, and send headers, but never refuse for lack of room. `used` then goes past `capacity`. A plan or an override
+   * of 0 refuses, unless it has `soft: true` itself. `blockFor` and `reserved` stop the boot, unless the quota has a
+   * plan, which may turn `soft` off.
+   */
   soft?: boolean | string | null;
 }
 
 export interface QuotaOptions<Req = AnyRequest> extends QuotaPlan, CountingOptions<Req, QuotaPlan> {
   /** The most that is admitted in one period. */
   capacity: Numeric;
-  /** `'minute'`, `'hour'`, `'day'`, `'week'` (from Monday), `'month'` or `'year'`. */
+  /**
+   * `'minute'`, `'hour'`, `'day'`, `'week'` (from Monday), `'month'` or `'year'`. After a deploy that makes it shorter,
+   * the running period ends when the new one does.
+   */
   per: string;
 }
 

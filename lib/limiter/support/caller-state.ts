@@ -8,7 +8,7 @@ import type { RateLimitOverride } from '../overrides/record.js';
 export interface CallerState {
   /** The limit's name. */
   name: string;
-  /** Works wherever a key does. */
+  /** Works wherever a key does. `callerId(text)` makes its text an id again. In memory, it lasts as long as the process. */
   id: CallerId;
   /** Only if the limit has `showKeys`. */
   key?: string;
@@ -20,6 +20,7 @@ export interface CallerState {
   blockedMs: number;
   /** This and `remaining` are left out if they come from a plan that we cannot know. */
   capacity?: number;
+  /** It leaves out what is `reserved`. */
   remaining?: number;
 }
 

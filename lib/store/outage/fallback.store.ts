@@ -7,7 +7,8 @@
 // 4. When Redis is back, we bring it up to date, one caller at a time: catch-up.ts. If Redis has lost data, we first
 //    restore the state that we last saw: recovery.ts. Then we repay the debt, and forget the local state.
 //
-// A single call that fails is treated in the same way, also if Redis does not count as down.
+// A single call that fails is treated in the same way, also if Redis does not count as down. Under any `onOutage`, a
+// call that a frozen Redis had already received is applied once when it wakes.
 import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
 import type { OutagePolicy } from '../../config/module-options.js';
 import { applyAll } from '../../core/apply.js';

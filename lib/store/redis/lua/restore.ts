@@ -15,6 +15,15 @@
 //
 // So the newest state that any process saw *before* the return replaces the state that Redis came back with, and all
 // use *since* the return is added. Only the script applies a restore. It has no twin in core/apply.ts.
+//
+// `SCRIPT FLUSH` can look like a restart, but changes no count. Slots that were released after a snapshot count as taken
+// until their lease ends. Behind a proxy, we notice a restart only on the shard that has the registry.
+//
+// Two cases are not exact:
+// - Redis restarts or loses its scripts a second time before some process has reconnected. Use that only that process
+//   saw can be lost.
+// - A reset, or a credit down to 0, comes from a process that does not know of the return: one that has booted on an
+//   empty Redis, or has stayed connected through `SCRIPT FLUSH`. Within RECOVERY_MS, another can bring the old use back.
 import { Layout } from '../../../core/layout.js';
 import { KIND_NUMBERS } from './kinds.js';
 import { RESTORE } from './protocol.js';
