@@ -34,6 +34,12 @@ async function start(more = {}) {
     another: async () => (await startService(options)).limiter,
     use: (count, limit: any = bucket, cost = 1) => inTurn(count, () => limiter.consume(limit, 'a', cost)),
     used: async (limit: any = bucket) => (await limiter.peek(limit, 'a')).used,
+    /** Charges as the guard does. The limit must have been used before. */
+    reserve(limit, cost) {
+      const core = app.get(Limiter);
+      const { rule } = core.registry.lastUsed(limit.name)!;
+      return core.reserve([{ rule, id: core.idOf(rule, 'a')!, key: 'a', cost, priority: 0 }]);
+    },
   };
 }
 
@@ -73,11 +79,9 @@ describe.each(KINDS)('a $kind limit', (limit) => {
   });
 
   test('settles, refunds and observes a charge that Redis has not got yet', async () => {
-    const { app, use, used } = await start();
-    const limiter = app.get(Limiter);
-    const { rule } = limiter.registry.lastUsed((await use(1, limit))[0].name)!;
-    const demand = { rule, id: limiter.idOf(rule, 'a')!, key: 'a', cost: 10, priority: 0 };
-    const [lowered, raised, refunded, observed] = await inTurn(4, () => limiter.reserve([demand]));
+    const { use, used, reserve } = await start();
+    await use(1, limit);
+    const [lowered, raised, refunded, observed] = await inTurn(4, () => reserve(limit, 10));
 
     await Promise.all([lowered.charges[0].toUsage().settle(4), raised.charges[0].toUsage().settle(15)]);
     await refunded.cancel();
@@ -92,6 +96,15 @@ describe.each(KINDS)('a $kind limit', (limit) => {
     await use(50, limit);
     await app.close();
     expect((await (await another()).peek(limit, 'a')).used).toBe(50);
+  });
+
+  test('loses no settle that has begun before app.close()', async () => {
+    const { app, use, reserve, another } = await start();
+    await use(1, limit);
+    const { charges } = await reserve(limit, 10);
+    void charges[0].toUsage().settle(25);
+    await app.close();
+    expect((await (await another()).peek(limit, 'a')).used).toBe(26);
   });
 
   test('is exact in memory', async () => {
@@ -202,6 +215,22 @@ test('another process sees the charges a moment later, with no further call', as
   const other = await another();
   await use(5);
   await until(async () => (await other.peek(bucket, 'a')).used === 5);
+});
+
+test.each([
+  ['settle', (reservation) => reservation.charges[0].toUsage().settle(4), 5],
+  ['refund', (reservation) => reservation.cancel(), 1],
+])('a %s does not wait for the timer that sends its charge', async (_, correct, expected) => {
+  const { store, use, used, reserve } = await start();
+  jest.spyOn(store.payer, 'sendSoon').mockImplementation(() => {});
+  await use(1);
+  const reservation = await reserve(bucket, 10);
+  expect(reservation.charges[0].outcome.receipt).toBeDefined();
+
+  let isCorrected = false;
+  void correct(reservation).then(() => (isCorrected = true));
+  await until(() => isCorrected);
+  expect(await used()).toBe(expected);
 });
 
 test('a process that is new admits nothing to a caller who has used everything', async () => {

@@ -88,8 +88,11 @@ export class Payer {
     this.send();
   };
 
+  /** A settle or a refund must follow its payment, and a response may be waiting for it. */
+  private readonly onAwaited = (): void => this.send();
+
   private openTab(account: Account, take: Take): Tab {
-    const tab = new Tab(take);
+    const tab = new Tab(take, this.onAwaited);
     account.addTab(tab);
     this.owing.push(account);
     return tab;

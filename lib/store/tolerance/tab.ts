@@ -9,8 +9,14 @@ export class Tab {
   private payment: Outcome | undefined;
   private onClosed: (() => void)[] | undefined;
 
-  /** @param target Its rule is that of the latest take. */
-  constructor(public target: Target) {}
+  /**
+   * @param target Its rule is that of the latest take.
+   * @param onAwaited Called when someone starts to wait for the payment.
+   */
+  constructor(
+    public target: Target,
+    private readonly onAwaited: () => void,
+  ) {}
 
   /** Returns the receipt for these tokens. */
   add(target: Target, tokens: number, endsAt: number): Receipt {
@@ -34,6 +40,7 @@ export class Tab {
     await new Promise<void>((resolve) => {
       this.onClosed ??= [];
       this.onClosed.push(resolve);
+      this.onAwaited();
     });
     return this.payment;
   }
