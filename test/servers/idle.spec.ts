@@ -7,6 +7,7 @@ import { admitted, atOnce, cleanUp, ownRedis, startApp, startService } from '../
 import { until } from '../support/net.mjs';
 import { startCluster } from '../support/redis-server.mjs';
 import { gate } from '../support/slots.js';
+import { bucket, countExactTakes } from '../support/tolerance.js';
 
 const limit = tokenBucket({ name: 'api', capacity: 100, rate: 1, per: '1d' });
 const definitions = [limit];
@@ -56,6 +57,16 @@ test('an idle process sends 4 commands in 25 s, and one in use 7 in 3 s', async 
 
   await limiter.consume(limit, 'k');
   expect(await commandsIn(server, () => pass(15))).toBe(35);
+});
+
+test('a process that wakes uses its share of a tolerance at once, because the others have kept counting it', async () => {
+  const pass = controlTime();
+  const { url } = await ownRedis();
+  const [limiter] = await atOnce(2, () => startService({ redis: url, timeout: '3s' }).then((app) => app.limiter));
+  await pass(70);
+  const exactTakes = countExactTakes();
+  for (let i = 0; i < 10; i++) await limiter.consume(bucket, 'k');
+  expect(exactTakes()).toBe(1);
 });
 
 test('a process that holds a slot does not become idle', async () => {

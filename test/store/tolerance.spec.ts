@@ -344,13 +344,28 @@ test('a process uses a share only while the processes have counted each other', 
   cleanUp(() => now.mockRestore());
   const at = (ms, presence, processes?) => {
     now.mockReturnValue(ms);
-    if (processes) presence.noteReport({ processes, wasEmptied: false });
+    if (processes) presence.noteReport({ processes, wasEmptied: false, isIdle: false });
     return presence.isCounted;
   };
   const [first, second] = [new Presence(), new Presence()];
   expect([at(0, first), at(0, first, 1), at(3000, first, 2), at(7000, first)]).toEqual([false, true, true, false]);
   expect([at(0, second, 2), at(3000, second, 2), at(4000, second)]).toEqual([false, false, true]);
   expect(at(120_000, second, 2)).toBe(false);
+});
+
+test.each([
+  [true, true, 25_000, true],
+  [true, true, 60_000, false],
+  [true, false, 25_000, false],
+  [false, true, 25_000, false],
+])('after reports with isIdle %p and %p, %p ms apart, a share may be used: %p', (wasIdle, isIdle, gapMs, expected) => {
+  const now = jest.spyOn(performance, 'now').mockReturnValue(0);
+  cleanUp(() => now.mockRestore());
+  const presence = new Presence();
+  presence.noteReport({ processes: 2, wasEmptied: false, isIdle: wasIdle });
+  now.mockReturnValue(gapMs);
+  presence.noteReport({ processes: 2, wasEmptied: false, isIdle });
+  expect(presence.isCounted).toBe(expected);
 });
 
 describe.each(['express', 'fastify'])('on %s', (platform) => {

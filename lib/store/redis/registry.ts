@@ -145,7 +145,7 @@ export class Registry {
     if (isCountComplete || reply.processes > this.processes) this.processes = reply.processes;
 
     if (hashTag === MAIN_HASH_TAG) {
-      this.presence.noteReport({ processes: this.processes, wasEmptied });
+      this.presence.noteReport({ processes: this.processes, wasEmptied, isIdle: type === 'idle' });
       const overridesVersion = bytes.toString('latin1', REPORT_REPLY.bytes);
       this.listener.onOverrides(overridesVersion, hasLostData);
     }

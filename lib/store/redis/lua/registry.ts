@@ -18,7 +18,7 @@ export const PROCESS_TTL_MS = 6500;
 /** An idle process reports this often. After a failover that closes no socket, it still restores within RECOVERY_MS. */
 export const IDLE_REPORT_MS = 25_000;
 /** An idle process is counted for this long. The others must leave it a share, because it may wake in an outage. */
-const IDLE_PROCESS_TTL_MS = 60_000;
+export const IDLE_PROCESS_TTL_MS = 60_000;
 /** The keys must outlive any outage. Otherwise their expiry would look like a loss of data. */
 const KEY_TTL_MS = 30 * 86_400_000;
 /** To a new process that has found no record, a registry as young as this means a first start, and no return. */
