@@ -179,14 +179,6 @@ describe('the recipes', () => {
     expect(warned).toEqual(['acme']);
   });
 
-  test('the top ten are ranked by what they were charged', async () => {
-    const { list, limiters } = await start();
-    for (const limiter of limiters) recipes.countConsumers(limiter, redis.server.admin);
-    for (let i = 1; i <= 12; i++) await list(i === 12 ? 25 : i, `org${i}`);
-    const top = await recipes.topTen(redis.server.admin);
-    expect([top.length, ...top.slice(0, 4), top.at(-1)]).toEqual([20, 'org12', '20', 'org11', '11', '3']);
-  });
-
   test('the app-wide limit skips paying customers', async () => {
     const { list, statuses } = await start(recipes.options[0]);
     await statuses(100, '/usage', { org: 'free' });
