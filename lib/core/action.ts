@@ -28,7 +28,7 @@ export interface TakeAction extends Request {
   readonly blockMs: number;
   /** If `blockFor` is a list: its lengths. The caller's history picks one in place of `blockMs`, unless that is 0. */
   readonly blockSteps: readonly number[] | undefined;
-  /** For slots: the lease of this process, which grows by the cost. 0 for other kinds. */
+  /** For slots: the id of this process's lease, which grows by the cost. It is 0 for other kinds. */
   readonly lease: number;
   /** Of two operations with the same time, the one with the higher order came later. */
   readonly order: number;

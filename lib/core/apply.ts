@@ -107,9 +107,9 @@ function applyCorrection(operation: CorrectingOperation, outcome: Outcome, relat
       added = Math.max(0, operation.units - used);
       break;
     case 'settle': {
-      const correction = operation.rule.correct(state, operation, related);
-      added = correction.units;
-      outcome.log = correction.log;
+      const result = operation.rule.correct(state, operation, related);
+      added = result.units;
+      outcome.log = result.log;
       break;
     }
     case 'repay':

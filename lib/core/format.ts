@@ -21,7 +21,10 @@ export interface Format<S extends State = State> {
    */
   readonly numbers: Layout<Record<string, 'double'>>;
   readonly lua: LuaFunctions;
-  /** Reads a stored value, after its first byte. That byte must not be 0, which stands for "no value" in a reply. */
+  /**
+   * Reads a stored value, after its first byte. That byte must not be 0, which stands for "no value" in a reply.
+   * It runs for every decision, so the kinds read their fields one by one, in the order of their `Layout`.
+   */
   decode(bytes: ByteReader, firstByte: number): S;
   /** Gives the bytes that `lua.write` would store. A restore sends them to Redis. */
   encode(state: S): Buffer;

@@ -3,7 +3,7 @@ import { detached, sha256 } from './key.js';
 
 /** One caller of one limit. */
 export interface Id {
-  /** The limit's tag. */
+  /** The limit's tag. Under `perHandler` it is one handler's tag, and in a related id it has a suffix. */
   readonly limit: string;
   /** Stands for the key: see `Callers`. */
   readonly caller: string;
@@ -13,13 +13,13 @@ export interface Id {
 
 /** More state that belongs to a caller's limit. It is stored under the same id with a suffix. */
 const SUFFIXES = {
+  base: ':n',
   blocks: ':b',
   claims: ':q',
   counted: ':c',
   departures: ':d',
   key: ':k',
   refunds: ':r',
-  restored: ':n',
 };
 
 export function relatedId({ limit, caller }: Id, purpose: keyof typeof SUFFIXES): Id {

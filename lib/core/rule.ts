@@ -39,7 +39,7 @@ export interface Expiry {
 export type RuleChanges = Room & Pick<RuleOptions, 'declared' | 'expiry'>;
 
 /** What a settle really does. It may be less than the caller asked for. */
-export interface Correction {
+export interface SettleResult {
   /** The units to add, or to remove if negative. */
   readonly units: number;
   /** For a kind that keeps a log: the log after the settle. */
@@ -126,7 +126,7 @@ export abstract class Rule<S extends State = State> implements RuleOptions {
   abstract write(state: S, action: Action, taken: boolean, levelBefore: number): void;
 
   /** How much of a settle to apply. Use that no longer counts must not be refunded, because that would create tokens. */
-  abstract correct(state: S, settle: SettleAction<S>, log: unknown): Correction;
+  abstract correct(state: S, settle: SettleAction<S>, log: unknown): SettleResult;
 
   /**
    * The numbers that this kind's Lua needs. `format.numbers` lists their names.

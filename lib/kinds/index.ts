@@ -1,4 +1,5 @@
 // The list of the kinds. Add a new kind to `KINDS` and `AnyLimit`, and any new `overridable` option to `LimitNumbers`.
+// "Adding a kind of limit" in docs/architecture.md has all the steps.
 import type { Rule } from '../core/rule.js';
 import type { Numeric } from '../core/settings.js';
 import { leaky, type Limit, type RateLimitPlan, token } from './bucket/options.js';

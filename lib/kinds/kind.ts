@@ -10,7 +10,7 @@ export type OptionTypes = Readonly<Record<string, 'number' | 'boolean' | 'text'>
 
 /**
  * One kind of limit: how its options become a rule, and how to describe that rule. A new kind must have every member
- * but `normalize`. quota/options.ts is a good one to copy. The examples here are those of the token bucket.
+ * but `normalize`. window/options.ts is the shortest one to copy. The examples here are those of the token bucket.
  */
 export interface Kind<R extends Rule = Rule, Name extends string = string> {
   /** The `kind` of a defined limit: `'token'`. */

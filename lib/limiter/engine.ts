@@ -67,7 +67,7 @@ export class Engine {
    */
   takeFor({ rule, id, cost, priority, ignoresOverrides }: Demand, withinMs?: number): Take {
     const ruleInForce = ignoresOverrides ? rule : this.overrides.apply(rule, id);
-    const result = take(ruleInForce, id, cost, priority, withinMs, this.backend.lease);
+    const result = take(ruleInForce, id, cost, priority, withinMs, this.backend.ownerId);
     const blockMayOutlastRule = ruleInForce.expiry !== undefined && result.blockMs > 0;
     return blockMayOutlastRule ? { ...result, ...this.blocksUnder(ruleInForce) } : result;
   }

@@ -26,8 +26,8 @@ export type BackendListener = Pick<RemoteListener, 'onHealth' | 'onOverrides' | 
 export interface Backend {
   /** The outermost store. */
   readonly store: Store;
-  /** The id under which this process holds slots. */
-  readonly lease: number;
+  /** Stands for this process, as the owner of its leases and of its claims. */
+  readonly ownerId: number;
   /** The innermost store, if that is in this process. */
   readonly memory?: MemoryStore;
   readonly directory: Directory;
@@ -53,7 +53,7 @@ function inMemory({ clock }: ModuleSettings, callers: Callers): Backend {
   const leases = new LeaseKeeperStore(memory, clock);
   return {
     store: leases,
-    lease: leases.lease,
+    ownerId: leases.lease,
     memory,
     directory: new MemoryDirectory(memory, callers),
     now: () => clock.now() + clock.epochOffset(clock.now()),
@@ -119,7 +119,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
 
   return {
     store: tolerant,
-    lease: leases.lease,
+    ownerId: leases.lease,
     directory: new RedisDirectory(redis, prefix, shownKeys, () => tolerant.payAll()),
     overrides: new OverrideStorage(redis, 'overrides'),
     notices,

@@ -47,7 +47,7 @@ export class LeaseKeeperStore implements Store {
   private readonly holdings = new IdMap<Holding>();
   /** Of all the holdings together. */
   private holders = 0;
-  private onIdle: (() => void) | undefined;
+  private onAllReleased: (() => void) | undefined;
   private readonly rounds: RenewalRounds;
   /** How often Redis has come back. */
   private recoveries = 0;
@@ -69,7 +69,7 @@ export class LeaseKeeperStore implements Store {
       holdings.forEach((holding, i) => {
         if (holding) this.countAnswer(holding, operations[i] as SlotOperation, outcomes[i]);
       });
-      if (this.holders === 0) this.onIdle?.();
+      if (this.holders === 0) this.onAllReleased?.();
       return outcomes;
     });
   }
@@ -84,7 +84,7 @@ export class LeaseKeeperStore implements Store {
   async close(): Promise<void> {
     if (this.holders > 0) {
       const idle = new Promise<void>((resolve) => {
-        this.onIdle = resolve;
+        this.onAllReleased = resolve;
       });
       await within(CLOSE_WITHIN_MS, idle).catch(() => {});
     }

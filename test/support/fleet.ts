@@ -1,14 +1,14 @@
 import { jest } from '@jest/globals';
-import { Registry } from '../../lib/store/redis/registry.js';
+import { ProcessRegistry } from '../../lib/store/redis/registry.js';
 import { atOnce, cleanUp, startService } from './harness.js';
 import { until } from './net.mjs';
 
 /** Starts `count` apps in this process, and waits until each has counted them all. To Redis they are processes. */
 export async function startFleet(count, options: () => object) {
-  const reports = jest.spyOn(Registry.prototype, 'read');
+  const reports = jest.spyOn(ProcessRegistry.prototype, 'read');
   cleanUp(() => reports.mockRestore());
   const apps = await atOnce(count, () => startService(options()));
-  const counts = () => [...new Set(reports.mock.contexts as Registry[])].map(({ processes }) => processes);
+  const counts = () => [...new Set(reports.mock.contexts as ProcessRegistry[])].map(({ processes }) => processes);
   await until(() => counts().every((counted) => counted === count));
   const limiters = apps.map(({ limiter }) => limiter);
   return {

@@ -1,5 +1,5 @@
 import { type Action, isRequest, type PastCharge, type SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleChanges, type RuleOptions } from '../../core/rule.js';
+import { Rule, type RuleChanges, type RuleOptions, type SettleResult } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { BUCKET_FORMAT, type BucketNumbers } from './format.js';
 import { addEntry, addPayment, assumeWorst, EMPTY_LOG, refundable } from './refunds.js';
@@ -76,7 +76,7 @@ export class BucketRule extends Rule<BucketState> implements BucketOptions {
   }
 
   /** A higher cost is added in full. refunds.ts explains how much of a refund we can give. */
-  correct(state: BucketState, settle: SettleAction<BucketState>, logBefore: RefundLog = EMPTY_LOG): Correction {
+  correct(state: BucketState, settle: SettleAction<BucketState>, logBefore: RefundLog = EMPTY_LOG): SettleResult {
     if (settle.units >= 0) return { units: settle.units };
 
     const usedUnits = this.round(state.level);

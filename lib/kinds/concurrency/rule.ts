@@ -1,5 +1,5 @@
 import { type Action, LEASE_MS, leaseOf, type SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleChanges } from '../../core/rule.js';
+import { Rule, type RuleChanges, type SettleResult } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import {
   CONCURRENCY_FORMAT,
@@ -74,7 +74,7 @@ export class ConcurrencyRule extends Rule<ConcurrencyState> {
   }
 
   /** A process can release only what its lease holds. The lease may have expired, or been reset. */
-  correct(state: ConcurrencyState, { lease, units }: SettleAction): Correction {
+  correct(state: ConcurrencyState, { lease, units }: SettleAction): SettleResult {
     const heldUnits = this.round(heldLease(state, lease)?.slots ?? 0);
     return { units: Math.max(units, 0 - heldUnits) };
   }

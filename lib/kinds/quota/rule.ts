@@ -1,5 +1,5 @@
 import type { Action, SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleChanges, type RuleOptions } from '../../core/rule.js';
+import { Rule, type RuleChanges, type RuleOptions, type SettleResult } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import type { Calendar } from './calendar.js';
 import { QUOTA_FORMAT, type QuotaNumbers, type QuotaState } from './format.js';
@@ -53,7 +53,7 @@ export class QuotaRule extends Rule<QuotaState> implements QuotaRuleOptions {
   }
 
   /** A charge from an earlier period no longer counts, so there is nothing to correct. */
-  correct(state: QuotaState, { units, charge }: SettleAction<QuotaState>): Correction {
+  correct(state: QuotaState, { units, charge }: SettleAction<QuotaState>): SettleResult {
     const isSamePeriod = this.endOf(charge.state) > state.at;
     return { units: isSamePeriod ? units : 0 };
   }

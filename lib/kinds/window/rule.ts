@@ -1,5 +1,5 @@
 import { type Action, isRequest, type PastCharge, type SettleAction } from '../../core/action.js';
-import { type Correction, Rule, type RuleChanges, type RuleOptions } from '../../core/rule.js';
+import { Rule, type RuleChanges, type RuleOptions, type SettleResult } from '../../core/rule.js';
 import { blockLeft } from '../../core/state.js';
 import { inWindow, mayHold, mergedBySlices, roundTokens, sumOf, timeOf, withCharge, withoutTokens } from './entries.js';
 import { type Entry, MAX_ENTRIES, WINDOW_FORMAT, type WindowNumbers, type WindowState } from './format.js';
@@ -74,7 +74,7 @@ export class WindowRule extends Rule<WindowState> implements WindowOptions {
   }
 
   /** A charge that has left the window can be neither raised nor refunded. */
-  correct(state: WindowState, { units, charge }: SettleAction<WindowState>): Correction {
+  correct(state: WindowState, { units, charge }: SettleAction<WindowState>): SettleResult {
     if (units >= 0) {
       const isInWindow = timeOf(charge.state) + state.perMs > timeOf(state);
       return { units: isInWindow ? units : 0 };

@@ -88,7 +88,7 @@ export class ClaimKeeper {
   private claimFor(rule: Rule, wish: Wish, now: number): Claim {
     const { priority, cost, wanted, keptSince } = wish;
     const keepMs = this.pollEveryMs(rule, now) + CLAIM_GRACE_MS;
-    return { owner: this.engine.backend.lease, priority, cost, wanted, keptSince, keepMs };
+    return { owner: this.engine.backend.ownerId, priority, cost, wanted, keptSince, keepMs };
   }
 
   private pollEveryMs(rule: Rule, now: number): number {
@@ -107,7 +107,7 @@ export function waitingTake(engine: Engine, demand: Demand, withinMs?: number): 
   // We change the new take in place, because to copy it would make a free slot a tenth slower.
   const take: Writable<Take> = engine.takeFor(demand, demand.onlyIfUnblocked ? Infinity : withinMs);
   const { rule, ceiling, units, priority, cost } = take;
-  const owner = engine.backend.lease;
+  const owner = engine.backend.ownerId;
   take.blockMs = 0;
   if (units > 0 && canCompete(rule, ceiling)) {
     take.claim = { owner, priority, cost, wanted: 0, keptSince: Infinity, keepMs: CLAIM_GRACE_MS };

@@ -37,6 +37,11 @@ export class LossSearch {
   /** The server still has what is older. And to restore what we saw after its return would count that use twice. */
   private wasSeenInGap(id: Id): boolean {
     const entry = this.lastSeen.entryOf(id);
-    return entry !== undefined && entry.savedAt >= this.loss.since && entry.state.at < this.loss.until;
+    if (!entry) return false;
+
+    // The first two times are on the process's clock, and the other two on the server's.
+    const isNewerThanServerData = entry.savedAt >= this.loss.since;
+    const isFromBeforeReturn = entry.state.at < this.loss.until;
+    return isNewerThanServerData && isFromBeforeReturn;
   }
 }

@@ -19,9 +19,10 @@ const MAX_SENT = 250_000;
 
 /**
  * Says which restores to send after Redis has come back with older data or none. catch-up.ts sends them.
+ * For the whole story with an example, read redis/lua/restore.ts first.
  *
  * redis/registry.ts notices the loss, in each process. Each one then sends the states that it last saw. For each id,
- * Redis keeps the newest of those, and adds the use since its return: see redis/lua/restore.ts.
+ * Redis keeps the newest of those, and adds the use since its return.
  *
  * To tell that use from older use, Redis must note what it has before anybody adds to it. So while the recovery lasts,
  * a restore goes before our first use of every id. If we have no state to give, that restore is empty.

@@ -93,7 +93,7 @@ export class ReplyReader {
         return decodeBlockHistory(this.bytes);
       case 'refunds':
         return operation.rule.format.decodeLog!(this.bytes);
-      case 'restored':
+      case 'base':
         // We cannot compute a restore, so the script tells us the state after it.
         this.states[key - 1] = this.readState(operation);
         return undefined;

@@ -7,7 +7,7 @@ import type { Batch } from './batch.js';
 import type { BatchReply } from './batch-reply.js';
 import { assertSoundTime, UnreadableReply } from './errors.js';
 import { REPLY_HEADER } from './lua/protocol.js';
-import { Registry } from './registry.js';
+import { ProcessRegistry } from './registry.js';
 
 /** A step of opening a connection may take this many times the timeout, and at least LEAST_HANDSHAKE_MS. */
 const TIMEOUTS_PER_HANDSHAKE = 5;
@@ -26,7 +26,7 @@ export interface RedisSettings {
 
 /** What all the nodes of one store share. */
 export class RedisContext {
-  readonly registry: Registry;
+  readonly registry: ProcessRegistry;
   readonly activity: Activity;
   /** What to add to the process's clock to get Redis's, by the latest reply. */
   clockOffset: number;
@@ -36,7 +36,7 @@ export class RedisContext {
     readonly settings: RedisSettings,
     readonly listener: RemoteListener,
   ) {
-    this.registry = new Registry(settings.prefix, settings.clock, listener);
+    this.registry = new ProcessRegistry(settings.prefix, settings.clock, listener);
     this.activity = new Activity(() => listener.onIdle());
     this.clockOffset = settings.clock.epochOffset(settings.clock.now());
   }

@@ -54,7 +54,7 @@ const NO_RECORD: ServerRecord = { createdAt: 0, reportedAt: 0, returnedAt: 0 };
  * Counts the processes that share a Redis, and notices when a server has come back without some of its data.
  * It makes the reports that heartbeat.ts sends, and reads their replies. lua/registry.ts is Redis's side of this.
  */
-export class Registry {
+export class ProcessRegistry {
   processes = 1;
   readonly presence = new Presence();
   private readonly id = Math.random();

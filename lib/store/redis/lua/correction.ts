@@ -1,5 +1,5 @@
-// The parts of a step for a correction, which is any operation but a take, a peek or a restore. They are pasted into
-// step.ts, and share its variables.
+// The parts of a step for a correction, which is any operation but a take or a peek. Only a restore has a part of its
+// own, in restore.ts. They are pasted into step.ts, and share its variables.
 import { chooseFunctions, KIND_NUMBERS } from './kinds.js';
 import { RELATED, REPAY, SETTLE } from './protocol.js';
 
@@ -19,7 +19,7 @@ const APPLY_SETTLE_LUA = `
     lifetimes[relatedKey] = logLifetimeMs
   end`;
 
-/** The twin of `repayment` in core/apply.ts. Sets: added. */
+/** The twin of `unitsToRepay` in core/apply.ts. Sets: added. */
 const APPLY_REPAYMENT_LUA = `
   local ${REPAY.names} = decode(${REPAY.struct}, input, detailsAt)
   -- Redis may have the doubtful units already, so they count only as far as the level differs from the expected one.

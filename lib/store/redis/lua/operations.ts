@@ -57,7 +57,7 @@ export const OPERATION_VARIABLES = `type, ${OPERATION.names}, ${KIND_NUMBERS.nam
 export const OPERATION_STRUCT = `'<s${OPERATION.letters}${KIND_NUMBERS.letters}'`;
 
 function relatedOf(operation: Operation): keyof typeof RELATED {
-  if (operation.type === 'restore') return 'restored';
+  if (operation.type === 'restore') return 'base';
   if (claimOf(operation)) return 'claims';
   if (usesBlockHistory(operation)) return 'blocks';
   if (needsLog(operation)) return 'refunds';

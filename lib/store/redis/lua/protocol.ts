@@ -76,7 +76,7 @@ export const RELATED = {
   /** The log of a settle. The reply has it as it was found, or NOTHING. */
   refunds: 3,
   /** The base of a restore. The reply has the state's value after the restore, or NOTHING. */
-  restored: 4,
+  base: 4,
 } as const;
 
 /** The details of a take or a peek with a claim: see `Claim` in core/claim.ts. */
