@@ -13,7 +13,7 @@
 //   3. For each key of a state: its value as the script found it, or NOTHING
 //   4. For each step that has a related key, in order: what RELATED says
 //
-// To describe each outcome would cost Redis time, so ../batch.ts computes the outcomes from the values in the reply.
+// To describe each outcome would cost Redis time, so ../batch-reply.ts computes them from the values in the reply.
 //
 // To add a type of operation: give it a layout here if it has details, write them in `detailsOf` in operations.ts, and
 // apply it in correction.ts. Its twin goes into core/apply.ts.
@@ -41,7 +41,10 @@ export const STEP = new Layout({
   endsList: 'flag',
 });
 
-/** Does the same as `STEP.write`. It runs for every decision, and the general method is too slow for that. */
+/**
+ * Does the same as `STEP.write`. It runs for every decision, and the general method is too slow for that.
+ * test/store/protocol.spec.ts fails if the two differ.
+ */
 export function writeStep(input: ByteWriter, { key, operationAt, endsList }: ValuesOf<typeof STEP>): void {
   input.uint16(key);
   input.uint32(operationAt);
@@ -69,7 +72,7 @@ export const OPERATION = new Layout({
 /** An operation may use one *related key* beside the key of its state. These are named as in `relatedId`. */
 export const RELATED = {
   none: 0,
-  /** The claims of the processes that wait. The reply has RIVALS after a byte of 1, or NOTHING if no other waits. */
+  /** The claims of the processes that wait. The reply has RIVALS after HAS_RIVALS, or NOTHING if no other waits. */
   claims: 1,
   /** The caller's history of blocks. The reply has it as it was found, or NOTHING. */
   blocks: 2,
@@ -136,6 +139,8 @@ export const REFUSED_STEP = new Layout({ step: 'uint16' });
 
 /** See `Rivals` in core/claim.ts. */
 export const RIVALS = new Layout({ claimedUnits: 'double' });
+/** In a reply, this one byte comes before RIVALS. */
+export const HAS_RIVALS = 1;
 
 /** In a reply, this one byte stands for a value that is missing or damaged. No stored value starts with it. */
 export const NOTHING = 0;

@@ -7,7 +7,7 @@ import { CLAIMS_LUA } from './claims.js';
 import { APPLY_CORRECTION_LUA, LOAD_SETTLE_LUA } from './correction.js';
 import { chooseFunctions, KIND_NUMBERS } from './kinds.js';
 import { OPERATION_STRUCT, OPERATION_VARIABLES } from './operations.js';
-import { REFUSED_STEP, RELATED, RIVALS } from './protocol.js';
+import { HAS_RIVALS, REFUSED_STEP, RELATED, RIVALS } from './protocol.js';
 import { BASE_MS, RESTORE_LUA } from './restore.js';
 
 /**
@@ -61,7 +61,7 @@ const APPLY_CLAIM_LUA = `
     applyClaim(type, values[relatedKey], detailsAt, units, ceiling, spareUnits, unitsPerToken)
 
   if unitsToLeave then
-    relatedReply = relatedReply .. '\\1' .. encode(${RIVALS.struct}, unitsToLeave)
+    relatedReply = relatedReply .. '\\${HAS_RIVALS}' .. encode(${RIVALS.struct}, unitsToLeave)
     if type == 'take' then claimedUnits = unitsToLeave end
   else
     relatedReply = relatedReply .. NOTHING
