@@ -39,7 +39,8 @@ function authGuard(requestOf, key) {
   return UseGuards({
     canActivate(execution) {
       const req = requestOf(execution.getArgs());
-      req.user = { id: key(req, { execution }) };
+      // A gateway's client keeps its user from one message to the next.
+      req.user ??= { id: key(req, { execution }) };
       return true;
     },
   });

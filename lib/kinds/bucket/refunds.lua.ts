@@ -3,7 +3,7 @@ import type { ByteReader } from '../../core/bytes.js';
 import { Layout } from '../../core/layout.js';
 import { NEGLIGIBLE_TOKENS } from '../../core/rule.js';
 import { EMPTY_LOG, MAX_REFUNDS, MERGE_FROM, MERGE_WITHIN, PAID_WITHIN } from './refunds.js';
-import type { RefundLog } from './state.js';
+import type { Refund, RefundLog } from './state.js';
 
 /** A stored log is this byte, then a header, and then `count` entries, the newest first. */
 const FORMAT = 0xb3;
@@ -146,12 +146,15 @@ export function decodeRefunds(bytes: ByteReader): RefundLog {
   if (bytes.byte() !== FORMAT) return EMPTY_LOG;
   const { count, paidFrom, paidUntil } = HEADER.read(bytes);
   // A log has up to 64 entries and is read for every refund, so we read them without the slower `ENTRY.read`.
-  const entries = Array.from({ length: count }, () => ({
-    tokens: bytes.double(),
-    refundedAt: bytes.double(),
-    refundOrder: bytes.double(),
-    chargedAt: bytes.double(),
-    chargeOrder: bytes.double(),
-  }));
+  const entries: Refund[] = [];
+  while (entries.length < count) {
+    entries.push({
+      tokens: bytes.double(),
+      refundedAt: bytes.double(),
+      refundOrder: bytes.double(),
+      chargedAt: bytes.double(),
+      chargeOrder: bytes.double(),
+    });
+  }
   return { entries, paidFrom, paidUntil };
 }

@@ -68,7 +68,7 @@ export function addPayment(log: RefundLog, charge: PastCharge, withheldMs: numbe
 /** Records that the settle has refunded so many tokens. */
 export function addEntry(log: RefundLog, { charge, order }: SettleAction, tokens: number, now: number): RefundLog {
   const entry = { tokens, refundedAt: now, refundOrder: order, chargedAt: charge.state.at, chargeOrder: charge.order };
-  const [newest, ...older] = log.entries;
+  const [newest] = log.entries;
 
   const isCrowded = countSince(charge, log.entries) >= MERGE_FROM;
   if (!isCrowded || !isCloseToNow(newest.refundedAt, charge, now)) {
@@ -78,7 +78,7 @@ export function addEntry(log: RefundLog, { charge, order }: SettleAction, tokens
   // The merged entry takes the earlier of the two charges. It is then ahead of more charges, which is the safe side.
   const { chargedAt, chargeOrder } = wasChargedBefore(newest, charge) ? newest : entry;
   const merged = { ...entry, tokens: tokens + newest.tokens, chargedAt, chargeOrder };
-  return { ...log, entries: [merged, ...older] };
+  return { ...log, entries: log.entries.with(0, merged) };
 }
 
 /** Adds an entry which says that all the use ahead of the charge was refunded at once. */
