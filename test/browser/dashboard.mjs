@@ -139,6 +139,7 @@ for (const platform of ['express', 'fastify']) {
     await until(async () => (await limiter.consume('reports', 'acme', 100)).allowed);
     await shows(page, '.sentence', 'have used 1,000 of 1,000');
     await press(page, 'Raise their limit');
+    assert.equal(await page.getByLabel('Each month').inputValue(), '2000');
     await page.getByLabel('Each month').fill('1500');
     await page.getByLabel('Note').fill('Ticket 481');
     await confirm(page, 'Save');
@@ -284,6 +285,7 @@ test('changes for everyone, a block, and the removal of one of two custom limits
   await shows(page, '.sentence', 'is not refused');
 
   await page.getByRole('button', { name: 'Change limit: api' }).click();
+  await shows(page, 'dialog', 'A custom limit for everyone gives them 50% of what you choose here');
   await page.getByLabel('Then, every minute').fill('0');
   await press(page.locator('dialog'), 'Save');
   await shows(page, 'dialog .problem', 'above 0');

@@ -1,13 +1,14 @@
 // What support can change. Only an unblock does not ask first: it loses nothing, and a block undoes it.
 import type { Finding, Limit, Override } from '../protocol.js';
 import { call, messageOf } from './api.js';
-import { capitalized, describeLimit, quoted } from './describe.js';
+import { capitalized, describeEnd, describeLimit, quoted } from './describe.js';
 import { ask } from './dialog.js';
 import { refreshAll } from './feed.js';
 import { choice, DURATIONS, field } from './fields.js';
-import { counted } from './format.js';
+import { counted, formatNumber } from './format.js';
 import { overrideForm } from './override-form.js';
 import { listedSubject, nameOf, type Subject } from './subject.js';
+import { lastingScales } from './suggestion.js';
 import { toast } from './toast.js';
 
 export async function unblock(subject: Subject, { name }: Finding): Promise<void> {
@@ -65,10 +66,15 @@ export function askToResetAll({ name }: Limit): void {
 export function askToOverride(subject: Subject, finding: Finding): void {
   const { name, limit, overrides } = finding;
   const form = overrideForm(limit, finding);
-  const replaces = overrides.some(({ id }) => id !== undefined) ? ' This takes the place of their custom limit.' : '';
+  const sentences = [
+    usualNumbers(limit),
+    'What they have used so far still counts.',
+    overrides.some(({ id }) => id !== undefined) && 'This takes the place of their custom limit.',
+    ...lastingScales(finding).map(warnOfScale),
+  ];
   ask({
     title: `Change the limit for ${nameOf(subject)}`,
-    text: `${usualNumbers(limit)} What they have used so far still counts.${replaces}`,
+    text: sentences.filter(Boolean).join(' '),
     fields: form.fields,
     action: 'Save',
     async perform() {
@@ -110,4 +116,11 @@ export function askToClearOverride(override: Override, owner?: Subject): void {
 
 function usualNumbers(limit: Limit): string {
   return `${quoted(limit.name)} usually allows ${describeLimit(limit)}${limit.hasPlan ? ', or what the plan says' : ''}.`;
+}
+
+function warnOfScale(override: Override): string {
+  const share = `${formatNumber(override.scale! * 100)}% of what you choose here`;
+  return override.id === undefined
+    ? `A custom limit for everyone gives them ${share}, ${describeEnd(override)}.`
+    : `But if this one has an end, their earlier percentage stays, and gives them ${share}.`;
 }

@@ -14,6 +14,6 @@ export function choice(labels: Record<string, string>, chosen: string): HTMLSele
   return element('select', {}, ...options);
 }
 
-export function numberInput(value: number): HTMLInputElement {
-  return element('input', { type: 'number', min: '0', step: 'any', required: true, value: String(value) });
+export function numberInput(value: number | undefined): HTMLInputElement {
+  return element('input', { type: 'number', min: '0', step: 'any', required: true, value: String(value ?? '') });
 }
