@@ -91,6 +91,12 @@ export class Engine {
     return this.opening;
   }
 
+  /** As `open`, but it also fetches the overrides that another process has changed since the last report. */
+  async openUpToDate(): Promise<void> {
+    await this.open();
+    if (!this.isClosed) await this.fetchOverrides();
+  }
+
   async close(): Promise<void> {
     await this.opening?.catch(() => {});
     // A call that comes after this must not open the store.
@@ -122,12 +128,19 @@ export class Engine {
     this.isReady = false;
   }
 
-  /** If Redis is slow, we go on with the overrides that we have. The others apply as soon as they come. */
   private async wake(): Promise<void> {
     this.isIdle = false;
-    const upToDate = this.backend.wake().then(() => this.overrides.copy.loading);
-    await within(this.settings.timeoutMs, upToDate).catch(() => {});
+    await this.fetchOverrides();
     this.isReady = true;
+  }
+
+  /** If Redis is slow, we go on with the overrides that we have. The others apply as soon as they come. */
+  private async fetchOverrides(): Promise<void> {
+    const { copy } = this.overrides;
+    const fetchNow = (): Promise<void> => this.backend.wake().then(() => copy.loading);
+    // A load that is under way may have missed the latest change, and a report during it is ignored.
+    const upToDate = copy.loading ? copy.loading.then(fetchNow) : fetchNow();
+    await within(this.settings.timeoutMs, upToDate).catch(() => {});
   }
 
   private setOutage(cause: Unreachable | undefined): void {

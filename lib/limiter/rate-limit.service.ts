@@ -245,7 +245,7 @@ export class RateLimitService {
       throw new TypeError(`${PLACE}: inspect takes the key first, and then, if you like, an array of limits.`);
     }
     const chosen = limits?.map((limit) => this.reader.resolve(limit)) ?? this.limiter.registry.all();
-    await this.engine.open();
+    await this.engine.openUpToDate();
     const entries = await Promise.all(chosen.map((limit) => this.inspector.inspect(limit, key)));
     return entries.flat();
   }

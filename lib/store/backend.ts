@@ -39,7 +39,7 @@ export interface Backend {
   now(): number;
   /** Rejects only for a mistake in the configuration. */
   open(): Promise<void>;
-  /** Call it after `onIdle`. Resolves after the next `onOverrides`, or at once if Redis is known to be down. */
+  /** Ends any idle time. Resolves after the next `onOverrides`, or at once if Redis is known to be down. */
   wake(): Promise<void>;
   close(): Promise<void>;
 }

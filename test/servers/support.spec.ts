@@ -301,6 +301,18 @@ describe.each([['Redis', redis.options] as const, ['a Cluster', cluster] as cons
     expect(await list(limiter, 'each')).toEqual([]);
   });
 
+  test('inspect and clearOverride know at once of an override that another process has set', async () => {
+    const prefix = randomUUID();
+    const options = () => ({ ...store(), prefix, timeout: '10s', definitions: [daily('api')] });
+    const [one, other] = await atOnce(2, () => startService(options()));
+    await one.limiter.override('api', { capacity: 0 }, { key: 'ann' });
+    expect(await atOnce(2, () => other.limiter.inspect('ann'))).toMatchObject(Array(2).fill([{ allowed: false }]));
+
+    await one.limiter.override('api', { capacity: 5 }, { key: 'ann' });
+    expect(await other.limiter.clearOverride(one.limiter.overrides()[0])).toBe(true);
+    expect(await one.limiter.inspect('ann')).toMatchObject([{ capacity: 10, overrides: [] }]);
+  });
+
   test('clearOverride spares an override that another process has just put in its place', async () => {
     const prefix = randomUUID();
     const [one, other] = await atOnce(2, () => startService({ ...store(), prefix, definitions: [daily('api')] }));

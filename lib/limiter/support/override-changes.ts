@@ -64,7 +64,7 @@ export class OverrideChanges {
   /** Resolves to false if it has gone, or if another has replaced it. */
   async clearOne(given: RateLimitOverride): Promise<boolean> {
     const { engine, reporter } = this.limiter;
-    await engine.open();
+    await engine.openUpToDate();
     const override = await engine.overrides.clearOne(given);
 
     const changed = override !== undefined;

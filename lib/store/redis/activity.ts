@@ -10,8 +10,9 @@ export class Activity {
   /** Set for each operation. A flag costs the hot path less than reading the clock. */
   wasUsed = false;
   /** The heartbeats that are running. */
-  readonly wakeListeners = new Set<() => void>();
+  readonly wakeListeners = new Set<(wasIdle: boolean) => void>();
   private lastUsedAt = performance.now();
+  private nextReport: Promise<void> | undefined;
   private onReport: (() => void) | undefined;
 
   constructor(private readonly onIdle: () => void) {}
@@ -27,18 +28,24 @@ export class Activity {
     this.onIdle();
   }
 
-  /** Ends the idle time. Resolves once Redis has reported the version of the overrides, which in an outage may be never. */
+  /**
+   * Ends any idle time, and asks for a report.
+   * Resolves once Redis has reported the version of the overrides, which in an outage may be never.
+   */
   wake(): Promise<void> {
+    const wasIdle = this.isIdle;
     this.isIdle = false;
     this.wasUsed = true;
-    for (const listener of this.wakeListeners) listener();
-    return new Promise((resolve) => {
+    for (const listener of this.wakeListeners) listener(wasIdle);
+    this.nextReport ??= new Promise((resolve) => {
       this.onReport = resolve;
     });
+    return this.nextReport;
   }
 
   /** Call it when the server that has the overrides has answered a report. */
   noteReport(): void {
+    this.nextReport = undefined;
     this.onReport?.();
   }
 }

@@ -98,9 +98,9 @@ export class Heartbeat {
   }
 
   /** Only an idle report notices a return that we have slept through. The usual reports follow it. */
-  private readonly onWake = (): void => {
+  private readonly onWake = (wasIdle: boolean): void => {
     this.idleReportTick = undefined;
-    this.reportInBackground('idle');
+    this.reportInBackground(wasIdle ? 'idle' : 'usual');
   };
 
   private reportInBackground(type: ReportType): void {
