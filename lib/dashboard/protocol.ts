@@ -18,6 +18,7 @@ export interface Limit {
   rate?: number;
   per?: string;
   soft?: boolean;
+  largestCost?: number;
   dryRun: boolean;
   showKeys: boolean;
   perHandler: boolean;

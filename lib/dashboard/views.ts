@@ -14,8 +14,8 @@ export function toHealth({ enabled, store, status, shedLoad, overload }: RateLim
 }
 
 export function toLimit(limit: DeclaredLimit): Limit {
-  const { name, kind, capacity, rate, per, soft, dryRun, showKeys, perHandler, hasPlan, countsBy } = limit;
-  return { name, kind, capacity, rate, per, soft, dryRun, showKeys, perHandler, hasPlan, countsBy };
+  const { name, kind, capacity, rate, per, soft, largestCost, dryRun, showKeys, perHandler, hasPlan, countsBy } = limit;
+  return { name, kind, capacity, rate, per, soft, largestCost, dryRun, showKeys, perHandler, hasPlan, countsBy };
 }
 
 export function toTraffic({ name, minutes }: LimitStats): Traffic {

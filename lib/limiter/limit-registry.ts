@@ -18,6 +18,8 @@ export interface DeclaredLimit extends Partial<OrderOfLimit> {
   soft?: boolean;
   /** Left out if the limit is exact everywhere. */
   tolerance?: number;
+  /** The most that any place charges for a request, or Infinity if a callback decides. Left out if that is 1. */
+  largestCost?: number;
   dryRun: boolean;
   showKeys: boolean;
   perHandler: boolean;
@@ -132,12 +134,14 @@ export class LimitRegistry {
   private describe({ limit, places }: Entry): DeclaredLimit {
     const { kind, rule } = limit;
     const tolerance = Math.max(...this.declarationsOf(limit).map((each) => each.rule.tolerance));
+    const largestCost = Math.max(...this.declarationsOf(limit).map(largestCostOf));
     return {
       name: rule.name,
       kind: kind.name,
       capacity: rule.capacity,
       ...kind.describe(rule),
       ...(tolerance > 0 && { tolerance }),
+      ...(largestCost !== 1 && { largestCost }),
       dryRun: rule.dryRun,
       showKeys: this.showsKeys(limit),
       perHandler: this.declarationsOf(limit).some(({ perHandler }) => perHandler),
@@ -174,6 +178,10 @@ export class LimitRegistry {
     names.sort((first, second) => likeness(second, name) - likeness(first, name));
     return `The nearest names are: ${names.slice(0, SUGGESTED_NAMES).join(', ')}.`;
   }
+}
+
+function largestCostOf({ cost }: ParsedLimit): number {
+  return typeof cost === 'number' ? cost : Infinity;
 }
 
 /** For two limits with the same name. If the app has given both that name, it means one limit, whatever their tags. */

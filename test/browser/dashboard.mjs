@@ -219,7 +219,7 @@ test('by keyboard alone: an unblock that will not help is said so, and a reset a
   await until(async () => (await focused(page)) === 'Reset and unblock');
   assert.equal((await limiter.peek('logins', 'ann')).used, 5);
   await type('Enter', 'Tab', 'Enter');
-  await shows(page, '.sentence', 'has no recent use');
+  await shows(page, '.sentence', 'is not refused by any limit');
   assert.deepEqual([await focused(page), (await limiter.peek('logins', 'ann')).allowed], ['answer', true]);
 });
 

@@ -1,5 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
-import { ManualClock, RateLimitService, slidingWindow, tokenBucket } from 'nestjs-buckets';
+import { Controller, Get } from '@nestjs/common';
+import { ManualClock, RateLimit, RateLimitService, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import { route } from '../support/app-parts.js';
 import { BODIES, calls, startDashboard } from '../support/dashboard.js';
 import { atOnce, bothStores, inTurn, ourLogs, ownRedis, sharedRedis } from '../support/harness.js';
@@ -105,6 +106,18 @@ test("onChange gets each change with the admin's request, and a failure of it is
     { ...common, action: 'clearOverride', key: 'acme', id: expect.anything() },
   ]);
   expect(ourLogs()).toContainEqual(expect.objectContaining({ text: expect.stringContaining('The log is full') }));
+});
+
+test('a search knows that some requests cost more than the usual one', async () => {
+  @Controller()
+  class Shop {
+    @Get('a') @RateLimit('calls', { cost: 4 }) a() {}
+    @Get('b') @RateLimit('logins', { cost: () => 2 }) b() {}
+  }
+  const { call, limiter } = await startDashboard({ controllers: [Shop] });
+  await limiter.consume('calls', 'acme', 8);
+  expect(limiter.limits()).toMatchObject([{ largestCost: 4 }, { largestCost: Infinity }]);
+  expect((await call('inspect'))[0]).toMatchObject({ allowed: true, remaining: 2, limit: { largestCost: 4 } });
 });
 
 test('bad input gets a 400 that says what is wrong, and no override is wider than it was meant', async () => {

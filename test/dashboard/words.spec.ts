@@ -15,6 +15,12 @@ const finding = (fields) => {
 const verdict = (...findings) => verdictOn('ann', findings.map(finding), NOW);
 const inTwoHours = formatEnd(2 * HOUR, NOW);
 const shut = { reason: 'too-costly', capacity: 0, retryAfterMs: Infinity };
+const costly = (largestCost, remaining) => ({
+  allowed: true,
+  limit: { ...quota, largestCost },
+  used: 100 - remaining,
+  remaining,
+});
 
 test.each([
   [{}, `Ann is refused by the “calls” limit until ${inTwoHours}, because they have used 100 of 100.`, 'override'],
@@ -28,9 +34,23 @@ test.each([
   [{ limit: { ...quota, dryRun: true } }, 'Ann is not refused by any limit right now.', undefined],
   [{ allowed: undefined, capacity: undefined, used: 40 }, 'is refused if their plan allows no more', undefined],
   [{ allowed: true, used: 0 }, 'Ann has no recent use', undefined],
+  [{ degraded: true, used: 50 }, 'because they have used all that one server allows', undefined],
+  [costly(4, 3), 'Ann has 3 of 100 left in the “calls” limit, so a request that needs more', 'override'],
+  [costly(Infinity, 40), 'Ann has 40 of 100 left', 'override'],
+  [costly(4, 4), 'is not refused', undefined],
+  [{ ...costly(4, 3), soft: true }, 'is not refused', undefined],
 ])('the verdict on %j', (fields, sentence, remedy) => {
   expect(verdict(fields).sentence).toContain(sentence);
   expect(verdict(fields).remedy).toBe(remedy);
+});
+
+test('a customer with no use is told of a request that can never fit', () => {
+  expect(verdict(costly(Infinity, 100)).cautions).toContainEqual(expect.stringContaining('needs more than 100 of'));
+});
+
+test('the spelling is not doubted after a reset', () => {
+  const { tone, cautions } = verdictOn('ann', [finding({ allowed: true, used: 0 })], NOW, true);
+  expect([tone, cautions.join()]).toEqual(['fine', expect.not.stringContaining('spelling')]);
 });
 
 test('the sentence is about the refusal that lasts longest, and the others are named', () => {

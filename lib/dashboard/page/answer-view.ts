@@ -7,14 +7,14 @@ import { counted } from './format.js';
 import { nameOf, type Subject } from './subject.js';
 import { isInUse, isRefusing, type Verdict, verdictOn } from './verdict.js';
 
-export function answerView(subject: Subject, { value: findings, error }: Fetched<Finding[]>): Child[] {
+export function answerView(subject: Subject, { value: findings, error }: Fetched<Finding[]>, wasInUse: boolean): Child[] {
   // An old answer could be read to a customer as if it were true.
   if (error) return [problem(`Could not look up ${nameOf(subject)}. ${error}`)];
   if (!findings) return [loading(`Looking up ${nameOf(subject)}…`)];
   const inUse = findings.filter(isInUse).sort((a, b) => Number(isRefusing(b)) - Number(isRefusing(a)));
   const unused = findings.filter((finding) => !isInUse(finding));
   return [
-    verdictView(subject, verdictOn(nameOf(subject), findings)),
+    verdictView(subject, verdictOn(nameOf(subject), findings, Date.now(), wasInUse)),
     findingList(subject, inUse),
     unused.length > 0 &&
       element(

@@ -2,16 +2,19 @@ import type { Finding } from '../protocol.js';
 import { answerView } from './answer-view.js';
 import { call } from './api.js';
 import { byId } from './dom.js';
-import { Feed } from './feed.js';
+import { Feed, type Fetched } from './feed.js';
 import { render } from './render.js';
 import { type Subject, typedSubject } from './subject.js';
+import { isInUse } from './verdict.js';
 
 /** The search box, and its answer. */
 export class Search {
   private readonly text = byId('search-text') as HTMLInputElement;
   private readonly answer = byId('answer');
   private subject: Subject | undefined;
-  private readonly feed = new Feed<Finding[]>((fetched) => render(this.answer, ...answerView(this.subject!, fetched)));
+  /** Whether any answer about this subject has had something to show. After a reset, the next one has not. */
+  private wasInUse = false;
+  private readonly feed = new Feed<Finding[]>((fetched) => this.showAnswer(fetched));
 
   constructor() {
     byId('search-form').onsubmit = (event) => {
@@ -36,9 +39,15 @@ export class Search {
 
   private async lookUp(subject: Subject): Promise<void> {
     this.subject = subject;
+    this.wasInUse = false;
     await this.feed.follow((signal) => call('inspect', subject.customer, signal));
     // Only now, or a screen reader would repeat the answer at each refresh.
     byId('answer-spoken').textContent = this.answer.querySelector('.sentence, .problem')?.textContent ?? '';
+  }
+
+  private showAnswer(fetched: Fetched<Finding[]>): void {
+    if (fetched.value?.some(isInUse)) this.wasInUse = true;
+    render(this.answer, ...answerView(this.subject!, fetched, this.wasInUse));
   }
 
   private clear(): void {

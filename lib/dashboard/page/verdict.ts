@@ -17,9 +17,10 @@ export interface Verdict {
 
 const ASK_FOR_MORE = 'If they still get errors, look up their IP address and their other keys too.';
 
-export function verdictOn(who: string, findings: Finding[], now: number = Date.now()): Verdict {
+/** @param wasInUse Whether an earlier answer has found this customer, so that the spelling is right. */
+export function verdictOn(who: string, findings: Finding[], now: number = Date.now(), wasInUse = false): Verdict {
   const refusals = findings.filter(isRefusing).sort((a, b) => compare(b.retryAfterMs, a.retryAfterMs));
-  const verdict = refusals.length > 0 ? refusedVerdict(who, refusals, now) : otherVerdict(who, findings);
+  const verdict = refusals.length > 0 ? refusedVerdict(who, refusals, now) : otherVerdict(who, findings, wasInUse);
   if (findings.some(({ degraded }) => degraded)) {
     verdict.cautions.push('Redis is down, so this is only what one server knows. The others may decide differently.');
   }
@@ -52,6 +53,8 @@ function whyRefused(finding: Finding, now: number): string {
   const refused = `is refused by ${place} ${untilWhen(finding, now)}`;
   if (isShutByOverride(finding)) return `${refused}, because a custom limit allows them too little for one request`;
   if (reason === 'too-costly') return `${refused}, because one request needs more than they are allowed`;
+  // In an outage, each server has only a share of the capacity.
+  if (finding.degraded) return `${refused}, because they have used all that one server allows while Redis is down`;
   const share = `${formatNumber(used)} of ${formatNumber(capacity!)}`;
   if (limit.kind === 'concurrency') return `${refused}, because they have ${share} requests running`;
   return `${refused}, because they have used ${share}`;
@@ -63,8 +66,9 @@ function untilWhen({ limit, reason, retryAfterMs = Infinity }: Finding, now: num
   return `until ${formatEnd(retryAfterMs, now)}`;
 }
 
-export function cautionsOnUnblock({ hasRoom, used, capacity }: Finding): string[] {
-  if (hasRoom === true) return [];
+export function cautionsOnUnblock({ hasRoom, used, capacity, degraded }: Finding): string[] {
+  // In an outage, nobody can unblock them.
+  if (hasRoom === true || degraded) return [];
   if (hasRoom === undefined)
     return ['Their plan is not known here. If they have used it up, unblocking will not help.'];
   const share = `${formatNumber(used)} of ${formatNumber(capacity!)}`;
@@ -84,7 +88,7 @@ function isShutByOverride({ override, reason, capacity }: Finding): boolean {
   return override !== undefined && (reason === 'too-costly' || capacity === 0);
 }
 
-function otherVerdict(who: string, findings: Finding[]): Verdict {
+function otherVerdict(who: string, findings: Finding[], wasInUse: boolean): Verdict {
   const unknown = findings.find(({ allowed, used, limit }) => allowed === undefined && used > 0 && !limit.dryRun);
   if (unknown) {
     const sentence =
@@ -92,11 +96,36 @@ function otherVerdict(who: string, findings: Finding[]): Verdict {
       'and is refused if their plan allows no more than that.';
     return { tone: 'unsure', sentence, cautions: ['Their plan is not known here, so please look it up.'] };
   }
-  if (findings.some(isInUse)) {
-    return { tone: 'fine', sentence: `${who} is not refused by any limit right now.`, cautions: [ASK_FOR_MORE] };
+  const tight = findings.filter(mayRefuseCostlyRequest).sort((a, b) => compare(shareLeft(a), shareLeft(b)));
+  if (tight.length > 0 && isInUse(tight[0])) return tightVerdict(who, tight);
+  const cautions = [...tight.map(warnOfCost), ASK_FOR_MORE];
+  if (wasInUse || findings.some(isInUse)) {
+    return { tone: 'fine', sentence: `${who} is not refused by any limit right now.`, cautions };
   }
   const sentence = `${who} has no recent use, so no limit is refusing them.`;
-  return { tone: 'unsure', sentence, cautions: ['Check the spelling: capital letters matter.', ASK_FOR_MORE] };
+  return { tone: 'unsure', sentence, cautions: ['Check the spelling: capital letters matter.', ...cautions] };
+}
+
+/** A finding answers for a request of the usual cost, but other requests may cost more. */
+function mayRefuseCostlyRequest({ allowed, soft, limit, remaining = Infinity }: Finding): boolean {
+  const { largestCost = 0, dryRun } = limit;
+  return allowed === true && !soft && !dryRun && remaining < largestCost;
+}
+
+function shareLeft({ remaining, capacity }: Finding): number {
+  return remaining! / capacity!;
+}
+
+/** @param tight The one with the least room comes first. */
+function tightVerdict(who: string, [finding, ...others]: Finding[]): Verdict {
+  const left = `${formatNumber(finding.remaining!)} of ${formatNumber(finding.capacity!)} left in ${placeOf(finding)}`;
+  const sentence = `${who} has ${left}, so a request that needs more than that is refused.`;
+  const cautions = [...others.map(warnOfCost), ASK_FOR_MORE];
+  return { tone: 'unsure', sentence, cautions, finding, remedy: remedyFor(finding) };
+}
+
+function warnOfCost(finding: Finding): string {
+  return `A request that needs more than ${formatNumber(finding.remaining!)} of ${placeOf(finding)} is refused.`;
 }
 
 function placeOf({ name, handler }: Finding): string {
