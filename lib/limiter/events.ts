@@ -63,7 +63,12 @@ export function copyOf(event: RateLimitEvent): RateLimitEvent {
   if (event.type === 'overload') return { ...event, routes: [...event.routes] };
   if (event.type !== 'decision' && event.type !== 'correction' && event.type !== 'change') return { ...event };
 
-  // A property that is defined like this is not enumerable, so a logged event does not show the key.
-  const { key, ...shown } = event;
-  return Object.defineProperty(shown, 'key', { value: key }) as RateLimitEvent;
+  const copy = withHiddenKey(event);
+  if (copy.type === 'change' && copy.override) copy.override = withHiddenKey(copy.override);
+  return copy;
+}
+
+/** A property that is defined like this is not enumerable, so a logged event does not show the key. */
+function withHiddenKey<T extends { readonly key?: unknown }>({ key, ...shown }: T): T {
+  return Object.defineProperty(shown, 'key', { value: key }) as T;
 }

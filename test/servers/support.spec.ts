@@ -238,6 +238,16 @@ describe.each([...bothStores(redis), ['a Cluster', cluster] as const])('in %s', 
     expect(events.slice(0, 5).map(({ key }) => key)).toEqual(['ann', 'ann', 'ann', undefined, 'ann']);
   });
 
+  test('a logged change does not show the key, even under showKeys', async () => {
+    const { limiter } = await start([KINDS[0]]);
+    const events = recordEvents(limiter, 'change');
+    await limiter.override('token', { capacity: 5 }, { key: 'ann@example.com' });
+    await limiter.clearOverride(events[0].override);
+    expect(events[1]).toMatchObject({ changed: true });
+    expect(JSON.stringify(events) + inspect(events, { depth: 9 })).not.toContain('ann@');
+    expect(events[0].override.key).toBe('ann@example.com');
+  });
+
   test('stats count an hour, by limit and minute', async () => {
     const trial = daily('api', { capacity: 1, dryRun: true });
     const { limiter, clock } = await start([daily('api'), daily('roomy')], { stats: 'true' });
