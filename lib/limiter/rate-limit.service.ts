@@ -318,7 +318,7 @@ export class RateLimitService {
     return this.tools.middleware(limits.map((limit) => this.reader.resolve(limit)));
   }
 
-  /** Every `middleware` lets requests for exactly these paths pass, whatever their query. */
+  /** Every `middleware` lets requests for these paths pass, whatever their query. `:name` is any one segment. */
   exemptFromMiddleware(...paths: string[]): void {
     if (!paths.every((path) => typeof path === 'string' && path.startsWith('/'))) {
       throw new TypeError(`${PLACE}: exemptFromMiddleware takes whole paths, such as '/api/health'.`);

@@ -90,6 +90,7 @@ describe.each(PLATFORMS)('on %s', (platform) => {
   test.each([
     ['no prefix', '/admin/limits', () => {}],
     ['a prefix', '/api/admin/limits', (app) => app.setGlobalPrefix('/api/')],
+    ['a prefix with a parameter', '/eu/api/admin/limits', (app) => app.setGlobalPrefix(':region/api')],
     [
       'a prefix that leaves it out',
       '/admin/limits',

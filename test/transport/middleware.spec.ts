@@ -51,6 +51,13 @@ describe.each(['express', 'fastify'])('the middleware on %s', (platform) => {
     expect(() => limiter.exemptFromMiddleware('health')).toThrow('whole paths');
   });
 
+  test('takes a parameter in an exempt path for any one segment', async () => {
+    const { limiter, statuses } = await start([edge]);
+    limiter.exemptFromMiddleware('/:region/health');
+    expect(await statuses(3, '/eu/health')).toEqual([404, 404, 404]);
+    expect(await statuses(3, '/eu/west/health')).toEqual([404, 404, 429]);
+  });
+
   test('does so outside a global prefix too', async () => {
     const { request } = await start([{ ...edge, capacity: 1 }], {
       ...route(),

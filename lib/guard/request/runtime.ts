@@ -8,6 +8,7 @@ import { ClientAddresses } from './address/client-address.js';
 import { resolveForRequest } from './callbacks/request-scope.js';
 import { createShedder } from './shedding/create-shedder.js';
 import type { Transport } from './transport.js';
+import { ExemptPaths } from './exempt-paths.js';
 
 /** Its text is what Nest prints when a decorator is used in an app without the module. */
 export const RUNTIME = Symbol.for('nestjs-buckets: import RateLimitModule.forRoot() in the root module');
@@ -22,7 +23,7 @@ export class Runtime {
   /** The limits that `RateLimitService.middleware` has been given. */
   readonly middlewareLimits: ParsedLimit[] = [];
   /** The paths that the middleware does not check. */
-  readonly exemptPaths = new Set<string>();
+  readonly exemptPaths = new ExemptPaths();
 
   constructor(
     readonly limiter: Limiter,

@@ -4,6 +4,7 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import type { ParsedLimit } from '../../config/parse-limit.js';
 import type { Clock } from '../../core/clock.js';
 import type { Args } from '../../guard/nest.js';
+import type { ExemptPaths } from '../../guard/request/exempt-paths.js';
 import { LimitedRequest } from '../../guard/request/limited-request.js';
 import { createRoute, type Route } from '../../guard/request/route/route.js';
 import type { Runtime } from '../../guard/request/runtime.js';
@@ -44,8 +45,8 @@ export function createMiddleware(runtime: Runtime, limits: readonly ParsedLimit[
 }
 
 /** Where middleware is mounted under a path, both frameworks cut that from `url`. */
-function isExempt(req: { url?: string; originalUrl?: string }, paths: ReadonlySet<string>): boolean {
-  if (paths.size === 0) return false;
+function isExempt(req: { url?: string; originalUrl?: string }, paths: ExemptPaths): boolean {
+  if (paths.isEmpty) return false;
   const [path] = (req.originalUrl ?? req.url ?? '').split('?', 1);
   return paths.has(path);
 }
