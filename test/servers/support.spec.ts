@@ -213,6 +213,25 @@ describe.each([...bothStores(redis), ['a Cluster', cluster] as const])('in %s', 
     await expect(limiter.override('token', { scale: 1 }, { note: 'x'.repeat(501) })).rejects.toThrow(/"note".*500/s);
   });
 
+  test.each([{}, { for: '1h' }])('an address gets one override in a limit with a key, with %j', async (terms) => {
+    const { limiter } = await start([daily('api', { key: (req) => req.user })]);
+    const capacities = async () => [
+      (await limiter.peek('api', ipKey('192.0.2.1'))).capacity,
+      (await limiter.consume('api', '192.0.2.1', 0)).capacity,
+    ];
+    await limiter.override('api', { capacity: 50 }, { key: '192.0.2.1', ...terms });
+    expect([await capacities(), limiter.overrides().length]).toEqual([[50, 50], 1]);
+
+    await limiter.consume('api', ipKey('192.0.2.1'));
+    const [{ override }] = await limiter.inspect('192.0.2.1');
+    expect(await limiter.clearOverride(override!)).toBe(true);
+    expect([await capacities(), limiter.overrides()]).toEqual([[10, 10], []]);
+
+    await limiter.override('api', { capacity: 50 }, { key: '192.0.2.1', ...terms });
+    await limiter.override('api', { capacity: 70 }, { key: limiter.overrides()[0].id, ...terms });
+    expect([await capacities(), limiter.overrides().length]).toEqual([[50, 70], 2]);
+  });
+
   test('each change is an event', async () => {
     const { limiter } = await start([daily('api')]);
     const events = recordEvents(limiter, 'change');

@@ -31,8 +31,8 @@ export class OverrideCopy {
 
   constructor(private readonly backend: Pick<Backend, 'now' | 'overrides'>) {}
 
-  async set(field: string, record: OverrideRecord, durationMs: number): Promise<Override> {
-    const override = { json: JSON.stringify(record), expiresAt: this.backend.now() + durationMs };
+  async set(field: string, record: OverrideRecord, expiresAt: number): Promise<Override> {
+    const override = { json: JSON.stringify(record), expiresAt };
     const result = await this.send({ field, override });
     // Without Redis, there is no result, and this copy is all that there is.
     const fits = result ? result.hasChanged : this.makeRoomFor(field);

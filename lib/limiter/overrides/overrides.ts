@@ -9,6 +9,7 @@ import { logOnce } from '../logger.js';
 import { MAX_OVERRIDES, OverrideCopy } from './copy.js';
 import {
   describeOverride,
+  haveSameTerms,
   isDescribedBy,
   keyDigestOf,
   type Override,
@@ -64,9 +65,9 @@ export class Overrides {
     return rule;
   }
 
-  async set(audience: string, record: OverrideRecord, durationMs: number): Promise<RateLimitOverride> {
-    const isTemporary = durationMs < Infinity;
-    const override = await this.copy.set(isTemporary ? audience + TEMPORARY : audience, record, durationMs);
+  async set(audience: string, record: OverrideRecord, expiresAt: number): Promise<RateLimitOverride> {
+    const isTemporary = expiresAt < Infinity;
+    const override = await this.copy.set(isTemporary ? audience + TEMPORARY : audience, record, expiresAt);
     // The latest override must be the one in force, and a temporary one would hide it.
     if (!isTemporary) await this.copy.delete(audience + TEMPORARY);
     return this.describe(audience, override);
@@ -83,27 +84,49 @@ export class Overrides {
     for (const field of this.possibleAudiencesOf(listed).flatMap(fieldsOf)) {
       const override = this.copy.byField.get(field);
       if (!override || !isDescribedBy(override, listed)) continue;
-      const wasThere = await this.copy.delete(field, override.setAt);
+      const twins = this.twinsOf(field);
+      const [wasThere] = await Promise.all([field, ...twins].map((each) => this.deleteIfUnchanged(each)));
       return wasThere ? this.describe(audienceOf(field), override) : undefined;
     }
     return undefined;
   }
 
   list(): RateLimitOverride[] {
-    return this.describeFields([...this.copy.byField.keys()]);
+    const fields = [...this.copy.byField.keys()];
+    return this.describeFields(fields.filter((field) => this.mainFieldOf(field) === field));
   }
 
   /** The overrides that apply to this caller, the most specific first. */
   listFor(given: Id): RateLimitOverride[] {
     const id = withoutHandler(given);
     const fields = [...fieldsOf(id.limit), ...fieldsOf(idText(id))];
-    return this.enabled ? this.describeFields(fields.reverse()) : [];
+    return this.enabled ? this.describeFields(fields.reverse().map((field) => this.mainFieldOf(field))) : [];
   }
 
   /** Whether an override for this one key says what the capacity is. */
   givesOwnCapacity(id: Id): boolean {
     const own = this.byId.get(withoutHandler(id))?.overrides ?? [];
     return own.some((override) => this.isInForce(override) && 'capacity' in override.record.numbers);
+  }
+
+  /** The field that this one is listed as: that of its twin, or else its own. */
+  private mainFieldOf(field: string): string {
+    const twin = this.copy.byField.get(field);
+    const audience = twin?.record.twinOf && this.audiencesByDigest.get(twin.record.twinOf);
+    if (!audience) return field;
+
+    const mainField = field.endsWith(TEMPORARY) ? audience + TEMPORARY : audience;
+    const main = this.copy.byField.get(mainField);
+    // Either of the two may have been replaced alone, by its id.
+    return main && haveSameTerms(main, twin) ? mainField : field;
+  }
+
+  private twinsOf(mainField: string): string[] {
+    return [...this.copy.byField.keys()].filter((field) => field !== mainField && this.mainFieldOf(field) === mainField);
+  }
+
+  private deleteIfUnchanged(field: string): Promise<boolean> {
+    return this.copy.delete(field, this.copy.byField.get(field)!.setAt);
   }
 
   private possibleAudiencesOf({ keyDigest }: RateLimitOverride): string[] {

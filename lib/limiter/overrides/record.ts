@@ -35,6 +35,11 @@ export interface OverrideRecord {
   readonly keyDigest?: string;
   readonly key?: string;
   readonly note?: string;
+  /**
+   * The text of an address can mean two callers: that address, and a key with that text. Each gets a record, and the
+   * address's record has the other's `keyDigest` here. The two are listed and cleared as one.
+   */
+  readonly twinOf?: string;
   readonly numbers: Readonly<Record<string, string>>;
 }
 
@@ -55,8 +60,8 @@ export function createOverride(record: OverrideRecord, setAt: number, expiresAt:
 
 /** Throws if it is damaged. */
 export function parseOverride(stored: StoredOverride): Override {
-  const { name, kind, keyDigest, key, note, numbers = {}, setAt = 0 } = JSON.parse(stored.json);
-  return { ...stored, setAt, record: { name, kind, keyDigest, key, note, numbers } };
+  const { name, kind, keyDigest, key, note, twinOf, numbers = {}, setAt = 0 } = JSON.parse(stored.json);
+  return { ...stored, setAt, record: { name, kind, keyDigest, key, note, twinOf, numbers } };
 }
 
 export function describeOverride({ record, setAt, expiresAt }: Override, id: CallerId | undefined): RateLimitOverride {
@@ -75,6 +80,12 @@ export function isDescribedBy({ record, setAt, expiresAt }: Override, listed: Ra
   const isSameOwner = record.name === listed.name && record.keyDigest === (listed.keyDigest ?? undefined);
   const isTemporary = expiresAt < Infinity;
   return isSameOwner && isTemporary === Boolean(listed.expiresAt) && setAt === new Date(listed.setAt).getTime();
+}
+
+export function haveSameTerms(first: Override, second: Override): boolean {
+  const termsOf = ({ record, expiresAt }: Override): string =>
+    JSON.stringify([record.numbers, record.note, Math.ceil(expiresAt)]);
+  return termsOf(first) === termsOf(second);
 }
 
 function parseValue(option: string, text: string): number | boolean | string {

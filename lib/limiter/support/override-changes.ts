@@ -19,7 +19,7 @@ export interface OverrideOptions {
 }
 
 /** Whom an override is for. `audience` is explained in overrides.ts. */
-interface Owner extends Pick<OverrideRecord, 'keyDigest' | 'key'> {
+interface Owner extends Pick<OverrideRecord, 'keyDigest' | 'key' | 'twinOf'> {
   readonly audience: string;
 }
 
@@ -38,8 +38,9 @@ export class OverrideChanges {
     const owners = await this.ownersOf(limit, options);
 
     await engine.open();
+    const expiresAt = engine.backend.now() + durationMs;
     const changes = owners.map(({ audience, ...owner }) =>
-      engine.overrides.set(audience, { ...record, ...owner }, durationMs),
+      engine.overrides.set(audience, { ...record, ...owner }, expiresAt),
     );
     const [override] = await Promise.all(changes);
     reporter.reportChange({ action: 'override', name: override.name, id: override.id, key: options.key, override });
@@ -77,7 +78,8 @@ export class OverrideChanges {
   private async ownersOf(limit: ParsedLimit, options: Pick<OverrideOptions, 'key'>): Promise<Owner[]> {
     if (!('key' in options)) return [{ audience: limit.rule.tag }];
     const key = await this.reader.withShownKey(limit, options.key!);
-    return this.reader.callersOf(limit, key).map(toOwner);
+    const [asGiven, asAddress] = this.reader.callersOf(limit, key).map(toOwner);
+    return asAddress ? [asGiven, { ...asAddress, twinOf: asGiven.keyDigest }] : [asGiven];
   }
 }
 
