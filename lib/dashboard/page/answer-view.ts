@@ -7,7 +7,11 @@ import { counted } from './format.js';
 import { nameOf, type Subject } from './subject.js';
 import { isInUse, isRefusing, type Verdict, verdictOn } from './verdict.js';
 
-export function answerView(subject: Subject, { value: findings, error }: Fetched<Finding[]>, wasInUse: boolean): Child[] {
+export function answerView(
+  subject: Subject,
+  { value: findings, error }: Fetched<Finding[]>,
+  wasInUse: boolean,
+): Child[] {
   // An old answer could be read to a customer as if it were true.
   if (error) return [problem(`Could not look up ${nameOf(subject)}. ${error}`)];
   if (!findings) return [loading(`Looking up ${nameOf(subject)}…`)];

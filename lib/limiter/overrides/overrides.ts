@@ -122,7 +122,9 @@ export class Overrides {
   }
 
   private twinsOf(mainField: string): string[] {
-    return [...this.copy.byField.keys()].filter((field) => field !== mainField && this.mainFieldOf(field) === mainField);
+    return [...this.copy.byField.keys()].filter(
+      (field) => field !== mainField && this.mainFieldOf(field) === mainField,
+    );
   }
 
   private deleteIfUnchanged(field: string): Promise<boolean> {
