@@ -9,7 +9,10 @@ export class CallerId {
   constructor(
     private readonly text: string,
     readonly key?: string,
-  ) {}
+  ) {
+    // A logged id must not show the key.
+    Object.defineProperty(this, 'key', { enumerable: false });
+  }
 
   toString(): string {
     return this.text;
