@@ -11,7 +11,7 @@ const CHEAP_SHARE = 0.1;
 
 /** Says whether what a route waits for, such as a database pool, has room for another request. */
 export class Dependencies {
-  /** Every watched route that has had a request. */
+  /** Every route that has had a request. */
   private readonly routes = new Set<RouteWatch>();
   private readonly caps = new RouteCaps();
   private readonly hogFinder = new HogFinder(this.routes, this.caps);
@@ -36,9 +36,13 @@ export class Dependencies {
 
   noteStart(ticket: Ticket, now: number): void {
     const { route } = ticket;
-    if (!route.isWatched) return;
     if (!this.routes.has(route)) this.watch(route, now);
+    route.traffic.noteStart(now);
+    this.countAsRunning(ticket, now);
+  }
 
+  countAsRunning(ticket: Ticket, now: number): void {
+    const { route } = ticket;
     route.add(ticket);
     const cap = this.caps.of(route);
     ticket.startedUnderCap = !cap || route.running <= cap.at(now);
@@ -50,7 +54,6 @@ export class Dependencies {
    */
   noteAnswer(ticket: Ticket, now: number, lagMs: number): void {
     const { route } = ticket;
-    if (!route.isWatched) return;
     route.noteAnswer(ticket, now);
 
     const latencyMs = now - ticket.since;
@@ -98,6 +101,6 @@ export class Dependencies {
     for (const other of this.routes) {
       if (other.running > 0) highestLoad = Math.max(highestLoad, other.load(now));
     }
-    return route.isWatched && route.load(now) < CHEAP_SHARE * highestLoad;
+    return route.load(now) < CHEAP_SHARE * highestLoad;
   }
 }

@@ -22,6 +22,8 @@ export interface Ticket {
   state: 'waiting' | 'running' | 'ended';
   /** When the request began to wait, or to run. */
   since: number;
+  /** How many turns it waits for in the app's limits. A GraphQL operation may wait for one in each field. */
+  awaitedTurns: number;
   /** How many requests of its route were running when it began to run, itself included. */
   runningAtStart: number;
   /** How many requests its route usually started in a millisecond then. */
@@ -47,11 +49,7 @@ export class RouteWatch {
   private readonly tickets = new Set<Ticket>();
   private readonly countByPriority = new Map<number, number>();
 
-  /** @param isWatched False if the route makes requests wait on purpose. */
-  constructor(
-    readonly name: string,
-    readonly isWatched: boolean = true,
-  ) {}
+  constructor(readonly name: string) {}
 
   get running(): number {
     return this.tickets.size;
@@ -116,7 +114,6 @@ export class RouteWatch {
   }
 
   add(ticket: Ticket): void {
-    this.traffic.noteStart(ticket.since);
     ticket.usualRateAtStart = this.traffic.usualRate;
     this.tickets.add(ticket);
     this.countByPriority.set(ticket.priority, this.runningAt(ticket.priority) + 1);

@@ -96,7 +96,22 @@ export class Shedder {
     this.noteActivity(now);
     this.intake.noteEnd(ticket.since);
     ticket.route.remove(ticket);
-    if (wasServed) this.dependencies.noteAnswer(ticket, now, this.meter.lagMs(now));
+    if (wasServed && ticket.awaitedTurns === 0) this.dependencies.noteAnswer(ticket, now, this.meter.lagMs(now));
+  }
+
+  /** The request waits for its turn in a limit. The app has asked for that queue, so it is no sign of an overload. */
+  pause(ticket: Ticket): void {
+    ticket.awaitedTurns++;
+    ticket.route.remove(ticket);
+  }
+
+  /** The request has got that turn. Its latency is counted from now. */
+  resume(ticket: Ticket): void {
+    ticket.awaitedTurns--;
+    if (ticket.awaitedTurns > 0 || ticket.state !== 'running') return;
+    const now = this.loop.now();
+    ticket.since = now;
+    this.dependencies.countAsRunning(ticket, now);
   }
 
   /** What a new request must wait for. It does not pass the requests that wait already. */
@@ -212,6 +227,7 @@ function newTicket(route: RouteWatch, priority: number, now: number): Ticket {
     priority,
     state: 'waiting',
     since: now,
+    awaitedTurns: 0,
     runningAtStart: 0,
     usualRateAtStart: 0,
     startedUnderCap: true,

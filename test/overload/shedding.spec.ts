@@ -6,7 +6,17 @@ import { Catch, Controller, ForbiddenException, Get, Query, Res, Sse, UseGuards 
 import { BaseExceptionFilter } from '@nestjs/core';
 import { GraphQLModule, Query as GraphqlQuery, Resolver } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
-import { Priority, Quota, quota, RateLimitException, RateLimitService, SkipLoadShedding } from 'nestjs-buckets';
+import {
+  ConcurrencyLimit,
+  LeakyBucket,
+  ManualClock,
+  Priority,
+  Quota,
+  quota,
+  RateLimitException,
+  RateLimitService,
+  SkipLoadShedding,
+} from 'nestjs-buckets';
 import { NEVER, startWith } from 'rxjs';
 import { RUNTIME } from '../../lib/guard/request/runtime.js';
 import { DEFAULT_MAX_WAIT_MS } from '../../lib/overload/shedder.js';
@@ -254,6 +264,67 @@ describe.each(['express', 'fastify'])('on %s', (platform) => {
     work.open();
     await until(() => app.tickets()[3] === 'ended');
     await until(() => (app.pass(5000), app.tickets().every((state) => state === 'ended')));
+  });
+
+  describe.each([
+    ['a leaky bucket', () => LeakyBucket({ capacity: 9, rate: 1, key: () => 'k' })],
+    ['a concurrency limit', () => ConcurrencyLimit({ capacity: 1, maxWait: '1m', key: () => 'k' })],
+  ])('under %s', (_, Limit) => {
+    /** One request is in the handler, and a second one is about to wait for its turn. */
+    async function startWithOneRunning() {
+      const works = { first: gate(), second: gate() };
+      @Controller()
+      class Exports {
+        @Get() @Limit() run(@Query('id') id) {
+          return works[id].pass();
+        }
+      }
+      const clock = new ManualClock();
+      const app = await start({ clock }, { platform, controllers: [Exports] });
+      const { dependencies } = app.app.get(RUNTIME).shedder;
+      const noteAnswer = jest.spyOn(dependencies, 'noteAnswer');
+      const first = app.request('/?id=first');
+      await works.first.reached();
+      return {
+        ...app,
+        clock,
+        works,
+        first,
+        running: () => [...dependencies.routes].map(({ running }) => running),
+        latencies: () => noteAnswer.mock.calls.map(([ticket, now]: any) => now - ticket.since),
+        waitingForTurn: (count) => until(() => (app.limiter.health().waiting['Exports.run'] ?? 0) === count),
+      };
+    }
+
+    test('the route is watched, but not while a request waits for its turn', async () => {
+      const app = await startWithOneRunning();
+      const second = app.request('/?id=second');
+      await app.waitingForTurn(1);
+      expect(app.running()).toEqual([1]);
+
+      app.pass(1000);
+      app.works.first.open();
+      await app.first;
+      await app.clock.advance(1000);
+      await app.works.second.reached();
+      expect(app.running()).toEqual([1]);
+
+      app.pass(30);
+      app.works.second.open();
+      await second;
+      expect([app.running(), app.latencies()]).toEqual([[0], [1000, 30]]);
+    });
+
+    test('a client that leaves before its turn does not count as running', async () => {
+      const app = await startWithOneRunning();
+      const leaving = get(`${app.url}/?id=second`, { agent: false }).on('error', () => {});
+      await app.waitingForTurn(1);
+      leaving.destroy();
+      await app.waitingForTurn(0);
+      expect([app.running(), app.latencies()]).toEqual([[1], []]);
+      app.works.first.open();
+      await app.first;
+    });
   });
 
   test.each([{ shedLoad: 'dry-run' }, { shedLoad: { dryRun: 'true' } }, { enabled: false }])(

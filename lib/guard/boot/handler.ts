@@ -55,7 +55,7 @@ export function createHandler(method: DeclaredMethod, binding: Binding, limiter:
 
   const skipsShedding = standsAlone || decorated.some((layer) => layer.skipsShedding);
   if (!settings.shedLoad || skipsShedding) return { binding, route };
-  return { binding, route, shedding: sheddingOf(site, binding, route, priority) };
+  return { binding, route, shedding: sheddingOf(site, binding, priority) };
 }
 
 export function isLimited(handler: Handler): handler is LimitedHandler {
@@ -68,19 +68,12 @@ export function layersFor(binding: Binding, method: DeclaredMethod): Layer[] {
   return binding.usesHttpApp ? [appLayer, ...classLayers, ownLayer] : [...classLayers, ownLayer];
 }
 
-function sheddingOf(
-  site: Site,
-  binding: Binding,
-  route: Route | undefined,
-  priority: ParsedPriority,
-): Shedding | undefined {
+function sheddingOf(site: Site, binding: Binding, priority: ParsedPriority): Shedding | undefined {
   const { transport, afterMiddleware } = binding;
   if (!afterMiddleware) return undefined;
-  // A queue that the app has asked for is no overload.
-  const waits = route?.limits.some(({ rule, waitsForSlot }) => rule.mayDelay || waitsForSlot);
   return {
     transport,
-    watch: new RouteWatch(site.place, !waits),
+    watch: new RouteWatch(site.place),
     priority,
     chargedEarlier: (args) => afterMiddleware.chargedEarlier(args),
     onShed: (args) => binding.onCall?.(args, undefined),

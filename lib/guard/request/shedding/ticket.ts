@@ -7,6 +7,10 @@ import type { Transport } from '../transport.js';
 /** A handler whose client has left may never answer. Until then, it may still hold a place in a pool. */
 const LATE_ANSWER_MS = 5000;
 const ADMISSION = Symbol.for('nestjs-buckets:admission');
+const TICKET = Symbol.for('nestjs-buckets:ticket');
+
+/** A response, on which we leave what later steps need. */
+type Carrier = { [ADMISSION]?: Admission; [TICKET]?: Ticket } | undefined;
 
 /** Whether a request may start. It is a promise if the request has to wait. */
 export type Admission = boolean | Promise<boolean>;
@@ -22,11 +26,19 @@ export function enterOnce(shedder: Shedder, entrance: Entrance, args: Args, prio
   const { transport } = entrance;
   if (!transport.status?.isShared) return enter(shedder, entrance, args, priority);
 
-  const response = transport.response(args) as { [ADMISSION]?: Admission } | undefined;
+  const response = transport.response(args) as Carrier;
   // A subscription on a socket has no response.
   if (!response) return true;
   response[ADMISSION] ??= enter(shedder, entrance, args, priority);
   return response[ADMISSION];
+}
+
+/** See `Shedder.pause`. Gives the function to call if the request gets its turn. */
+export function pauseTicket(shedder: Shedder, transport: Transport, args: Args): (() => void) | undefined {
+  const ticket = (transport.response(args) as Carrier)?.[TICKET];
+  if (!ticket) return undefined;
+  shedder.pause(ticket);
+  return () => shedder.resume(ticket);
 }
 
 function enter(shedder: Shedder, { transport, watch }: Entrance, args: Args, priority: number): Admission {
@@ -64,6 +76,8 @@ function waitInBacklog(shedder: Shedder, transport: Transport, args: Args, ticke
 }
 
 function endWithResponse(shedder: Shedder, transport: Transport, args: Args, ticket: Ticket): void {
+  const response = transport.response(args) as Carrier;
+  if (response) response[TICKET] = ticket;
   transport.status!.onOutcome(args, (status) => {
     if (status === undefined) shedder.loop.after(LATE_ANSWER_MS, () => shedder.end(ticket, false));
     // A rejected request did not do the work, and is quick however full the pool is.

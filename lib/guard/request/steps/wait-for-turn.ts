@@ -2,6 +2,7 @@
 import type { Charge } from '../../../limiter/charge.js';
 import type { LimitDemand } from '../callbacks/answers.js';
 import type { RequestState } from '../request-state.js';
+import { pauseTicket } from '../shedding/ticket.js';
 import { addCharges, type Verdict } from './verdict.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
@@ -21,12 +22,15 @@ export async function waitForTurn(
 ): Promise<Verdict> {
   const { limiter, route, args } = request;
   const { transport } = route;
+  const { shedder } = request.runtime;
   const left = new AbortController();
   let stopListening: (() => void) | undefined;
+  let resumeTicket: (() => void) | undefined;
   let hasEnded = false;
 
   const onWait = (): void => {
     if (hasEnded) return;
+    if (shedder) resumeTicket = pauseTicket(shedder, transport, args);
     // While the input is paused, we would not hear that the client leaves.
     request.resumeInput();
     if (transport.hasLeft(args)) left.abort();
@@ -35,7 +39,10 @@ export async function waitForTurn(
 
   const maxWaitMs = maxWaitOf(request, demands, held);
   try {
-    return addCharges(request, await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait }));
+    const reserved = await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait });
+    const verdict = addCharges(request, reserved);
+    if (verdict === 'admitted') resumeTicket?.();
+    return verdict;
   } catch (error) {
     if (!left.signal.aborted) throw error;
     for (const charge of held) void charge.refund();
