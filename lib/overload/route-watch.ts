@@ -28,6 +28,8 @@ export interface Ticket {
   runningAtStart: number;
   /** How many requests its route usually started in a millisecond then. */
   usualRateAtStart: number;
+  /** How much of the past that rate was measured over. */
+  historyMsAtStart: number;
   /** Whether its route then ran no more than its cap, or had no cap. */
   startedUnderCap: boolean;
   /** It is called when a request that waits is admitted or shed. */
@@ -85,9 +87,12 @@ export class RouteWatch {
   hasSurged(now: number): boolean {
     const { oldest } = this;
     if (!oldest) return false;
-    const expected = oldest.usualRateAtStart * (now - oldest.since) + 1;
+    const ageMs = now - oldest.since;
+    const expected = oldest.usualRateAtStart * ageMs + 1;
     // Requests that come at random have a Poisson distribution, whose variance is its mean.
-    return this.running > SURGE_FACTOR * expected + SURGE_DEVIATIONS * Math.sqrt(expected);
+    // The usual rate is a count of such requests too, so a short history adds a variance of its own.
+    const variance = expected * (1 + ageMs / oldest.historyMsAtStart);
+    return this.running > SURGE_FACTOR * expected + SURGE_DEVIATIONS * Math.sqrt(variance);
   }
 
   /** If the route has stalled, gives the start time of the last overdue request that it takes to show that. */
@@ -115,6 +120,7 @@ export class RouteWatch {
 
   add(ticket: Ticket): void {
     ticket.usualRateAtStart = this.traffic.usualRate;
+    ticket.historyMsAtStart = this.traffic.historyMs;
     this.tickets.add(ticket);
     this.countByPriority.set(ticket.priority, this.runningAt(ticket.priority) + 1);
     ticket.runningAtStart = this.running;

@@ -230,6 +230,7 @@ function newTicket(route: RouteWatch, priority: number, now: number): Ticket {
     awaitedTurns: 0,
     runningAtStart: 0,
     usualRateAtStart: 0,
+    historyMsAtStart: 0,
     startedUnderCap: true,
     onVerdict: undefined,
   };

@@ -14,10 +14,11 @@ export class Traffic {
   lastStartAt = -Infinity;
   /** The rate is infinite while it is unknown, so that nothing looks like a surge. */
   usualRate = Infinity;
+  /** How much of the past the usual rate is the mean of. */
+  historyMs = 0;
   private readonly usual = new FadingMean(MEMORY_MS);
   private meanGapMs = 0;
   private startsSinceLearning = 0;
-  private historyMs = 0;
 
   get recentRate(): number {
     return this.meanGapMs > 0 ? 1 / this.meanGapMs : 0;
@@ -34,7 +35,7 @@ export class Traffic {
   learn(elapsedMs: number, now: number): void {
     this.usual.add(this.startsSinceLearning / elapsedMs, now, Math.min(MEMORY_MS, elapsedMs));
     this.startsSinceLearning = 0;
-    this.historyMs += elapsedMs;
+    this.historyMs = Math.min(MEMORY_MS, this.historyMs + elapsedMs);
     if (this.historyMs >= LEAST_HISTORY_MS) this.usualRate = this.usual.value;
   }
 }

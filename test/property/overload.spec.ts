@@ -50,3 +50,14 @@ test('the backlog is bounded, and gives up its lowest priority first', () => {
   const shed = tickets.flatMap(({ state }, i) => (state === 'ended' ? i % 2 : []));
   expect([app.shedder.waiting, shed]).toEqual([MAX_WAITING, Array(500).fill(0)]);
 });
+
+test.each([
+  [1000, false],
+  [30_000, true],
+])('after %d ms with 2 long polls a second, 26 polls within 5 s are a surge: %s', (historyMs, isSurge) => {
+  const route = new RouteWatch('poll');
+  for (let at = 0; at < historyMs; at += 500) route.traffic.noteStart(at);
+  route.traffic.learn(historyMs, historyMs);
+  for (let i = 0; i < 26; i++) route.add({ route, priority: 0, since: historyMs + 190 * i } as any);
+  expect(route.hasSurged(historyMs + 5000)).toBe(isSurge);
+});

@@ -240,6 +240,32 @@ const startUnderOverload =
     });
   };
 
+/** A shop with a pool of 5, in which one route surges. Its long poll makes one query, and then waits for 5 s. */
+const shop =
+  ({ ms, from = 15_000 }): Scenario =>
+  (app) => {
+    const { query } = app.pool(5);
+    const overload = { from, until: from + 15_000 };
+    const end = overload.until + 10_000;
+    const capacity = 5000 / ms;
+    const load: Load = [
+      [overload.from, 0.2 * capacity],
+      [overload.until, 2 * capacity],
+      [end, 0.2 * capacity],
+    ];
+    app.serve('heavy', load, (done) => query(app.around(ms, 0.2), done), 0);
+    app.serve('read', [[end, 20]], (done) => query(app.around(8, 0.2), done), 0);
+    app.serve('write', [[end, 4]], (done) => query(app.around(50, 0.2), done), 0);
+    app.serve('poll', [[end, 3]], (done) => query(5, () => app.wait(5000, done)), 0);
+    return () => ({
+      readsShed: atMost(0, app.results({ name: 'read' }).shed),
+      readsInTime: atLeast(0.95, app.results({ ...overload, name: 'read' }).good),
+      pollsShed: atMost(0, app.results({ name: 'poll' }).shed),
+      isNamed: holds(app.events[0]?.routes.join() === 'heavy'),
+      endsAfterMs: atMost(2000, app.results().lastShedAt - overload.until),
+    });
+  };
+
 export const OVERLOADED: Record<string, Scenario> = {
   'a full pool at 2 times': full('pool', 2, 0.95, 0.97),
   'a full pool at 5 times': full('pool', 5, 0.9, 0.75),
@@ -263,6 +289,10 @@ export const OVERLOADED: Record<string, Scenario> = {
   'reports beside a job in the background': reports({ job: true, inTime: 0.9 }),
   'reports with a guard on the pool, after the shedder': reports({ guard: 'after' }),
   'reports with a guard on the pool, before the shedder': reports({ guard: 'before', inTime: 0.85 }),
+  'a shop whose reports surge': shop({ ms: 800 }),
+  'a shop whose searches surge': shop({ ms: 100 }),
+  'a shop whose reports surge soon after the start': shop({ ms: 800, from: 5000 }),
+  'a shop whose searches surge soon after the start': shop({ ms: 100, from: 5000 }),
   'reports right after the start': startUnderOverload(200),
   'reports from the start': startUnderOverload(0),
   'a route of 250 ms on a full pool': (app) => {
