@@ -1,4 +1,16 @@
 // npm run simulate [-- seeds pattern firstSeed]. Runs the scenarios of load shedding with many seeds, and prints the misses and means.
+//
+// These misses are known:
+// - Beside a job that blocks the event loop without a rest, requests are not shed, but some wait longer. With slices of
+//   150 ms, about 7% take over a second.
+// - Long polls on a new route look like a queue in their first seconds, with one seed in 100.
+// - A process that starts under overload may never see a cheap route without a queue. It then takes that route for a
+//   heavy one. With 15 reads a second, that happens with about one seed in 100.
+//
+// `npm run simulate -- 200 random` tries 200 apps, each with a pool of 4 to 40 and up to six routes of up to 1 s. A third
+// stay healthy, and the rest get 1.5 to 4 times their capacity for 20 s. No healthy app shed over 0.5%, and no route on
+// another dependency was shed. In 5, shedding went on for 2 to 8 s after the load fell. In 5, under 60% of the pool's
+// time went into answers that came in time.
 import { build } from 'esbuild';
 
 const [seeds = '100', pattern = '', firstSeed = '1000'] = process.argv.slice(2);

@@ -1,5 +1,17 @@
 // npm run bench:overload [-- word ...]. A word is a load, a platform or a protection, and narrows the run to those.
 // Without words, it also rewrites the figures and the plot in docs/. To do that in parts, run each, and then `publish`.
+//
+// Each cell is one run. PostgreSQL is on loopback, and the app has a `pg` pool of 10. A read takes about 1 ms, a write
+// 20 ms, a report 1.5 to 2.5 s, and the CPU work 2 ms. Handlers of 50 ms get a new connection for each request.
+//
+// The load is an open loop, and a fifth of the requests have high priority. Capacity is what a closed loop gets with no
+// protection. Recovery is the time until the last failure after the load fell.
+//
+// Reports overload the pool for 30 s, beside 50 reads and 10 writes a second, and a job that takes 40 ms of every 400.
+// The other overloads last 8 s, with half of the capacity before and after.
+//
+// @fastify/under-pressure has a `maxEventLoopDelay` of 100 and a `maxEventLoopUtilization` of 0.98, and lets high
+// priority pass. It does not exist for Express.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
