@@ -5,8 +5,8 @@ export interface ShedLoadOptions {
   /** How long a request may wait for room before it is shed: above 0, and not Infinity. Default `'2500ms'`. */
   maxWait?: Duration;
   /**
-   * One more signal: while it returns true, new requests wait. It is called often, and must answer at once.
-   * It is called for each request. If it throws or returns a promise, we log that once, and it counts as false.
+   * One more signal: while it returns true, new requests wait. It is called for each request, and must answer
+   * at once. If it throws or returns a promise, we log that once, and it counts as false.
    * It spares a route with under a tenth of the heaviest one's load, in requests a second times usual latency. It also
    * spares a route that is answered as quickly as ever, while earlier requests of another route get no answers.
    */
