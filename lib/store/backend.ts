@@ -77,7 +77,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     ...listener,
     onHealth(outageCause) {
       // In a Cluster, one master may be back while another is still down.
-      void fallback.catchUp.sendAll();
+      if (!outageCause || client.isCluster) void fallback.catchUp.sendAll();
       if (!outageCause) leases.renewAll();
       listener.onHealth(outageCause);
     },

@@ -1,8 +1,10 @@
-import { expect, test } from '@jest/globals';
+import { setImmediate as nextTurnOfTheLoop } from 'node:timers/promises';
+import { expect, jest, test } from '@jest/globals';
 import { ManualClock, tokenBucket } from 'nestjs-buckets';
 import { parseDefinition } from '../../lib/config/parse-limit.js';
 import { apply } from '../../lib/core/apply.js';
 import { adjust, peek, take } from '../../lib/core/operation.js';
+import { CatchUp } from '../../lib/store/outage/catch-up.js';
 import { LastSeen } from '../../lib/store/outage/last-seen.js';
 import { LocalLimiter } from '../../lib/store/outage/local-limiter.js';
 import { Recovery } from '../../lib/store/outage/recovery.js';
@@ -40,4 +42,18 @@ test('a restore goes before the first use of an id, also if catching up had noth
   expect([...(await recovery.lostIds())]).toEqual([]);
   expect(recovery.takeOutBefore(take(rule, id, 1))).toMatchObject({ ...serverReturn, seenAt: -Infinity });
   expect(recovery.takeOutBefore(take(rule, id, 1))).toBeUndefined();
+});
+
+test('attempts to connect that come during a pass over the debts share one more pass', async () => {
+  const { clock, lastSeen } = afterSeeing(0);
+  const local = new LocalLimiter(clock, ONE_PROCESS, lastSeen);
+  const debts = 2000;
+  for (let i = 0; i < debts; i++) local.decide([take(rule, { ...id, caller: `${i}` }, 1)], undefined);
+  const reaches = jest.fn(() => false);
+  const catchUp = new CatchUp({ reaches } as any, new Recovery(lastSeen), local);
+
+  void catchUp.sendAll();
+  await nextTurnOfTheLoop();
+  await Promise.all(Array.from({ length: 20 }, () => catchUp.sendAll()));
+  expect(reaches).toHaveBeenCalledTimes(2 * debts);
 });

@@ -17,6 +17,8 @@ const RETRY_AFTER_MS = 100;
 export class CatchUp {
   /** How many repayments are on their way for each id. */
   private readonly repayments = new IdMap<number>();
+  private lastPass: Promise<void> = Promise.resolve();
+  private isPassWaiting = false;
 
   constructor(
     private readonly remote: RemoteStore,
@@ -28,12 +30,15 @@ export class CatchUp {
     return this.local.debts.size > 0 || this.recovery.isUnderWay;
   }
 
-  /** For all the ids whose server is up. It goes in steps, so that live requests do not queue behind all of them. */
-  async sendAll(): Promise<void> {
-    // An outage calls this after each attempt to connect, so an id that we cannot reach must cost next to nothing.
-    const sendIfUp = (id: Id): unknown => this.remote.reaches(id) && this.send(id);
-    await inSteps(await this.recovery.lostIds(), sendIfUp);
-    await inSteps(this.local.debts.ids(), sendIfUp);
+  /**
+   * For all the ids whose server is up. A Cluster calls this after each attempt to connect, and each pass keeps a list of
+   * all the ids. So only one pass runs at a time, and the calls that come meanwhile share the next one.
+   */
+  sendAll(): Promise<void> {
+    if (this.isPassWaiting) return this.lastPass;
+    this.isPassWaiting = true;
+    this.lastPass = this.lastPass.then(() => this.runPass());
+    return this.lastPass;
   }
 
   async send(id: Id): Promise<void> {
@@ -51,6 +56,14 @@ export class CatchUp {
 
   restoreIfLost(operation: Operation): void {
     if (this.recovery.isLost(operation.id)) void this.restore(this.recovery.takeOutBefore(operation));
+  }
+
+  /** It goes in steps, so that live requests do not queue behind all the ids. */
+  private async runPass(): Promise<void> {
+    this.isPassWaiting = false;
+    const sendIfUp = (id: Id): unknown => this.remote.reaches(id) && this.send(id);
+    await inSteps(await this.recovery.lostIds(), sendIfUp);
+    await inSteps(this.local.debts.ids(), sendIfUp);
   }
 
   private async restore(restore: Restore | undefined): Promise<void> {
