@@ -10,9 +10,10 @@ const MOST_BESIDE_BLOCK_MS = 200;
 const FULL_UTILIZATION = 0.8;
 /**
  * We start work this much faster than the CPU seems able to do it. Work that follows I/O comes in bunches, and none
- * starts during a bunch, so less would leave the CPU idle.
+ * starts during a bunch, so less would leave the CPU idle. More would make the bunches of slow handlers so long that
+ * high priority is late.
  */
-const HEADROOM = 4;
+const HEADROOM = 4.5;
 
 /**
  * Says whether the CPU has room for another request in this turn of the loop.
