@@ -9,7 +9,7 @@
 //
 // `npm run simulate -- 200 random` tries 200 apps, each with a pool of 4 to 40 and up to six routes of up to 1 s. A third
 // stay healthy, and the rest get 1.5 to 4 times their capacity for 20 s. No healthy app shed over 0.5%, and no route on
-// another dependency was shed. In 5, shedding went on for 2 to 8 s after the load fell. In 5, under 60% of the pool's
+// another dependency was shed. In 5, shedding went on for 2 to 8 s after the load fell. In 6, under 60% of the pool's
 // time went into answers that came in time.
 import { build } from 'esbuild';
 
