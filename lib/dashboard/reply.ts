@@ -9,6 +9,8 @@ export interface Reply {
   header(name: string, value: string): unknown;
   removeHeader(name: string): unknown;
   send(body: string): unknown;
+  /** On Fastify, Node's own response. */
+  raw?: Pick<Reply, 'removeHeader'>;
 }
 
 const HEADERS = {
@@ -42,6 +44,8 @@ function sendAnswer(reply: Reply, status: number, answer: Answer<unknown>): void
 function send(reply: Reply, status: number, type: string, body: string): void {
   // Whatever the app's CORS allows, no other origin may read this.
   reply.removeHeader('Access-Control-Allow-Origin');
+  // Middleware sets it on Node's response, and older releases of Fastify leave it there.
+  reply.raw?.removeHeader('Access-Control-Allow-Origin');
   for (const [name, value] of Object.entries(HEADERS)) reply.header(name, value);
   reply.header('Content-Type', `${type}; charset=utf-8`);
   reply.status(status);
