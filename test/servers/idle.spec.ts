@@ -2,6 +2,7 @@ import { expect, jest, test } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { Cluster } from 'ioredis';
 import { concurrencyLimit, ManualClock, RateLimit, tokenBucket } from 'nestjs-buckets';
+import { Activity } from '../../lib/store/redis/activity.js';
 import { Heartbeat } from '../../lib/store/redis/heartbeat.js';
 import { admitted, atOnce, cleanUp, ownRedis, startApp, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -166,10 +167,22 @@ test('an idle process restores what it saw after a restart, but takes a new conn
   expect((await (await start(server.url)).peek(limit, 'k')).remaining).toBe(60);
 });
 
-test('idle processes notice a restart that a proxy has hidden from their connections', async () => {
+test('a slow boot does not make a process idle', () => {
+  const onIdle = jest.fn();
+  const activity = new Activity(onIdle);
+  const now = jest.spyOn(performance, 'now').mockReturnValue(performance.now() + 60_000);
+  cleanUp(() => now.mockRestore());
+  activity.update();
+  expect(onIdle).not.toHaveBeenCalled();
+});
+
+test.each([
+  ['one app', 'rl'],
+  ['two apps', 'other'],
+])('idle processes of %s notice a restart that a proxy has hidden from their connections', async (_, prefix) => {
   const pass = controlTime();
   const server = await ownRedis();
-  const limiters = [await start(server.url), await start(server.url)];
+  const limiters = [await start(server.url), await start(server.url, { prefix })];
   await Promise.all(limiters.map((limiter, key) => limiter.consume(limit, key, 40)));
   await pass(35);
   // This is all that a client of such a proxy sees.

@@ -7,8 +7,11 @@ const IDLE_AFTER_MS = 30_000;
 /** Knows whether this process is in use or idle. All its connections share one. */
 export class Activity {
   isIdle = false;
-  /** Set for each operation. A flag costs the hot path less than reading the clock. */
-  wasUsed = false;
+  /**
+   * Set for each operation. A flag costs the hot path less than reading the clock.
+   * It starts as true, so that the time of a slow boot does not count as idle.
+   */
+  wasUsed = true;
   /** The heartbeats that are running. */
   readonly wakeListeners = new Set<(wasIdle: boolean) => void>();
   private lastUsedAt = performance.now();

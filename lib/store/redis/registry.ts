@@ -6,7 +6,7 @@ import type { DataLoss, RemoteListener } from '../remote-store.js';
 import { assertSoundTime, UnreadableReply } from './errors.js';
 import {
   IDLE_REPORT_MS,
-  IDLE_REPORT_SCRIPT,
+  idleReportScript,
   PROCESS_TTL_MS,
   RECORD,
   RECORD_SCRIPT,
@@ -39,7 +39,7 @@ type ServerRecord = ValuesOf<typeof RECORD>;
 type ReportReply = ValuesOf<typeof REPORT_REPLY>;
 type ReportFlags = Pick<ValuesOf<typeof REPORT>, 'stays' | 'isNewConnection' | 'isNewServer'>;
 
-/** The first report on a connection, a later one, or one by IDLE_REPORT_SCRIPT. */
+/** The first report on a connection, a later one, or one by `idleReportScript`. */
 export type ReportType = 'first' | 'usual' | 'idle';
 
 /** The server that a report goes to. */
@@ -59,6 +59,7 @@ export class ProcessRegistry {
   readonly presence = new Presence();
   private readonly id = Math.random();
   private readonly script: Script;
+  private readonly idleScript: Script;
   /** By hash tag: what the server said in its last reply, and where it was. */
   private readonly known = new Map<string, ServerRecord & { readonly address: string }>();
   /** By hash tag: when the first report on the latest connection was sent, on the process's clock. */
@@ -72,6 +73,7 @@ export class ProcessRegistry {
     private readonly listener: RemoteListener,
   ) {
     this.script = registryScript(prefix);
+    this.idleScript = idleReportScript(prefix);
   }
 
   /** The call that goes before the first report on a connection. `startReporting` takes its reply. */
@@ -104,7 +106,7 @@ export class ProcessRegistry {
 
   /** @param onUnknownScript Called if the server does not know the script. */
   idleReportCall(hashTag: string, onUnknownScript: () => void): ScriptCall {
-    return scriptCall(IDLE_REPORT_SCRIPT, registryKeys(hashTag), (verb) => {
+    return scriptCall(this.idleScript, registryKeys(hashTag), (verb) => {
       if (verb === 'eval') onUnknownScript();
       return this.encodeReport({ stays: true, isNewConnection: false, isNewServer: false });
     });

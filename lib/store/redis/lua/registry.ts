@@ -8,7 +8,8 @@
 // process would get NOSCRIPT from a healthy server, and record a return that never happened. And after a real restart
 // both releases would record one, so their processes would restore from different moments, and could count use twice.
 //
-// No other script has this meaning, not even those in this file. After NOSCRIPT they are simply sent again with their text.
+// The text of the other scripts may change. A process takes NOSCRIPT for the idle report as a sign only if it has sent
+// that same script on this connection before: see ../heartbeat.ts.
 import { sha256 } from '../../../core/key.js';
 import { Layout } from '../../../core/layout.js';
 import { Script } from './script.js';
@@ -141,15 +142,18 @@ return struct.pack(${REPORT_REPLY.struct}, now, createdAt, #processes, returnedA
  * The report of an idle process. Its entry lasts longer, and it saves a command by leaving the record as it is. An older
  * time in the record only makes the processes restore more than they need to.
  *
- * Its input and output are those of `registryScript`.
+ * Its input, its output and its `owner` are those of `registryScript`.
  */
-export const IDLE_REPORT_SCRIPT = new Script(`
+export function idleReportScript(prefix: string): Script {
+  return new Script(`
+local owner = '${sha256(prefix, 16)}'
 local ${REPORT.names} = struct.unpack(${REPORT.struct}, ARGV[1])
 ${READ_REGISTRY_LUA}
 ${updateProcessesLua(IDLE_PROCESS_TTL_MS)}
 ${READ_RECORD_LUA}
 return struct.pack(${REPORT_REPLY.struct}, now, createdAt, #processes, returnedAt, completeUntil) .. (version or '')
 `);
+}
 
 /**
  * Reads what the server has on record, and changes nothing.
