@@ -7,6 +7,7 @@ import { adjust, peek, take } from '../../lib/core/operation.js';
 import { CatchUp } from '../../lib/store/outage/catch-up.js';
 import { LastSeen } from '../../lib/store/outage/last-seen.js';
 import { LocalLimiter } from '../../lib/store/outage/local-limiter.js';
+import { Notices } from '../../lib/store/outage/notices.js';
 import { Recovery } from '../../lib/store/outage/recovery.js';
 
 const { rule } = parseDefinition('test', tokenBucket({ name: 'ten', capacity: 10, rate: 1 }));
@@ -56,4 +57,28 @@ test('attempts to connect that come during a pass over the debts share one more 
   await nextTurnOfTheLoop();
   await Promise.all(Array.from({ length: 20 }, () => catchUp.sendAll()));
   expect(reaches).toHaveBeenCalledTimes(2 * debts);
+});
+
+test('a notice is followed on the servers that are up, and later only on the one that was down', async () => {
+  const { clock, lastSeen } = afterSeeing(1);
+  const far = { ...id, caller: 'far' };
+  lastSeen.record(apply(adjust(rule, far, 1), undefined, clock.now()), clock.now());
+  const storage: any = { load: async () => new Map([['ten:all', { json: '{}' }]]) };
+  const asked: string[] = [];
+  const store = {
+    async apply([operation]: any) {
+      asked.push(operation.id.caller);
+      return [apply(operation, undefined, clock.now())];
+    },
+  };
+  const down = new Set(['far']);
+  const notices = new Notices(storage, lastSeen, store, { reaches: ({ caller }) => !down.has(caller) });
+
+  await notices.follow('1');
+  await notices.follow('1');
+  expect(asked).toEqual(['k']);
+  down.clear();
+  await notices.follow('1');
+  await notices.follow('1');
+  expect(asked).toEqual(['k', 'far']);
 });
