@@ -32,7 +32,9 @@ export class CallerScan {
     return this.result && { ...this.result, startedAt: this.startedAt, ageMs: Date.now() - this.startedAt };
   }
 
+  /** A scan stops only at its next caller, which can be far off. So the next one waits, or they would pile up. */
   get isDue(): boolean {
+    if (this.isRunning) return false;
     return this.isCancelled || Date.now() >= this.restsUntil;
   }
 

@@ -77,6 +77,20 @@ test('during a long scan the last list is shown, and a scan that nobody watches 
   expect(started[1].given).toBe(1);
 });
 
+test('changes during a scan start no other one until it has stopped', async () => {
+  const { scans, started, gate, settledView } = await start();
+  let release;
+  gate.open = new Promise((resolve) => (release = resolve));
+  const views = [1, 2, 3].map(() => {
+    scans.outdate('calls');
+    return scans.view('calls');
+  });
+  release();
+  await Promise.all(views);
+  expect(started).toHaveLength(1);
+  expect((await settledView()).ranking.busiest.total).toBe(30);
+});
+
 test('a caller who comes twice is listed once', () => {
   const top = new Top(({ used }) => used);
   for (const [id, used] of Object.entries({ a: 1, b: 2 })) top.add({ id, used } as any);
