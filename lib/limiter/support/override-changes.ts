@@ -65,8 +65,13 @@ export class OverrideChanges {
   /** Resolves to false if it has gone, or if another has replaced it. */
   async clearOne(given: RateLimitOverride): Promise<boolean> {
     const { engine, reporter } = this.limiter;
-    await engine.openUpToDate();
-    const override = await engine.overrides.clearOne(given);
+    await engine.open();
+    let override = await engine.overrides.clearOne(given);
+    // Another process may have set it just now. We fetch only then, because each fetch after a change reads them all.
+    if (!override) {
+      await engine.openUpToDate();
+      override = await engine.overrides.clearOne(given);
+    }
 
     const changed = override !== undefined;
     const { id, key } = override ?? {};
