@@ -39,7 +39,7 @@ export class Limiter {
   }
 
   startStats(): void {
-    this.reporter.stats ??= new Stats(this.engine.backend);
+    this.reporter.stats ??= new Stats(this.engine.backend, this.settings.onOutage);
   }
 
   /**

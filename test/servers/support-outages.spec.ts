@@ -9,6 +9,7 @@ import { startTwemproxy } from '../support/twemproxy.mjs';
 
 const calls = quota({ name: 'calls', capacity: 1000, per: 'year', anchor: new Date(), showKeys: true });
 const logins = quota({ name: 'logins', capacity: 1000, per: 'year', anchor: new Date() });
+const mails = quota({ name: 'mails', capacity: 1, per: 'year', anchor: new Date() });
 const boot = (redis) => startService({ redis, definitions: [calls, logins], instances: 1, stats: true });
 const firstCaller = async (limiter) => (await limiter.callers('calls').next()).value;
 
@@ -32,19 +33,38 @@ test('in an outage inspect is marked as degraded, the rest rejects, and stats lo
   expect(await limiter.stats()).toMatchObject([{ admitted: 3 }]);
 });
 
+test.each([
+  ['local', { calls: [1, 0], mails: [1, 2] }],
+  ['allow', { calls: [3, 0], mails: [3, 0] }],
+  ['deny', { calls: [0, 3], mails: [0, 3] }],
+])("under onOutage: '%s', stats count as admitted only what was admitted", async (onOutage, expected) => {
+  const server = await ownRedis();
+  const { limiter } = await startService({ redis: server.url, instances: 1, stats: true, onOutage });
+  await server.kill();
+  await until(() => limiter.status === 'degraded');
+  await atOnce(3, () => limiter.consumeAll([calls, mails].map((limit) => ({ limit, key: 'ann' }))));
+
+  await server.launch();
+  await until(() => limiter.status === 'up');
+  const counts = (await limiter.stats()).map(({ name, admitted, refused }) => [name, [admitted, refused]]);
+  expect(Object.fromEntries(counts)).toEqual(expected);
+});
+
 test.each(['empty', 'from an old snapshot'])(
-  "after Redis comes back %s, no process undoes a script's unblock or resetAll",
+  "after Redis comes back %s, no process undoes a script's unblock, reset of a block, or resetAll",
   async (how) => {
     const server = await ownRedis();
     const { limiter } = await boot(server.url);
     await limiter.consume(calls, 'ann', 900);
     await limiter.block(calls, 'ann', '1d');
     await limiter.block(calls, 'bob', '1d');
+    await limiter.block(mails, 'cid', '1d');
     await atOnce(600, (key) => limiter.consume(logins, key, 5));
     if (how !== 'empty') await server.admin.save();
 
     const script = await boot(server.url);
     await script.limiter.unblock(calls, 'ann');
+    await script.limiter.reset(mails, 'cid');
     await script.limiter.resetAll(logins);
     await script.app.close();
     const version = await server.admin.get('rl:{0}overrides:version');
@@ -59,6 +79,7 @@ test.each(['empty', 'from an old snapshot'])(
     await until(() => limiter.status === 'up');
     expect(await limiter.peek(calls, 'ann')).toMatchObject({ allowed: true, used: 900 });
     expect((await limiter.peek(calls, 'bob')).reason).toBe('blocked');
+    expect((await limiter.peek(mails, 'cid')).allowed).toBe(true);
     const used = await atOnce(600, async (key) => (await limiter.peek(logins, key)).used);
     expect(used).toEqual([2, ...Array(599).fill(0)]);
   },

@@ -39,7 +39,7 @@ export class CountChanges {
       ids.map((id) => this.correct([{ type: 'unblock', ...this.targetOf(limit, id) }])),
     );
 
-    const changed = outcomes.some(({ stored, state }) => blockLeft(stored, state.at) > 0);
+    const changed = outcomes.some(hadBlock);
     if (changed) await this.tellOtherProcesses(limit, 'blocked');
     this.report(limit, key, { action: 'unblock', changed });
     return changed;
@@ -49,7 +49,10 @@ export class CountChanges {
   async reset(limit: ParsedLimit, givenKey: RateLimitKey): Promise<boolean> {
     const { key, ids } = this.knownCounts(limit, givenKey) ?? (await this.findCounts(limit, givenKey));
 
-    const changed = (await this.resetCounts(limit, ids)) > 0;
+    const outcomes = await this.resetCounts(limit, ids);
+    if (outcomes.some(hadBlock)) await this.tellOtherProcesses(limit, 'blocked');
+
+    const changed = outcomes.some(hadAnything);
     this.report(limit, key, { action: 'reset', changed });
     return changed;
   }
@@ -63,7 +66,8 @@ export class CountChanges {
     let isComplete = false;
     try {
       for await (const page of engine.backend.directory.scan(limit.rule.tag)) {
-        count += await this.resetCounts(limit, mainIdsOf(page));
+        const outcomes = await this.resetCounts(limit, mainIdsOf(page));
+        count += outcomes.filter(hadAnything).length;
       }
       isComplete = true;
     } finally {
@@ -87,9 +91,8 @@ export class CountChanges {
     return { key, ids: await this.reader.findCountsOf(limit, key) };
   }
 
-  private async resetCounts(limit: ParsedLimit, ids: readonly Id[]): Promise<number> {
-    const outcomes = await Promise.all(ids.map((id) => this.resetCount(this.targetOf(limit, id))));
-    return outcomes.filter(({ changed, hadHistory }) => changed || hadHistory).length;
+  private resetCounts(limit: ParsedLimit, ids: readonly Id[]): Promise<Outcome[]> {
+    return Promise.all(ids.map((id) => this.resetCount(this.targetOf(limit, id))));
   }
 
   private resetCount({ rule, id }: Target): Promise<Outcome> {
@@ -118,8 +121,7 @@ export class CountChanges {
       await backend.notices?.give(rule.tag, outdated, backend.now());
     } catch (error) {
       if (error instanceof Unreachable) return;
-      const problem =
-        'If Redis loses data after this process has ended, another one may undo an unblock or a resetAll.';
+      const problem = 'If Redis loses data after this process has ended, another one may undo an unblock or a reset.';
       logOnce('warn', this, 'notice', `${problem} We tell them as we do for overrides. ${(error as Error).message}`);
     }
   }
@@ -131,6 +133,14 @@ export class CountChanges {
     const { caller, shownKey } = this.reader.idOf(limit, key);
     reporter.reportChange({ ...details, name: limit.rule.name, id: callers.publicIdOf(caller, shownKey), key });
   }
+}
+
+function hadBlock({ stored, state }: Outcome): boolean {
+  return blockLeft(stored, state.at) > 0;
+}
+
+function hadAnything({ changed, hadHistory }: Outcome): boolean {
+  return changed || Boolean(hadHistory);
 }
 
 /** A caller may have only a related id left, such as a history of blocks. */

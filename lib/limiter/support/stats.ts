@@ -1,3 +1,4 @@
+import type { OutagePolicy } from '../../config/module-options.js';
 import type { Outcome } from '../../core/operation.js';
 import type { Rule } from '../../core/rule.js';
 import type { Backend } from '../../store/backend.js';
@@ -29,13 +30,16 @@ export class Stats {
   private timer: NodeJS.Timeout | undefined;
   private sending: Promise<unknown> = Promise.resolve();
 
-  constructor(private readonly backend: Pick<Backend, 'now' | 'stats'>) {}
+  constructor(
+    private readonly backend: Pick<Backend, 'now' | 'stats'>,
+    private readonly onOutage: OutagePolicy,
+  ) {}
 
   countDecision({ operation: { rule }, state, reason, taken, degraded }: Outcome): void {
     const counts = this.countsOf(rule, state.at);
     const isRefused = reason !== undefined && !rule.isUnlimited;
     // These admit a request without charging it: a limit of Infinity, and `onOutage: 'allow'`.
-    const mayBeUncharged = rule.isUnlimited || degraded;
+    const mayBeUncharged = rule.isUnlimited || (degraded && this.onOutage === 'allow');
     if (isRefused) counts.refused++;
     else if (taken || mayBeUncharged) counts.admitted++;
   }
