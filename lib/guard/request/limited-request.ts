@@ -2,7 +2,7 @@ import { RequestState } from './request-state.js';
 import { isCheckedTwice } from './route/route.js';
 import { isTakenBack, leave } from './steps/leave.js';
 import { fail, refuse } from './steps/refuse.js';
-import { postponeAll, reserveEarly } from './steps/reserve-early.js';
+import { reserveEarly } from './steps/reserve-early.js';
 import { reserveForEvent } from './steps/reserve-for-event.js';
 import { reserveRest } from './steps/reserve-rest.js';
 import { refundByStatus, watchForEnd } from './steps/status.js';
@@ -33,8 +33,6 @@ export class LimitedRequest extends RequestState {
     }
 
     this.paysDeposits = this.route.takesDeposits && this.route.transport.hasPassword(this.args);
-    // A fast path: Nest goes on sooner without a promise.
-    if (postponeAll(this)) return true;
     return this.runStep(reserveEarly);
   }
 

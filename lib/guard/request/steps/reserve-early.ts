@@ -5,21 +5,6 @@ import type { RequestState } from '../request-state.js';
 import { watchStatus } from './status.js';
 import { addCharges, type Verdict } from './verdict.js';
 
-/** If we know without a trial that every limit needs the guards, postpones them all. Returns whether it has. */
-export function postponeAll(request: RequestState): boolean {
-  // The headers of its parents have to be written before the guards.
-  if (request.parents.length > 0) return false;
-
-  const answers: EarlyAnswer[] = [];
-  for (const limit of request.limits) {
-    const answer = knownPostponement(limit, request);
-    if (!answer) return false;
-    answers.push(answer);
-  }
-  request.answers = answers;
-  return true;
-}
-
 /** Reserves the limits that need nothing from the guards, and the deposits for the others. */
 export async function reserveEarly(request: RequestState): Promise<Verdict> {
   const answers: EarlyAnswer[] = [];
