@@ -36,9 +36,10 @@ export class Callers {
 
   /** For a limit with `showKeys`: the text to show for this key. Undefined if it is too long, or not known. */
   show(key: unknown, caller: string): string | undefined {
-    const text = this.shownTextOf(key);
+    const text = typeof key === 'string' ? key : this.shownTextOf(key);
     if (text === undefined || text.length > LONGEST_SHOWN_KEY) return undefined;
-    if (caller.startsWith(DIGEST_MARK)) this.rememberShown(caller, text);
+    const mayBeLocalDigest = !this.hashed && caller !== text;
+    if (mayBeLocalDigest && caller.startsWith(DIGEST_MARK)) this.rememberShown(caller, text);
     return text;
   }
 

@@ -12,9 +12,9 @@ const WRITE_AFTER_MS = 50;
 const KEYS_PER_CALL = 250;
 const MAX_REMEMBERED = 200_000;
 
-// A text is kept for longer than its state needs, so that most decisions need not write it again.
-const SPARE_SHARE = 0.5;
-const SPARE_MS = 10_000;
+// A text is kept for longer than its state needs, so that most decisions need not write it again: see `spareMsOf`.
+const MOST_SPARE_FACTOR = 15;
+const LEAST_SPARE_MS = 10_000;
 /** As for a state: about 300 years. */
 const LONGEST_KEEP_MS = 1e13;
 
@@ -84,7 +84,7 @@ export class ShownKeys {
     const storedMs = (this.storedUntil.get(id) ?? now) - now;
     if (neededMs <= Math.max(0, storedMs)) return;
 
-    const keepMs = neededMs + SPARE_SHARE * neededMs + SPARE_MS;
+    const keepMs = neededMs + spareMsOf(outcome, neededMs);
     this.storedUntil.set(id, now + keepMs);
     // Redis's JSON parser rejects a lone surrogate.
     this.pending.push({ id, textId: relatedId(id, 'key'), text: text.toWellFormed(), keepMs });
@@ -112,4 +112,10 @@ export class ShownKeys {
     }
     return calls;
   }
+}
+
+/** A bucket's state lasts longer with each charge, until it is full. So we add up to one window, or one full refill. */
+function spareMsOf({ operation, state }: Outcome, neededMs: number): number {
+  const windowMs = operation.rule.windowMs(state) ?? neededMs;
+  return LEAST_SPARE_MS + Math.min(windowMs, MOST_SPARE_FACTOR * neededMs, LONGEST_KEEP_MS);
 }
