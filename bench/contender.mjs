@@ -6,8 +6,14 @@ const work = JSON.parse(process.argv[2]);
 const name = work.library;
 process.on('disconnect', () => process.exit());
 
+/** If a full collection met the first calls, V8 could take their short-lived objects for long-lived ones, for good. */
+function announce(message) {
+  globalThis.gc();
+  process.send(message);
+}
+
 if (work.http) {
-  process.send({ port: await serve(name, work) });
+  announce({ port: await serve(name, work) });
 } else {
   const { decide, allowed } = await DECIDERS[name](work);
   let [next, keys] = [0, 0];
@@ -21,5 +27,5 @@ if (work.http) {
       : drive(Array(extent.inFlight ?? work.inFlight).fill(caller), extent);
   };
   process.on('message', async (extent) => process.send(await run(extent)));
-  process.send({});
+  announce({});
 }

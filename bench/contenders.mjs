@@ -34,11 +34,9 @@ const LIMITS = {
   concurrency: ({ capacity }) => concurrencyLimit({ name: 'bench', capacity }),
 };
 
-async function connect({ port, cluster, db, pipelined = false }) {
+async function connect({ port, cluster, pipelined = false }) {
   const options = { enableAutoPipelining: pipelined };
-  const client = cluster
-    ? new Cluster([{ host: '127.0.0.1', port }], options)
-    : new Redis(port, '127.0.0.1', { db, ...options });
+  const client = cluster ? new Cluster([{ host: '127.0.0.1', port }], options) : new Redis(port, '127.0.0.1', options);
   await once(client, 'ready');
   return client;
 }

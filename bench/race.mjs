@@ -1,4 +1,5 @@
 // Times several contenders on one work, in short rounds that take turns.
+import { RedisServer } from '../test/support/redis-server.mjs';
 import { whenCalm } from './calm.mjs';
 import { startChild } from './child.mjs';
 import { startDelay } from './delay.mjs';
@@ -53,7 +54,7 @@ async function redisUse(servers) {
   };
 }
 
-async function timeRound({ settings, run }, servers) {
+async function timeRound({ settings, run, servers }) {
   await run({ ms: settings.leadInMs ?? LEAD_IN_MS });
   const before = await redisUse(servers);
   const result = await run({ ms: settings.roundMs });
@@ -65,11 +66,11 @@ async function timeRound({ settings, run }, servers) {
 }
 
 /** One round for each contender, starting with the one at `first`. The results are in the order of the contenders. */
-async function timeEach(contenders, first, servers) {
+async function timeEach(contenders, first) {
   const results = [];
   for (let i = 0; i < contenders.length; i++) {
     const index = (first + i) % contenders.length;
-    results[index] = await timeRound(contenders[index], servers);
+    results[index] = await timeRound(contenders[index]);
   }
   return results;
 }
@@ -87,9 +88,23 @@ function combine(rounds) {
   };
 }
 
+/** With a Redis of its own, a contender does not pay for the others' keys. They share only a Cluster. */
+async function launchWithServers(settings, cluster) {
+  if (cluster) return { ...(await launch(settings, cluster)), servers: cluster };
+
+  const server = await RedisServer.start();
+  try {
+    const contender = await launch(settings, [server]);
+    return { ...contender, servers: [server], stop: () => contender.stop().finally(() => server.stop()) };
+  } catch (error) {
+    await server.stop();
+    throw error;
+  }
+}
+
 /** Gives each contender one new process. Their order rotates, so that a slow spell of the machine falls on all alike. */
-async function heat(allSettings, number, servers) {
-  const launches = await Promise.allSettled(allSettings.map((settings) => launch(settings, servers)));
+async function heat(allSettings, number, cluster) {
+  const launches = await Promise.allSettled(allSettings.map((settings) => launchWithServers(settings, cluster)));
   const contenders = launches.map(({ value }) => value).filter(Boolean);
   try {
     const failure = launches.find(({ status }) => status === 'rejected');
@@ -98,8 +113,7 @@ async function heat(allSettings, number, servers) {
 
     const { rounds } = allSettings[0];
     const passes = [];
-    for (let i = 0; i < rounds; i++)
-      passes.push(await whenCalm(() => timeEach(contenders, number * rounds + i, servers)));
+    for (let i = 0; i < rounds; i++) passes.push(await whenCalm(() => timeEach(contenders, number * rounds + i)));
     return contenders.map((_, i) => combine(passes.map((pass) => pass[i])));
   } finally {
     await Promise.all(contenders.map(({ stop }) => stop()));
@@ -110,15 +124,15 @@ async function heat(allSettings, number, servers) {
  * There are several heats, because V8 makes one process up to a tenth faster than the next.
  * @param entries The settings of each contender, by its name.
  */
-export async function race(label, entries, servers) {
+export async function race(label, entries, cluster) {
   const names = Object.keys(entries);
-  // Ours run side by side, and must not share counts or overrides. Each prefix is as long as the default.
+  // On a Cluster, ours must not share counts or overrides. Each prefix is as long as the default.
   const allSettings = names.map((name, i) => ({ ...entries[name], prefix: String(i).padStart(2, '0') }));
   const { processes } = allSettings[0];
 
   const heats = [];
   for (let number = 0; number < processes; number++) {
-    const results = await heat(allSettings, number, servers);
+    const results = await heat(allSettings, number, cluster);
     heats.push(results);
     const speeds = names.map((name, i) => `${name} ${Math.round(results[i].perSecond)}/s`);
     console.log(`${label} ${number + 1}/${processes}: ${speeds.join(', ')}`);

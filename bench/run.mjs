@@ -51,10 +51,9 @@ async function pauses(work, servers) {
   return medians(rounds);
 }
 
-/** Each size gets its own database, as the size of Redis's tables is part of the question. */
-function scale(work, servers) {
-  const entries = [100_000, 1_000_000].map((keys, db) => [keys, { ...settingsOf('buckets', work), keys, db }]);
-  return race('scale', Object.fromEntries(entries), servers);
+function scale(work) {
+  const entries = [100_000, 1_000_000].map((keys) => [keys, { ...settingsOf('buckets', work), keys }]);
+  return race('scale', Object.fromEntries(entries));
 }
 
 const OTHER_THAN_RACES = { backfill, size: bytesPerBucket, pause: pauses, scale };
@@ -64,7 +63,7 @@ async function perform(label, work, redis) {
   if (label in OTHER_THAN_RACES) return OTHER_THAN_RACES[label](work, [redis]);
 
   const entries = Object.fromEntries(work.contenders.map((name) => [name, settingsOf(name, work)]));
-  if (!work.cluster) return race(label, entries, [redis]);
+  if (!work.cluster) return race(label, entries);
   const cluster = await startCluster();
   return race(label, entries, cluster).finally(() => Promise.all(cluster.map((node) => node.stop())));
 }
