@@ -34,7 +34,8 @@ const HTTP_PEERS = ['throttler', 'throttlerPiped', 'plugin', 'pluginPiped'];
 
 /** Each contender gets this many processes, one after another, and each process this many rounds. */
 const base = { processes: 3, rounds: 4, roundMs: 300, warmUpMs: 700, capacity: ROOMY, inFlight: 256, keys: 10_000 };
-const http = { ...base, http: true, warmUpMs: 1300, inFlight: 64, keys: 1 };
+/** An app has more code for V8 to compile, and needs longer to reach its speed. */
+const http = { ...base, http: true, warmUpMs: 3000, inFlight: 64, keys: 1 };
 /** For contenders that differ by less than two processes of one contender do. */
 const CLOSE_RACE = { processes: 5 };
 
