@@ -220,6 +220,7 @@ test('by keyboard alone: an unblock that will not help is said so, and a reset a
   assert.equal((await limiter.peek('logins', 'ann')).used, 5);
   await type('Enter', 'Tab', 'Enter');
   await shows(page, '.sentence', 'is not refused by any limit');
+  assert.equal(await page.$eval('#answer-spoken', (element) => element.textContent), '');
   assert.deepEqual([await focused(page), (await limiter.peek('logins', 'ann')).allowed], ['answer', true]);
 });
 

@@ -11,6 +11,7 @@ import { isInUse } from './verdict.js';
 export class Search {
   private readonly text = byId('search-text') as HTMLInputElement;
   private readonly answer = byId('answer');
+  private readonly spoken = byId('answer-spoken');
   private subject: Subject | undefined;
   /** Whether any answer about this subject has had something to show. After a reset, the next one has not. */
   private wasInUse = false;
@@ -42,16 +43,23 @@ export class Search {
     this.wasInUse = false;
     await this.feed.follow((signal) => call('inspect', subject.customer, signal));
     // Only now, or a screen reader would repeat the answer at each refresh.
-    byId('answer-spoken').textContent = this.answer.querySelector('.sentence, .problem')?.textContent ?? '';
+    this.spoken.textContent = this.sentence;
+  }
+
+  private get sentence(): string {
+    return this.answer.querySelector('.sentence, .problem')?.textContent ?? '';
   }
 
   private showAnswer(fetched: Fetched<Finding[]>): void {
     if (fetched.value?.some(isInUse)) this.wasInUse = true;
     render(this.answer, ...answerView(this.subject!, fetched, this.wasInUse));
+    const isSpokenOutdated = this.spoken.textContent !== this.sentence;
+    if (isSpokenOutdated) this.spoken.textContent = '';
   }
 
   private clear(): void {
     this.feed.stop();
     render(this.answer);
+    this.spoken.textContent = '';
   }
 }
