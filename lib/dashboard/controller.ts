@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import {
+  applyDecorators,
   Controller,
   Get,
   HttpStatus,
@@ -29,7 +30,9 @@ interface Request {
 const HiddenFromSwagger = SetMetadata('swagger/apiExcludeController', [true]);
 
 /** The handlers take the request and write the reply themselves, so no pipe, interceptor or filter changes either. */
-export function createController({ path, guards, origin }: DashboardSettings): Type {
+export function createController({ path, guards, decorators = [], origin }: DashboardSettings): Type {
+  const AppDecorators = applyDecorators(...decorators);
+
   @Controller({ path, version: VERSION_NEUTRAL })
   @UseGuards(...guards)
   @SkipRateLimit()
@@ -39,12 +42,14 @@ export function createController({ path, guards, origin }: DashboardSettings): T
     constructor(@Inject(DashboardCalls) private readonly calls: DashboardCalls) {}
 
     @Get()
+    @AppDecorators
     page(@Req() req: Request, @Res() reply: Reply): void {
       if (req.params['*']) sendText(reply, HttpStatus.NOT_FOUND, 'The dashboard has no such page.');
       else sendPage(reply);
     }
 
     @Post(':name')
+    @AppDecorators
     async call(@Req() req: Request, @Res() reply: Reply): Promise<void> {
       try {
         checkOrigin(req.headers, origin);

@@ -28,6 +28,8 @@ export interface RateLimitDashboardOptions<Req = AnyRequest> {
   path?: string;
   /** They decide who may open it. Classes or instances, and at least one. */
   guards: (Type<CanActivate> | CanActivate)[];
+  /** For each of its routes, such as the `Public()` that lets a request pass your global guard. `guards` still apply. */
+  decorators?: MethodDecorator[];
   /** The modules that export what the guards inject. */
   imports?: ModuleMetadata['imports'];
   /** Turns what an admin has typed into the app's key, as in `(typed) => typed.toLowerCase()`. It gets no IP address. */
@@ -42,7 +44,7 @@ export type DashboardSettings = RateLimitDashboardOptions & { path: string };
 
 export const SETTINGS = Symbol('dashboard settings');
 
-const OPTIONS = ['path', 'guards', 'imports', 'normalizeKey', 'onChange', 'origin'];
+const OPTIONS = ['path', 'guards', 'decorators', 'imports', 'normalizeKey', 'onChange', 'origin'];
 
 export function readOptions(options: RateLimitDashboardOptions | undefined): DashboardSettings {
   const given: Partial<RateLimitDashboardOptions> = options ?? {};
@@ -51,6 +53,7 @@ export function readOptions(options: RateLimitDashboardOptions | undefined): Das
   for (const option of ['normalizeKey', 'onChange'] as const) {
     if (given[option] !== undefined && typeof given[option] !== 'function') reject(`"${option}" must be a function.`);
   }
+  checkDecorators(given.decorators);
   return { ...given, path: readPath(given.path), guards: readGuards(given.guards), origin: readOrigin(given.origin) };
 }
 
@@ -68,6 +71,11 @@ function readGuards(guards: unknown): RateLimitDashboardOptions['guards'] {
   const wrong = guards.findIndex((guard) => typeof (guard?.prototype ?? guard)?.canActivate !== 'function');
   if (wrong >= 0) reject(`guards[${wrong}] is no guard. Give a class or an object with a canActivate method.`);
   return guards;
+}
+
+function checkDecorators(decorators: unknown = []): void {
+  const isList = Array.isArray(decorators) && decorators.every((decorator) => typeof decorator === 'function');
+  if (!isList) reject('"decorators" must be a list of decorators, such as [Public()].');
 }
 
 function readOrigin(origin: string | undefined): string | undefined {

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { Inject, Injectable, Module } from '@nestjs/common';
+import { Inject, Injectable, Module, SetMetadata } from '@nestjs/common';
 import { RateLimitService, tokenBucket } from 'nestjs-buckets';
 import { RateLimitDashboardModule } from 'nestjs-buckets/dashboard';
 import { CALL_NAMES } from '../../lib/dashboard/calls.js';
@@ -19,9 +19,22 @@ test.each([
   [{ guards: [adminGuard], path: '/' }, '"path" must be a path of its own'],
   [{ guards: [adminGuard], path: ':tenant/limits' }, '"path" must be a path of its own'],
   [{ guards: [adminGuard], origin: 'admin.internal:8080' }, '"origin" must be a scheme and a host'],
+  [{ guards: [adminGuard], decorators: 'public' }, '"decorators" must be a list'],
   [{ guards: [adminGuard], onChange: 'log' }, '"onChange" must be a function'],
 ])('the options %j stop the boot', (options: any, message) => {
   expect(() => RateLimitDashboardModule.register(options)).toThrow(message);
+});
+
+test.each(PLATFORMS)('on %s, a decorator lets it pass a global guard, but not its own', async (platform) => {
+  const onlyPublic = { canActivate: (context) => Reflect.hasMetadata('isPublic', context.getHandler()) };
+  const configure = (app) => app.useGlobalGuards(onlyPublic);
+  const closed = await startDashboard({ platform, configure });
+  expect((await closed.post('inspect')).status).toBe(403);
+
+  const dashboard = { decorators: [SetMetadata('isPublic', true)] };
+  const { post, request } = await startDashboard({ platform, configure, dashboard });
+  expect([(await request('/admin/limits', ADMIN)).status, (await post('inspect')).status]).toEqual([200, 200]);
+  expect((await post('inspect', BODIES.inspect, {})).status).toBe(403);
 });
 
 test('these tests know every call', () => {
