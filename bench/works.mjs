@@ -51,6 +51,8 @@ export const WORKS = {
     ...base,
     ...CLOSE_RACE,
     title: 'The same, with options',
+    // A shown key is written at a bucket's first charge, again at about its 17th, and then not for hundreds more.
+    warmUpMs: 2000,
     contenders: ['buckets', 'showingKeys', 'keepingStats', 'tolerant'],
   },
   one: {
