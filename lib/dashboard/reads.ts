@@ -37,7 +37,7 @@ export class DashboardReads {
     const limits = this.limits();
     const inspections = await this.limiter.inspect(keyOf(customer));
     const findings = inspections
-      .filter(({ name, dryRun }) => limits.get(name)?.dryRun === dryRun)
+      .filter((each) => isOfShownLimit(each, limits))
       .map((inspection) => toFinding(inspection, limits.get(inspection.name)!));
     const mayBeAddress = customer.key === undefined || isIP(customer.key) !== 0;
     // To block an account's name in a limit that counts addresses would seem to work, and do nothing.
@@ -57,7 +57,7 @@ export class DashboardReads {
   private async traffic(limits: Map<string, Limit>): Promise<Pick<Overview, 'traffic' | 'trafficError'>> {
     try {
       const stats = await this.limiter.stats();
-      return { traffic: stats.filter(({ name, dryRun }) => limits.get(name)?.dryRun === dryRun).map(toTraffic) };
+      return { traffic: stats.filter((each) => isOfShownLimit(each, limits)).map(toTraffic) };
     } catch (error) {
       return { traffic: [], trafficError: explainFailure(error).message };
     }
@@ -71,6 +71,11 @@ export class DashboardReads {
 
 function hasNews({ used, allowed }: Finding): boolean {
   return used > 0 || allowed === false;
+}
+
+/** A dry run and a real limit can share a name, and the page shows only one of them. */
+function isOfShownLimit({ name, dryRun }: Pick<Limit, 'name' | 'dryRun'>, limits: Map<string, Limit>): boolean {
+  return limits.get(name)?.dryRun === dryRun;
 }
 
 function forEveryoneThenNewest(a: RateLimitOverride, b: RateLimitOverride): number {

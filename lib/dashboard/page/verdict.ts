@@ -2,6 +2,7 @@
 import type { Finding } from '../protocol.js';
 import { capitalized, quoted } from './describe.js';
 import { formatEnd, formatNumber } from './format.js';
+import { usageText } from './usage.js';
 
 export type Remedy = 'unblock' | 'override' | 'clearOverride';
 
@@ -46,7 +47,7 @@ function refusedVerdict(who: string, refusals: Finding[], now: number): Verdict 
 }
 
 function whyRefused(finding: Finding, now: number): string {
-  const { reason, limit, capacity, used, blockedMs } = finding;
+  const { reason, limit, blockedMs } = finding;
   const place = placeOf(finding);
   if (reason === 'unavailable') return `is refused by ${place} until Redis is back`;
   if (reason === 'blocked') return `is blocked by ${place} until ${formatEnd(blockedMs, now)}`;
@@ -55,7 +56,7 @@ function whyRefused(finding: Finding, now: number): string {
   if (reason === 'too-costly') return `${refused}, because one request needs more than they are allowed`;
   // In an outage, each server has only a share of the capacity.
   if (finding.degraded) return `${refused}, because they have used all that one server allows while Redis is down`;
-  const share = `${formatNumber(used)} of ${formatNumber(capacity!)}`;
+  const share = usageText(finding);
   if (limit.kind === 'concurrency') return `${refused}, because they have ${share} requests running`;
   return `${refused}, because they have used ${share}`;
 }
@@ -66,12 +67,13 @@ function untilWhen({ limit, reason, retryAfterMs = Infinity }: Finding, now: num
   return `until ${formatEnd(retryAfterMs, now)}`;
 }
 
-export function cautionsOnUnblock({ hasRoom, used, capacity, degraded }: Finding): string[] {
+export function cautionsOnUnblock(finding: Finding): string[] {
+  const { hasRoom, degraded } = finding;
   // In an outage, nobody can unblock them.
   if (hasRoom === true || degraded) return [];
   if (hasRoom === undefined)
     return ['Their plan is not known here. If they have used it up, unblocking will not help.'];
-  const share = `${formatNumber(used)} of ${formatNumber(capacity!)}`;
+  const share = usageText(finding);
   return [
     `Unblocking alone will not help yet, because they have used ${share}. Also reset their use, or change their limit.`,
   ];
