@@ -2,6 +2,11 @@ import type { LoopMeter } from './loop-meter.js';
 
 /** So much work is started in one turn of the loop. The rest waits in our backlog, where it can be ordered and cut. */
 const TURN_MS = 10;
+/**
+ * The same while we shed load. Each turn has a fixed cost, which takes about 5% of a full CPU with turns of 10 ms.
+ * Longer turns than these would save little more, and high priority waits for the end of one.
+ */
+const OVERLOADED_TURN_MS = 40;
 /** A turn may be this many blocks long. If they belong to a job, requests can then use most of the CPU. */
 const BLOCKS_PER_TURN = 4;
 /** But a turn is at most this much longer than one block, because a request of high priority waits for several turns. */
@@ -47,15 +52,17 @@ export class CpuBudget {
   /**
    * Call it between two turns.
    * @param hasBacklog Whether requests wait for the CPU.
+   * @param isShedding Whether an overload is under way.
    */
-  renew(now: number, hasBacklog: boolean): void {
+  renew(now: number, hasBacklog: boolean, isShedding: boolean): void {
     const { meter } = this;
     const elapsedMs = now - meter.turnBeganAt;
     meter.endTurn(now, this.startedInTurn);
     this.startedInTurn = 0;
 
     const blocksMs = Math.min(BLOCKS_PER_TURN * meter.blockMs, meter.blockMs + MOST_BESIDE_BLOCK_MS);
-    this.turnMs = Math.max(TURN_MS, blocksMs);
+    const leastTurnMs = hasBacklog && isShedding ? OVERLOADED_TURN_MS : TURN_MS;
+    this.turnMs = Math.max(leastTurnMs, blocksMs);
 
     // A backlog that started all at once would use the CPU all at once, after its I/O.
     const isPaced = hasBacklog || meter.utilization >= FULL_UTILIZATION;

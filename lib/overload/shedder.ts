@@ -14,7 +14,7 @@ export const DEFAULT_MAX_WAIT_MS = 2500;
 /** Each request that waits holds a socket and some memory. */
 export const MAX_WAITING = 10_000;
 /** A refusal takes CPU too. Thousands in one turn would block the loop, and make the highest priority late. */
-const MOST_SHED_IN_TURN = 100;
+const MOST_SHED_IN_TURN = 400;
 /** With nothing else to wake us, we look at the backlog this often. */
 const TICK_MS = 2;
 /** A client that hangs up this soon has not given up. Like the sender of a webhook, it never wanted an answer. */
@@ -161,14 +161,18 @@ export class Shedder {
   /** While requests come and go, we look at every turn of the loop. */
   private noteActivity(now: number): void {
     if (this.isTurnDue) return this.meter.endStretch(now);
-    this.cpu.renew(now, this.backlog.waitsFor('cpu'));
+    this.renewCpu(now);
     this.requestTurn();
+  }
+
+  private renewCpu(now: number): void {
+    this.cpu.renew(now, this.backlog.waitsFor('cpu'), this.episodes.isUnderWay);
   }
 
   private readonly onTurn = (): void => {
     const now = this.loop.now();
     this.isTurnDue = false;
-    this.cpu.renew(now, this.backlog.waitsFor('cpu'));
+    this.renewCpu(now);
     this.dependencies.review(now, this.meter.lagMs(now));
     this.intake.endTurn(now, this.backlog.size > 0);
     if (this.backlog.size === 0) return;
