@@ -11,9 +11,10 @@ const SAVED_AT = 0;
 const EXPIRES_AT = 1;
 const WEIGHT = 2;
 const MARK = 3;
+const KEY_SHOWN_UNTIL = 4;
 /** The first of the four cells that `Rule.pack` may use. */
-const STATE = 4;
-const WIDTH = 8;
+const STATE = 5;
+const WIDTH = 9;
 
 /** The array shrinks when it has this many times the rows that are in use. */
 const SHRINK_AT = 8;
@@ -55,6 +56,15 @@ export class Entry {
   /** A number that the owner of the table keeps with the state, and may use as it likes. */
   get mark(): number {
     return this.rows.cells[this.row * WIDTH + MARK];
+  }
+
+  /** Until when Redis keeps the caller's shown key, on the process's clock. `set` leaves it alone. */
+  get keyShownUntil(): number {
+    return this.rows.cells[this.row * WIDTH + KEY_SHOWN_UNTIL];
+  }
+
+  set keyShownUntil(time: number) {
+    this.rows.cells[this.row * WIDTH + KEY_SHOWN_UNTIL] = time;
   }
 
   set(rule: Rule, state: State, savedAt: number, expiresAt: number, weight: number, mark: number): void {
@@ -122,7 +132,9 @@ export class Rows {
   /** Gives a row to another caller. The entry must be `set` next. */
   reuse(row: number, caller: string): Entry {
     this.index.set(row, detached(caller));
-    return this.at(row);
+    const entry = this.at(row);
+    entry.keyShownUntil = -Infinity;
+    return entry;
   }
 
   /** The last row moves into the gap. */

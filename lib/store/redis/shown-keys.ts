@@ -1,8 +1,9 @@
 import { lifetimeMs } from '../../core/apply.js';
 import { groupBy } from '../../core/group-by.js';
 import { type Id, relatedId } from '../../core/id.js';
+import { inSteps } from '../../core/in-steps.js';
 import type { Outcome } from '../../core/operation.js';
-import { RecentValues } from '../memory/recent-values.js';
+import type { LastSeen } from '../outage/last-seen.js';
 import { callWithJson } from './json-call.js';
 import { READ_SHOWN_KEYS_SCRIPT, WRITE_SHOWN_KEYS_SCRIPT } from './lua/shown-keys.js';
 import type { RedisStore } from './redis.store.js';
@@ -10,7 +11,6 @@ import type { RedisStore } from './redis.store.js';
 /** Texts are collected for this long, so that many go in one call. */
 const WRITE_AFTER_MS = 50;
 const KEYS_PER_CALL = 250;
-const MAX_REMEMBERED = 200_000;
 
 // A text is kept for longer than its state needs, so that most decisions need not write it again: see `spareMsOf`.
 const MOST_SPARE_FACTOR = 15;
@@ -31,15 +31,17 @@ interface Write extends Entry {
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
 export class ShownKeys {
-  /** Until when Redis keeps each text, on the process's clock. */
-  private storedUntil = new RecentValues<number>(MAX_REMEMBERED);
   private pending: Write[] = [];
   private timer: NodeJS.Timeout | undefined;
   private writing: Promise<unknown> = Promise.resolve();
 
-  constructor(private readonly store: RedisStore) {}
+  /** @param lastSeen Its entries say how long Redis keeps each text. A table of our own would slow each decision. */
+  constructor(
+    private readonly store: RedisStore,
+    private readonly lastSeen: LastSeen,
+  ) {}
 
-  /** Call it with each of Redis's answers. */
+  /** Call it with each of Redis's answers, after `lastSeen` has recorded it. */
   record(outcomes: Outcome[], now: number): void {
     for (const outcome of outcomes) {
       const text = outcome.operation.id.shownKey;
@@ -49,7 +51,9 @@ export class ShownKeys {
 
   /** Redis has lost data. Each text is written again with its caller's next request. */
   forgetAll(): void {
-    this.storedUntil = new RecentValues(MAX_REMEMBERED);
+    void inSteps(this.lastSeen.entries(), (entry) => {
+      entry.keyShownUntil = -Infinity;
+    });
   }
 
   async read(ids: readonly Id[]): Promise<(string | undefined)[]> {
@@ -81,11 +85,11 @@ export class ShownKeys {
   private keep(outcome: Outcome, text: string, now: number): void {
     const { id } = outcome.operation;
     const neededMs = Math.min(lifetimeMs(outcome), LONGEST_KEEP_MS);
-    const storedMs = (this.storedUntil.get(id) ?? now) - now;
+    const storedMs = (this.lastSeen.entryOf(id)?.keyShownUntil ?? now) - now;
     if (neededMs <= Math.max(0, storedMs)) return;
 
     const keepMs = neededMs + spareMsOf(outcome, neededMs);
-    this.storedUntil.set(id, now + keepMs);
+    this.noteShownUntil(id, now + keepMs);
     // Redis's JSON parser rejects a lone surrogate.
     this.pending.push({ id, textId: relatedId(id, 'key'), text: text.toWellFormed(), keepMs });
     this.timer ??= setTimeout(() => void this.flush(), WRITE_AFTER_MS).unref();
@@ -98,8 +102,13 @@ export class ShownKeys {
       await callWithJson(this.store, { script: WRITE_SHOWN_KEYS_SCRIPT, keys, request });
     } catch {
       // The next request of each caller tries again.
-      for (const { id } of part) this.storedUntil.delete(id);
+      for (const { id } of part) this.noteShownUntil(id, -Infinity);
     }
+  }
+
+  private noteShownUntil(id: Id, time: number): void {
+    const entry = this.lastSeen.entryOf(id);
+    if (entry) entry.keyShownUntil = time;
   }
 
   /** A call may have only keys that live together, and only so many that it does not hold up Redis. */
