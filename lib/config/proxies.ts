@@ -1,6 +1,7 @@
 // Reads `trustProxy` and `addressHeader`, which say where to find a client's address.
 import proxyAddr from 'proxy-addr';
 import { bareAddress } from '../core/address.js';
+import { Memo } from '../core/memo.js';
 import type { Settings } from '../core/settings.js';
 
 /** Whether the address so many hops from us is a proxy of ours. Hop 0 is the other end of our socket. */
@@ -58,6 +59,7 @@ function readTrustProxy(settings: Settings): Trust | undefined {
 /** It throws if an item is not an address, a CIDR range, or a name such as `loopback`. */
 function trustAddresses(items: string[]): Trust {
   const isTrusted = proxyAddr.compile(items);
-  // Some proxies write ports into X-Forwarded-For.
-  return (address, hop) => isTrusted(bareAddress(address) ?? '', hop);
+  // Some proxies write ports into X-Forwarded-For. A list of addresses gives the same answer for every hop.
+  const answers = new Memo((address) => isTrusted(bareAddress(address) ?? '', 0));
+  return (address) => answers.of(address);
 }

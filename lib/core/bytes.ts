@@ -37,13 +37,15 @@ export class ByteWriter {
   private readonly buffer: Buffer;
   private offset = 0;
 
-  /** @param room The most bytes that will be written. */
-  constructor(room: number) {
-    this.buffer = Buffer.allocUnsafe(room);
+  /** @param size Exactly so many bytes must be written. */
+  constructor(size: number) {
+    this.buffer = Buffer.allocUnsafe(size);
   }
 
   toBuffer(): Buffer {
-    return this.buffer.subarray(0, this.offset);
+    const { buffer, offset } = this;
+    if (offset !== buffer.length) throw new RangeError(`${offset} bytes were written in place of ${buffer.length}`);
+    return buffer;
   }
 
   /** Writes one byte for each character. On short texts, this loop is faster than `Buffer.write`. */

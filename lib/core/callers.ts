@@ -1,9 +1,13 @@
 import { clientOf } from './address.js';
 import { CallerId, IdCipher } from './caller-id.js';
-import { DIGEST_LENGTH, Digests, LONGEST_PLAIN_KEY } from './digests.js';
-import { detached, IpKey, textOf } from './key.js';
+import { detached, IpKey, sha256, textOf } from './key.js';
+import { Memo } from './memo.js';
 
-/** A longer key is not shown, so that callers cannot choose how much memory they use. */
+/** With a limit's tag, a Redis key under the default prefix is 30 bytes. That is the most that fits in 32 bytes there. */
+export const DIGEST_LENGTH = 16;
+/** Longer keys are always hashed, so that callers cannot choose how much memory they use. */
+const LONGEST_PLAIN_KEY = 44;
+/** A longer key is not shown, for the same reason. */
 const LONGEST_SHOWN_KEY = 256;
 const MAX_SHOWN_DIGESTS = 50_000;
 
@@ -14,8 +18,9 @@ const DIGEST_MARK = '{#';
 /** Turns a key into the `caller` of an id, and a caller into what support may see of it. */
 export class Callers {
   // The two letters keep an address apart from a key that has the same text.
-  private readonly addresses = new Digests('a');
-  private readonly keys = new Digests('s');
+  private readonly addresses = new Memo((client) => digestOf('a', client));
+  private readonly keys = new Memo((key) => digestOf('s', key));
+  private readonly clients = new Memo((address) => clientOf(address, this.ipv6Subnet));
   private readonly cipher = new IdCipher();
   /** In memory: the keys that are shown, but that their callers do not spell out. */
   private readonly shownDigests = new Map<string, string>();
@@ -62,9 +67,14 @@ export class Callers {
     return canStayPlain ? text : DIGEST_MARK + this.keys.of(text);
   }
 
-  private ofAddress({ address }: IpKey): string {
-    const client = clientOf(address, this.ipv6Subnet);
+  private ofAddress(key: IpKey): string {
+    const client = this.clientOf(key);
     return this.hashed ? this.addresses.of(client) : ADDRESS_MARK + client;
+  }
+
+  /** The app may have passed anything to `ipKey`. */
+  private clientOf({ address }: IpKey): string {
+    return this.clients.of(typeof address === 'string' ? address : '');
   }
 
   private ofId(id: CallerId): string | undefined {
@@ -74,7 +84,7 @@ export class Callers {
   }
 
   private shownTextOf(key: unknown): string | undefined {
-    if (key instanceof IpKey) return clientOf(key.address, this.ipv6Subnet);
+    if (key instanceof IpKey) return this.clientOf(key);
     return key instanceof CallerId ? key.key : textOf(key);
   }
 
@@ -85,4 +95,10 @@ export class Callers {
     const [oldest] = this.shownDigests.keys();
     this.shownDigests.delete(oldest);
   }
+}
+
+function digestOf(letter: string, text: string): string {
+  // UTF-8 would turn every lone surrogate into the same character. JSON keeps them apart.
+  const input = text.isWellFormed() ? letter + text : JSON.stringify(text);
+  return sha256(input, DIGEST_LENGTH);
 }

@@ -1,4 +1,4 @@
-import { DIGEST_LENGTH } from '../../core/digests.js';
+import { DIGEST_LENGTH } from '../../core/callers.js';
 import { type Id, idText, parseId } from '../../core/id.js';
 import type { Directory } from '../directory.js';
 import { callWithJson } from './json-call.js';

@@ -9,8 +9,7 @@ const LF = '\n'.charCodeAt(0);
 const DOLLAR = '$'.charCodeAt(0);
 const OPEN_BRACE = '{'.charCodeAt(0);
 const CLOSE_BRACE = '}'.charCodeAt(0);
-/** The most that Redis's protocol adds to one string. */
-const FRAME_BYTES = 16;
+const LINE_END_BYTES = 2;
 
 /** EVALSHA sends the script's digest, and EVAL its whole text. */
 export type Verb = 'evalsha' | 'eval';
@@ -54,14 +53,15 @@ export function encodeScriptCall(
   const scriptOrDigest = verb === 'eval' ? script.source : script.sha;
   const words = [verb, scriptOrDigest, String(keys.length)];
 
-  // One frame is for the start and the end of the command, and one for the argument.
-  let room = 2 * FRAME_BYTES + argumentBytes;
-  for (const word of words) room += FRAME_BYTES + word.length;
-  for (const key of keys) room += FRAME_BYTES + keyBytes(prefix, key);
-  const writer = new ByteWriter(room);
-
   const stringCount = words.length + keys.length + 1;
-  writer.text('*').text(String(stringCount));
+  const start = `*${stringCount}`;
+
+  let size = start.length + framedBytes(argumentBytes) + LINE_END_BYTES;
+  for (const word of words) size += framedBytes(word.length);
+  for (const key of keys) size += framedBytes(keyBytes(prefix, key));
+
+  const writer = new ByteWriter(size);
+  writer.text(start);
   for (const word of words) {
     startString(writer, word.length);
     writer.text(word);
@@ -79,6 +79,11 @@ export function encodeScriptCall(
 
 function keyBytes(prefix: string, { caller, limit }: Id): number {
   return prefix.length + '{}'.length + caller.length + limit.length;
+}
+
+/** The size of a string, with what `startString` writes before it. */
+function framedBytes(bytes: number): number {
+  return LINE_END_BYTES + '$'.length + String(bytes).length + LINE_END_BYTES + bytes;
 }
 
 /** Ends the line before a string, and says how many bytes the string has. */
