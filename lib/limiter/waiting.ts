@@ -1,6 +1,6 @@
 import { refuses } from '../core/apply.js';
 import { IdMap } from '../core/id.js';
-import type { Demand } from '../core/operation.js';
+import { ceilingOf, type Demand } from '../core/operation.js';
 import { Charge } from './charge.js';
 import type { Engine } from './engine.js';
 import { demandsOf, type Departure, departureOf } from './held-requests.js';
@@ -8,12 +8,33 @@ import { waitingTake } from './queue/claim-keeper.js';
 import type { WaitRefusal } from './queue/line.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
 import { notAvailable } from './queue/refusals.js';
+import { hasMissedTurn } from './queue/stalls.js';
 import type { Reporter } from './reporter.js';
 import { type Refusal, Reservation } from './reservation.js';
 
-export interface Wait extends WaitOptions {
+export interface Wait extends Omit<WaitOptions, 'notBefore' | 'wasStalled'> {
   /** The turns that leaky buckets have given a request already. See held-requests.ts. */
   readonly held?: readonly Charge[];
+}
+
+/** A call that may have to wait. Its times are on the process's clock. */
+interface Call<D extends Demand = Demand> {
+  readonly demands: readonly D[];
+  readonly departures: readonly Departure[];
+  /** Its own demands, and those of its departures. */
+  readonly allDemands: readonly Demand[];
+  readonly wait: Wait;
+  readonly startedAt: number;
+  /** The latest of the turns that it has been given. */
+  readonly notBefore: number;
+}
+
+/** The store's answer on the fast path. */
+interface Tried {
+  readonly charges: readonly Charge[];
+  readonly hasRoom: boolean;
+  /** Whether the answer came too late for its turn: see queue/stalls.ts. */
+  readonly wasStalled: boolean;
 }
 
 /** Lets a call go on that has had to wait for an earlier call's try. */
@@ -45,80 +66,91 @@ export class Waiting {
       return Promise.resolve(new Reservation([], refusal as Refusal<D>));
     }
 
-    const startedAt = engine.clock.now();
-    const maySkipQueue = !wait.held?.length && demands.every((demand) => this.needsNoTurn(demand));
-    if (maySkipQueue) return this.tryWithoutQueue(demands, wait, startedAt);
-    return this.waitInQueue(demands, wait, startedAt);
+    return this.waitForRoom(toCall(demands, wait, engine.clock.now()));
   }
 
-  /** Only buckets space their calls. If nobody else waits for a limit of another kind, a call needs only to find room. */
-  private needsNoTurn({ rule, id }: Demand): boolean {
-    return !rule.hasRate && this.queue.countWaiters(id) === 0 && !this.tries.has(id);
+  /** It is one function, so that all calls need as many microtasks to return, and so stay in order. */
+  private async waitForRoom<D extends Demand>(call: Call<D>): Promise<Reservation<D>> {
+    const { clock } = this.engine;
+    const { allDemands, wait, notBefore, startedAt } = call;
+    const { group, signal, onWait, order } = wait;
+
+    let wasStalled = false;
+    if (this.maySkipQueue(call)) {
+      const tried = await this.tryWithoutQueue(call);
+      this.endTry(call);
+      wasStalled = tried.wasStalled;
+      if (tried.hasRoom && !wasStalled && !signal?.aborted) return this.admit(call, tried.charges, 0);
+      for (const charge of tried.charges) void charge.refund();
+    }
+
+    // An earlier call on the fast path may yet come to the queue, and must get there first.
+    const laterCalls = allDemands.map(({ id }) => this.tries.get(id)).find(Boolean);
+    if (laterCalls) await new Promise<void>((resume) => laterCalls.push(resume));
+
+    const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
+    this.count(call, 1);
+    const result = await this.queue.wait(allDemands, {
+      maxWaitMs,
+      group,
+      signal,
+      onWait,
+      order,
+      notBefore,
+      wasStalled,
+    });
+    this.count(call, -1);
+
+    if (result.type === 'aborted') throw signal!.reason;
+    if (result.type === 'refused') return this.refuse(result.refusal, call.departures);
+    return this.admit(call, result.charges, clock.now() - startedAt);
   }
 
-  /** The fast path. It asks the store once, and goes to the queue only if there is no room. */
-  private tryWithoutQueue<D extends Demand>(
-    demands: readonly D[],
-    wait: Wait,
-    startedAt: number,
-  ): Promise<Reservation<D>> {
+  /** Whether the call will probably find room, and would pass nobody. A held request has had its turn already. */
+  private maySkipQueue({ demands, allDemands, notBefore, startedAt }: Call): boolean {
+    if (notBefore > startedAt || demands.some(goesOneByOne)) return false;
+    return allDemands.every(({ id }) => this.queue.countWaiters(id) === 0 && !this.tries.has(id));
+  }
+
+  /** The fast path: it asks the store once, for a turn that is now. Call `endTry` afterwards. */
+  private tryWithoutQueue({ allDemands, startedAt }: Call): Promise<Tried> {
     const { engine } = this;
-    const takes = demands.map((demand) => waitingTake(engine, demand));
+    const { roundTrip } = this.queue;
+    const takes = allDemands.map((demand) => waitingTake(engine, demand, 0));
     const laterCalls: Resume[] = [];
-    for (const { id } of demands) this.tries.set(id, laterCalls);
+    for (const { id } of allDemands) this.tries.set(id, laterCalls);
 
+    const answerDueAt = roundTrip.answerDueAt(startedAt);
     return engine.apply(takes).then((outcomes) => {
-      for (const { id } of demands) this.tries.delete(id);
-      // They go on in a later microtask, so this call still reaches the queue before them.
-      for (const resume of laterCalls) resume();
-
-      const charges = demands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
-      const isAdmitted = !wait.signal?.aborted && !outcomes.some(refuses);
-      if (isAdmitted) return this.admit(charges, 0);
-
-      for (const charge of charges) void charge.refund();
-      return this.waitInQueue(demands, wait, startedAt);
+      const now = engine.clock.now();
+      roundTrip.noteAnswer(startedAt, now);
+      const charges = allDemands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
+      const hasRoom = !outcomes.some(refuses);
+      const wasStalled = hasRoom && takes.some((take) => hasMissedTurn(take, answerDueAt, now));
+      return { charges, hasRoom, wasStalled };
     });
   }
 
-  private async waitInQueue<D extends Demand>(
-    demands: readonly D[],
-    wait: Wait,
-    startedAt: number,
-  ): Promise<Reservation<D>> {
-    const { clock } = this.engine;
-    const { held = [] } = wait;
-
-    // An earlier call on the fast path may yet come to the queue, and must get there first.
-    const laterCalls = demands.map(({ id }) => this.tries.get(id)).find(Boolean);
-    if (laterCalls) await new Promise<void>((resume) => laterCalls.push(resume));
-
-    const departures = held.map((charge) => departureOf(charge, demands[0]?.priority ?? charge.demand.priority));
-    const allDemands = [...demands, ...departures.flatMap(demandsOf)];
-    const notBefore = Math.max(-Infinity, ...held.map(({ turnAt }) => turnAt));
-    const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
-
-    this.count(demands, held, 1);
-    const result = await this.queue.wait(allDemands, { ...wait, maxWaitMs, notBefore });
-    this.count(demands, held, -1);
-    if (result.type === 'aborted') throw wait.signal!.reason;
-    if (result.type === 'refused') return this.refuse(result.refusal, departures);
-
-    // If a held request is refunded later, the bucket that has spaced it is refunded too.
-    for (const departure of departures) departure.held.departure = chargeFor(departure.spacing, result.charges);
-    const charges = demands.map((demand) => chargeFor(demand, result.charges));
-    return this.admit(charges, clock.now() - startedAt);
+  /** The later calls go on in a later microtask, so this call still reaches the queue before them. */
+  private endTry({ allDemands }: Call): void {
+    const laterCalls = this.tries.get(allDemands[0].id)!;
+    for (const { id } of allDemands) this.tries.delete(id);
+    for (const resume of laterCalls) resume();
   }
 
-  private count(demands: readonly Demand[], held: readonly Charge[], change: 1 | -1): void {
-    for (const { rule } of [...demands, ...held.map(({ demand }) => demand)]) {
+  private count({ demands, departures }: Call, change: 1 | -1): void {
+    for (const { rule } of [...demands, ...departures.map(({ held }) => held.demand)]) {
       const count = (this.countsByName.get(rule.name) ?? 0) + change;
       if (count > 0) this.countsByName.set(rule.name, count);
       else this.countsByName.delete(rule.name);
     }
   }
 
-  private admit<D extends Demand>(charges: Charge<D>[], waitedMs: number): Reservation<D> {
+  private admit<D extends Demand>(call: Call<D>, allCharges: readonly Charge[], waitedMs: number): Reservation<D> {
+    // If a held request is refunded later, the bucket that has spaced it is refunded too.
+    for (const { held, spacing } of call.departures) held.departure = chargeFor(spacing, allCharges);
+
+    const charges = call.demands.map((demand) => chargeFor(demand, allCharges));
     for (const charge of charges) {
       charge.waitedMs = waitedMs;
       charge.reportTo(this.reporter);
@@ -133,6 +165,24 @@ export class Waiting {
     this.reporter.reportFailedWait(refusal.decision, demand, this.engine.backend.now());
     return new Reservation([], { ...refusal, demand: demand as D });
   }
+}
+
+function toCall<D extends Demand>(demands: readonly D[], wait: Wait, startedAt: number): Call<D> {
+  const departures: Departure[] = [];
+  const allDemands: Demand[] = [...demands];
+  let notBefore = -Infinity;
+  for (const charge of wait.held ?? []) {
+    const departure = departureOf(charge, demands[0]?.priority ?? charge.demand.priority);
+    departures.push(departure);
+    allDemands.push(...demandsOf(departure));
+    notBefore = Math.max(notBefore, charge.turnAt);
+  }
+  return { demands, departures, allDemands, wait, startedAt, notBefore };
+}
+
+/** Whether a bucket lets no two such calls go together. While it is in use, a try would only cost a round trip. */
+function goesOneByOne({ rule, cost, priority }: Demand): boolean {
+  return rule.hasRate && ceilingOf(rule, cost, priority, 0) < rule.unitsToCharge(cost);
 }
 
 function chargeFor<D extends Demand>(demand: D, charges: readonly Charge[]): Charge<D> {

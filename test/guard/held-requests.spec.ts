@@ -1,9 +1,10 @@
 import { once } from 'node:events';
 import { connect as connectHttp2 } from 'node:http2';
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import { applyDecorators, Controller, Get, Headers } from '@nestjs/common';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { LeakyBucket, leakyBucket, ManualClock } from 'nestjs-buckets';
+import { Limiter } from '../../lib/limiter/limiter.js';
 import { route } from '../support/app-parts.js';
 import { bothStores, compile, sharedRedis, startApp, startService } from '../support/harness.js';
 import { until } from '../support/net.mjs';
@@ -67,6 +68,16 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     await send('abc');
     await pass(400);
     expect(times()).toEqual([0, 200, 400]);
+  });
+
+  test('a request whose turn is now skips the queue, and the next is still spaced from it', async () => {
+    const { app, send, pass, times } = await start(store(), [forAll]);
+    const wait = jest.spyOn(app.get(Limiter).queue, 'wait');
+    await send('a');
+    expect(wait).not.toHaveBeenCalled();
+    await send('b');
+    await pass(100);
+    expect(times()).toEqual([0, 100]);
   });
 
   test('after a stall, requests still go 100 ms apart', async () => {

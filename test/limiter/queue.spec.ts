@@ -89,6 +89,32 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     },
   );
 
+  test('a take that is refused does not put the next group a turn behind', async () => {
+    const { limiter, left, book, pass } = await start(store());
+    await limiter.consume(ten, 'k');
+    for (let job = 0; job < 5; job++) book('large', { group: 'large' }, ten);
+    await pass();
+    for (let job = 0; job < 2; job++) book('small', { group: 'small' }, ten);
+    await pass(400);
+    expect(left.map(([job]) => job)).toEqual(['large', 'small', 'large', 'small']);
+  });
+
+  test.each([
+    tokenBucket({ name: 'bucket', capacity: 5, rate: 5 }),
+    slidingWindow({ name: 'window', capacity: 5, per: '1s' }),
+    quota({ name: 'quota', capacity: 5, per: 'day' }),
+  ])('a call that finds room in a $name skips the queue, and calls that find none stay in order', async (limit) => {
+    const { app, limiter, left, book, pass } = await start(store());
+    const wait = jest.spyOn(app.get(Limiter).queue, 'wait');
+    await book('alone', {}, limit);
+    expect(wait).not.toHaveBeenCalled();
+
+    await limiter.block(limit, 'k', '100ms');
+    for (const job of 'abc') book(job, {}, limit);
+    await pass(200);
+    expect(left.map(([job]) => job)).toEqual(['alone', ...'abc']);
+  });
+
   test('a call that would be first in two lines stays in one of them', async () => {
     const { limiter, left, note, book, pass } = await start(store());
     const [x, y] = ['x', 'y'].map((name) => tokenBucket({ name, capacity: 10, rate: 10 }));

@@ -114,6 +114,16 @@ describe.each(stores)('on %s', (_, store) => {
     expect(times()).toEqual(every(100, 3, 1000));
   });
 
+  test('a call that finds room just before a stall does not leave on top of a whole burst', async () => {
+    const { times, book, pass, clock } = await start(store());
+    const burstOfTwo = tokenBucket({ name: 'two', capacity: 2, rate: 10 });
+    for (let job = 0; job < 4; job++) book(job, {}, burstOfTwo);
+    await Promise.resolve();
+    clock.advance(1000);
+    await pass(200, 10);
+    expect(times()).toEqual([1000, 1000, 1100, 1200]);
+  });
+
   test.each(['0s', '30s'])('a stall before the answer rejects no call that fits, with maxWait %s', async (maxWait) => {
     const { left, failed, book, pass, clock } = await start(store());
     const limit = tokenBucket({ name: 'daily', capacity: 10, rate: 1, per: '1d' });

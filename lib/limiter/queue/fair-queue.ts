@@ -105,16 +105,19 @@ export class FairQueue<F extends QueuedFlow> {
     const tier = this.tiersByPriority.get(flow.priority)!;
     const group = tier.groupsByName.get(flow.group)!;
     const servedBefore = group.served;
+    const progressBefore = tier.progress;
     group.served += flow.nextCost;
     tier.progress = Math.max(tier.progress, group.served);
     tier.groups.update(group);
-    return () => this.giveTurnBack(flow, servedBefore);
+    return () => this.giveTurnBack(flow, servedBefore, progressBefore);
   }
 
-  private giveTurnBack(flow: F, servedBefore: number): void {
+  private giveTurnBack(flow: F, servedBefore: number, progressBefore: number): void {
     const tier = this.tiersByPriority.get(flow.priority);
     const group = tier?.groupsByName.get(flow.group);
     if (!tier || !group) return;
+    // Otherwise a group that comes next would start a turn behind this one.
+    if (tier.progress === group.served) tier.progress = Math.min(tier.progress, progressBefore);
     group.served = Math.min(group.served, servedBefore);
     tier.groups.update(group);
   }

@@ -20,6 +20,7 @@ import { NO_COSTS, Waiter, type WaitRefusal, type WaitResult } from './line.js';
 import { LineTable } from './line-table.js';
 import { onAbort } from './on-abort.js';
 import { notAvailable, tooLate } from './refusals.js';
+import { RoundTrip } from './round-trip.js';
 import { refuseOrSeat, seatIfRoom } from './seats.js';
 import { Sender } from './sender.js';
 import { Sweeper } from './sweeper.js';
@@ -41,12 +42,15 @@ export interface WaitOptions {
   readonly notBefore?: number;
   /** From `nextOrder`, for a call that was made some time before it could come here. */
   readonly order?: number;
+  /** Whether a stall has cost the call a turn before it came here. */
+  readonly wasStalled?: boolean;
 }
 
 /** Where calls wait for their limits. It lets them in, and takes out those that are cancelled or out of time. */
 export class Queue {
   /** While the queue is closed, a call is served only if it need not wait. */
   closed = false;
+  readonly roundTrip = new RoundTrip();
   private readonly waiters = new Set<Waiter>();
   private readonly tasks = new TaskRunner();
   private readonly table: LineTable;
@@ -61,7 +65,7 @@ export class Queue {
   ) {
     this.table = new LineTable(engine, this.tasks, (line) => this.dispatcher.serve(line));
     this.sweeper = new Sweeper(this.table, this.tasks, engine.clock);
-    this.sender = new Sender(engine, this.table, this.sweeper);
+    this.sender = new Sender(engine, this.table, this.sweeper, this.roundTrip);
     this.dispatcher = new Dispatcher(engine, this.table, this.sender);
     engine.onCorrection = (outcome) => this.onCorrection(outcome);
     engine.overrides.changes.subscribe((target) => this.sweeper.afterOverride(target));
@@ -106,6 +110,7 @@ export class Queue {
           resolve(hasRoom && !this.closed ? result : this.blameQueue(result));
         },
       });
+      waiter.wasStalled = options.wasStalled ?? false;
       this.add(waiter, maxWaitMs);
       if (notBefore > now) this.delay(waiter, notBefore - now);
       else this.join(waiter);

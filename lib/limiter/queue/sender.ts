@@ -6,24 +6,19 @@ import type { Answer } from './admission.js';
 import { InFlight } from './in-flight.js';
 import type { Flow, Line, Waiter } from './line.js';
 import type { LineTable } from './line-table.js';
+import type { RoundTrip } from './round-trip.js';
 import type { Sweeper } from './sweeper.js';
 import { leadMs } from './timing.js';
 
-/** An answer that takes this much longer than the shortest round trip was held up by a stall. */
-const ROUND_TRIP_SLACK_MS = 1;
-/** With each answer, the shortest round trip may grow by this much. So it follows a link that gets slower. */
-const ROUND_TRIP_GROWTH_MS = 1;
-
 /** Sends the queue's takes and polls to the store, and gives each answer to its line. */
 export class Sender {
-  /** The shortest of the recent round trips. Undefined before the first answer. */
-  private roundTripMs: number | undefined;
   private readonly inFlight = new Map<Flow, InFlight>();
 
   constructor(
     private readonly engine: Engine,
     private readonly table: LineTable,
     private readonly sweeper: Sweeper,
+    private readonly roundTrip: RoundTrip,
   ) {}
 
   /** Asks the store for all that the waiter needs. The waiter then either leaves, or comes back to its flow. */
@@ -38,11 +33,10 @@ export class Sender {
     const inFlight = this.retainInFlight(flow);
     const attempt = inFlight.add(waiter);
 
-    // Before the first answer we expect no delay. So on a slow link, a process's first calls seem stalled, and ask twice.
-    const answerDueAt = sentAt + (this.roundTripMs ?? 0) + ROUND_TRIP_SLACK_MS;
+    const answerDueAt = this.roundTrip.answerDueAt(sentAt);
     const outcomes = await this.engine.apply(takes);
     const now = this.engine.clock.now();
-    this.roundTripMs = Math.min(now - sentAt, (this.roundTripMs ?? Infinity) + ROUND_TRIP_GROWTH_MS);
+    this.roundTrip.noteAnswer(sentAt, now);
 
     const answers = flow.lines.map((line, i): Answer => ({ line, take: takes[i], outcome: outcomes[i] }));
     for (const { line, take, outcome } of answers) this.onAnswer(line, take, outcome, sentAt);
@@ -69,7 +63,7 @@ export class Sender {
 
   /** This process has refunded, released, reset or blocked something. That outcome is as good as a poll's. */
   onCorrection(line: Line, outcome: Outcome): void {
-    const sentAt = this.engine.clock.now() - (this.roundTripMs ?? 0);
+    const sentAt = this.engine.clock.now() - this.roundTrip.usualMs;
     this.updateForecast(line, outcome, sentAt);
   }
 

@@ -1,5 +1,6 @@
 // After a stall of the event loop, waiters have turns that are long past. If they all left, they would leave together,
 // and that burst is what the limit is there to prevent.
+import type { Take } from '../../core/operation.js';
 import type { Admission, Grant } from './admission.js';
 import type { Line, Waiter } from './line.js';
 
@@ -30,6 +31,11 @@ export function tryToUseTurns(waiter: Waiter, admission: Admission, now: number)
 
   // If it is leaving straight after the store's answer, a third answer would come no sooner.
   return !admission.hadToWait;
+}
+
+/** For a take that was sent without the queue, and so has no line. */
+export function hasMissedTurn({ rule }: Take, turnAt: number, now: number): boolean {
+  return rule.hasRate && turnAt < now - MAX_LATENESS_MS;
 }
 
 function isMissed({ line, take, turnAt }: Grant, now: number): boolean {
