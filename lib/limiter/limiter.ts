@@ -55,7 +55,7 @@ export class Limiter {
 
   /**
    * Charges all the demands, which have different ids, or none. If there is no room, the reservation has a `refusal`.
-   * With `wait`, it first waits for room, and rejects only with the reason of the signal.
+   * With `wait`, it first waits for room, and rejects only if that wait is cancelled.
    */
   reserve<D extends Demand>(demands: readonly D[], wait?: Wait): Promise<Reservation<D>> {
     if (wait) return this.waiting.reserve(demands, wait);

@@ -56,7 +56,7 @@ export class Waiting {
     private readonly reporter: Reporter,
   ) {}
 
-  /** Rejects only with the reason of the signal. */
+  /** Rejects only if the wait is cancelled. */
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
     const { engine } = this;
     // The time to open or wake the store is no part of the wait.
@@ -101,7 +101,7 @@ export class Waiting {
     });
     this.count(call, -1);
 
-    if (result.type === 'aborted') throw signal!.reason;
+    if (result.type === 'aborted') throw signal?.aborted ? signal.reason : new Error('The wait was cancelled.');
     if (result.type === 'refused') return this.refuse(result.refusal, call.departures);
     return this.admit(call, result.charges, clock.now() - startedAt);
   }

@@ -40,9 +40,8 @@ function recipientOf(sentFor: Waiter): Waiter | undefined {
   return sentFor;
 }
 
-/** We ask the signal too. If very many calls are aborted at once, the queue takes a moment to remove them all. */
-function isStillWaiting({ stage, signal }: Waiter): boolean {
-  return stage !== 'done' && !signal?.aborted;
+function isStillWaiting({ stage, isCancelled }: Waiter): boolean {
+  return stage !== 'done' && !isCancelled;
 }
 
 function admit(engine: Engine, waiter: Waiter, { grants }: Admission): void {

@@ -72,7 +72,6 @@ interface Call {
   readonly order: number;
   readonly arrivedAt: number;
   readonly deadline: number;
-  readonly signal: AbortSignal | undefined;
   readonly onWait: (() => void) | undefined;
   /** Takes the waiter out of the queue, which makes it `done`, and answers the caller. */
   readonly onEnd: (result: WaitResult) => void;
@@ -87,9 +86,10 @@ export class Waiter {
   readonly order: number;
   readonly arrivedAt: number;
   deadline: number;
-  readonly signal: AbortSignal | undefined;
   readonly onWait: (() => void) | undefined;
   stage: Stage = 'new';
+  /** If very many calls are cancelled at once, the queue takes a moment to remove them all. */
+  isCancelled = false;
   /** One in each of its lines, once it is known that the call has to wait. */
   seats: Seat[] | undefined;
   /** How often it has been next in one line, and had to move to another. */
@@ -109,7 +109,6 @@ export class Waiter {
     this.order = call.order;
     this.arrivedAt = call.arrivedAt;
     this.deadline = call.deadline;
-    this.signal = call.signal;
     this.onWait = call.onWait;
     this.onEnd = call.onEnd;
     for (const [i, line] of call.flow.lines.entries()) this.demands.set(line, call.demands[i]);

@@ -36,8 +36,11 @@ export interface WaitOptions {
   /** At equal priority, groups take turns. */
   readonly group?: string;
   readonly signal?: AbortSignal;
-  /** Called once, when it is known that the call has to wait. It is never called for a call that finds room. */
-  readonly onWait?: () => void;
+  /**
+   * Called once, when it is known that the call has to wait. It is never called for a call that finds room.
+   * @param cancel Ends the wait, as a signal would.
+   */
+  readonly onWait?: (cancel: () => void) => void;
   /** The call does not join its flow before this time. */
   readonly notBefore?: number;
   /** From `nextOrder`, for a call that was made some time before it could come here. */
@@ -97,21 +100,20 @@ export class Queue {
     const sortedDemands = demands.toSorted(byId);
 
     return new Promise((resolve) => {
-      const waiter = new Waiter({
+      const waiter: Waiter = new Waiter({
         flow: this.table.acquireFlow(sortedDemands, group),
         demands: sortedDemands,
         order: options.order ?? this.nextOrder(),
         arrivedAt: now,
         deadline: now + maxWaitMs,
-        signal,
-        onWait,
+        onWait: onWait && (() => onWait(() => this.cancel(waiter))),
         onEnd: (result) => {
           this.remove(waiter);
           resolve(hasRoom && !this.closed ? result : this.blameQueue(result));
         },
       });
       waiter.wasStalled = options.wasStalled ?? false;
-      this.add(waiter, maxWaitMs);
+      this.add(waiter, maxWaitMs, signal);
       if (notBefore > now) this.delay(waiter, notBefore - now);
       else this.join(waiter);
     });
@@ -133,14 +135,18 @@ export class Queue {
     this.closed = false;
   }
 
-  private add(waiter: Waiter, maxWaitMs: number): void {
+  private add(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): void {
     this.waiters.add(waiter);
     for (const line of waiter.flow.lines) line.waiterCount++;
 
-    const { signal } = waiter;
-    if (signal) waiter.stopListening = onAbort(signal, () => this.tasks.runNowIfPossible(() => waiter.abort()));
+    if (signal) waiter.stopListening = onAbort(signal, () => this.cancel(waiter));
     // A longer wait gets no timer. It is still refused if the forecast says that its turn is too late.
     if (maxWaitMs < LONGEST_TIMER_MS) waiter.cancelDeadline = this.expireIn(maxWaitMs, waiter);
+  }
+
+  private cancel(waiter: Waiter): void {
+    waiter.isCancelled = true;
+    this.tasks.runNowIfPossible(() => waiter.abort());
   }
 
   /** The waiter joins its flow later. It is certain to wait, so it needs its seats now. */

@@ -23,28 +23,33 @@ export async function waitForTurn(
   const { limiter, route, args } = request;
   const { transport } = route;
   const { shedder } = request.runtime;
-  const left = new AbortController();
   let stopListening: (() => void) | undefined;
   let resumeTicket: (() => void) | undefined;
   let hasEnded = false;
+  let hasLeft = false;
 
-  const onWait = (): void => {
+  const onWait = (cancel: () => void): void => {
     if (hasEnded) return;
     if (shedder) resumeTicket = pauseTicket(shedder, transport, args);
     // While the input is paused, we would not hear that the client leaves.
     request.resumeInput();
-    if (transport.hasLeft(args)) left.abort();
-    else stopListening = transport.onLeave(args, () => left.abort());
+
+    const leave = (): void => {
+      hasLeft = true;
+      cancel();
+    };
+    if (transport.hasLeft(args)) leave();
+    else stopListening = transport.onLeave(args, leave);
   };
 
   const maxWaitMs = maxWaitOf(request, demands, held);
   try {
-    const reserved = await limiter.reserve(demands, { signal: left.signal, maxWaitMs, held, onWait });
+    const reserved = await limiter.reserve(demands, { maxWaitMs, held, onWait });
     const verdict = addCharges(request, reserved);
     if (verdict === 'admitted') resumeTicket?.();
     return verdict;
   } catch (error) {
-    if (!left.signal.aborted) throw error;
+    if (!hasLeft) throw error;
     for (const charge of held) void charge.refund();
     return 'left';
   } finally {
