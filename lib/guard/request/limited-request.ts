@@ -31,8 +31,6 @@ export class LimitedRequest extends RequestState {
       this.postponeLimits();
       return this.runStep(reserveRest);
     }
-
-    this.paysDeposits = this.route.takesDeposits && this.route.transport.hasPassword(this.args);
     return this.runStep(reserveEarly);
   }
 

@@ -25,18 +25,17 @@ export abstract class RequestState {
   readonly req: AnyRequest;
   /** If a callback gives the priority, it is 0 until that has run. */
   priority: number;
-  /** Whether the request has a password, and some limit of its route takes a deposit. */
-  paysDeposits = false;
   /** What each limit said before the app's guards. It is empty again once the last check has begun. */
   answers: readonly EarlyAnswer[] = NONE;
   /** The latest request to have this one as a parent. Its headers list the limits of both. */
   child: RequestState | undefined;
 
   private endInputPause: (() => void) | undefined;
-  // Many requests need none of these three, so each is made at its first use.
+  // Many requests need none of these four, so each is made at its first use.
   private knownCtx: RateLimitContext | undefined;
   private knownHolds: Holds | undefined;
   private knownAddress: IpKey | undefined;
+  private knownHasPassword: boolean | undefined;
 
   /**
    * @param limits Those of the route that this request charges by itself.
@@ -83,6 +82,11 @@ export abstract class RequestState {
 
   get hasAddress(): boolean {
     return this.route.transport.origin(this.args) !== undefined;
+  }
+
+  get hasPassword(): boolean {
+    this.knownHasPassword ??= this.route.transport.hasPassword(this.args);
+    return this.knownHasPassword;
   }
 
   /** The charges of its parents, and then its own. */

@@ -19,9 +19,13 @@ const always = new WeakMap<RouteLimit, Postponed>();
 /** The early answer, if we know without calling the callbacks that the limit needs the guards. */
 export function knownPostponement(limit: RouteLimit, request: RequestState): Postponed | undefined {
   if (limit.timing === 'afterGuards') return postponed(limit);
-  if (paysDeposit(limit, request)) return undefined;
 
   // A fast path. With no deposit to pay, it only matters that the key needs the guards, and a trial is slow.
+  const learned = learnedPostponement(limit, request);
+  return learned && !paysDeposit(limit, request) ? learned : undefined;
+}
+
+function learnedPostponement(limit: RouteLimit, request: RequestState): Postponed | undefined {
   const known = whileMissing.get(limit);
   if (known) {
     const value: unknown = request.req?.[known.missing];
@@ -81,7 +85,7 @@ async function tryCallbacks(limit: RouteLimit, request: RequestState): Promise<E
 }
 
 function paysDeposit(limit: RouteLimit, request: RequestState): boolean {
-  return request.paysDeposits && limit.takesDeposit;
+  return limit.takesDeposit && request.hasPassword;
 }
 
 function withoutCallback(value: unknown): Trial {

@@ -29,7 +29,6 @@ export interface Route extends Site {
   readonly checksAfterGuards: boolean;
   /** Whether that guard may have limits to reserve, or a turn to wait for. */
   readonly reservesAfterGuards: boolean;
-  readonly takesDeposits: boolean;
   /** Whether some limit makes a request wait for room instead of refusing it. */
   readonly waitsForRoom: boolean;
   readonly holdsSlots: boolean;
@@ -67,7 +66,6 @@ export function createRoute(site: Site, stacked: readonly ParsedLimit[], setting
     priority: priorityOf(site, limits, settings),
     checksAfterGuards: reservesAfterGuards || holdsSlots,
     reservesAfterGuards,
-    takesDeposits: limits.some(({ takesDeposit }) => takesDeposit),
     waitsForRoom: limits.some(({ waitsForRoom }) => waitsForRoom),
     holdsSlots,
     watchesStatus,
