@@ -89,11 +89,19 @@ export async function socketCaller(port, nextRequest, allowed) {
  * A keep-alive connection that reads no more than the status. A full HTTP client would be slower than
  * the app with no limiter, and would make every limiter look cheap.
  */
-export function httpCaller(port) {
-  const request = Buffer.from('GET / HTTP/1.1\r\nHost: bench\r\n\r\n');
-  return socketCaller(
-    port,
-    () => request,
-    (answer) => answer.startsWith('HTTP/1.1 200'),
-  );
+export function httpCaller(port, { isProxied = false } = {}) {
+  const nextRequest = isProxied ? nextProxiedRequest : () => PLAIN_REQUEST;
+  return socketCaller(port, nextRequest, (answer) => answer.startsWith('HTTP/1.1 200'));
+}
+
+const requestWith = (headers) => Buffer.from(`GET / HTTP/1.1\r\nHost: bench\r\n${headers}\r\n`);
+const PLAIN_REQUEST = requestWith('');
+const PROXIED_REQUESTS = Array.from({ length: 1000 }, (_, client) =>
+  requestWith(`X-Forwarded-For: 2001:db8:${client}:1200:8d3:1319:8a2e:370\r\n`),
+);
+let proxiedCount = 0;
+
+function nextProxiedRequest() {
+  proxiedCount++;
+  return PROXIED_REQUESTS[proxiedCount % PROXIED_REQUESTS.length];
 }

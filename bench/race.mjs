@@ -29,7 +29,9 @@ export async function launch(settings, [server]) {
   const child = await startChild('contender.mjs', { ...settings, port });
   if (!settings.http) return { settings, run: child.ask, stop: child.stop };
 
-  const callers = await Promise.all(Array.from({ length: settings.inFlight }, () => httpCaller(child.ready.port)));
+  const callers = await Promise.all(
+    Array.from({ length: settings.inFlight }, () => httpCaller(child.ready.port, settings)),
+  );
   return {
     settings,
     run: (extent) => child.unlessFailed(drive(callers.slice(0, extent.inFlight), extent)),
@@ -109,7 +111,7 @@ async function heat(allSettings, number, cluster) {
   try {
     const failure = launches.find(({ status }) => status === 'rejected');
     if (failure) throw failure.reason;
-    for (const contender of contenders) await warmUp(contender);
+    for (let i = 0; i < contenders.length; i++) await warmUp(contenders[(number + i) % contenders.length]);
 
     const { rounds } = allSettings[0];
     const passes = [];

@@ -17,6 +17,7 @@ export const CONTENDERS = {
   overridden: ours('an override of every key', { isOverridden: true }),
   refusing: ours('all refused', { capacity: 10 }),
   shedding: ours('with load shedding on', { moduleOptions: { shedLoad: true } }),
+  proxied: ours('1,000 IPv6 clients behind a proxy', { isProxied: true, moduleOptions: { trustProxy: 'loopback' } }),
   flexible: { title: 'rate-limiter-flexible', library: 'flexible', peer: true },
   flexiblePiped: pipelined('flexible'),
   flexibleCached: { title: 'the same, inMemoryBlockOnConsumed', library: 'flexible', peer: true, cached: true },
@@ -49,7 +50,7 @@ export const WORKS = {
   },
   options: {
     ...base,
-    ...CLOSE_RACE,
+    processes: 9,
     title: 'The same, with options',
     // A shown key is written at a bucket's first charge, again at about its 17th, and then not for hundreds more.
     warmUpMs: 2000,
@@ -120,7 +121,7 @@ export const WORKS = {
     ...CLOSE_RACE,
     title: 'Fastify, 64 connections',
     inReadme: 'Requests on Fastify, 64 connections',
-    contenders: ['buckets', 'tolerant', 'shedding', 'refusing', 'slots', ...HTTP_PEERS, 'none'],
+    contenders: ['buckets', 'tolerant', 'proxied', 'shedding', 'refusing', 'slots', ...HTTP_PEERS, 'none'],
   },
   lone: {
     ...http,
