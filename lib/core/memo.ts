@@ -5,7 +5,7 @@ const LONGEST_TEXT = 44;
 const MAX_RESULTS = 20_000;
 const MISSES_BETWEEN_CLEARS = 10 * MAX_RESULTS;
 
-/** A fast path. Callers come back, and to find the result for a key or an address is faster than to compute it again. */
+/** A fast path. The same clients come back, and to look up a result for a key or an address is faster than to compute it. */
 export class Memo<Result extends string | boolean> {
   private readonly results = new Map<string, Result>();
   private misses = 0;

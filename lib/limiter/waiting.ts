@@ -1,14 +1,11 @@
-import { refuses } from '../core/apply.js';
-import { IdMap } from '../core/id.js';
-import { ceilingOf, type Demand } from '../core/operation.js';
-import { Charge } from './charge.js';
+import type { Demand } from '../core/operation.js';
+import type { Charge } from './charge.js';
 import type { Engine } from './engine.js';
+import { FirstTries, goesOneByOne } from './first-try.js';
 import { demandsOf, type Departure, departureOf } from './held-requests.js';
-import { waitingTake } from './queue/claim-keeper.js';
 import type { WaitRefusal } from './queue/line.js';
 import type { Queue, WaitOptions } from './queue/queue.js';
 import { notAvailable } from './queue/refusals.js';
-import { hasMissedTurn } from './queue/stalls.js';
 import type { Reporter } from './reporter.js';
 import { type Refusal, Reservation } from './reservation.js';
 
@@ -18,7 +15,7 @@ export interface Wait extends Omit<WaitOptions, 'notBefore' | 'wasStalled'> {
 }
 
 /** A call that may have to wait. Its times are on the process's clock. */
-interface Call<D extends Demand = Demand> {
+interface WaitingCall<D extends Demand = Demand> {
   readonly demands: readonly D[];
   readonly departures: readonly Departure[];
   /** Its own demands, and those of its departures. */
@@ -29,32 +26,22 @@ interface Call<D extends Demand = Demand> {
   readonly notBefore: number;
 }
 
-/** The store's answer on the fast path. */
-interface Tried {
-  readonly charges: readonly Charge[];
-  readonly hasRoom: boolean;
-  /** Whether the answer came too late for its turn: see queue/stalls.ts. */
-  readonly wasStalled: boolean;
-}
-
-/** Lets a call go on that has had to wait for an earlier call's try. */
-type Resume = () => void;
-
 /**
- * Where every wait begins and ends. It gives the call to the queue, unless the fast path finds room for it, and makes a
+ * Where every wait begins and ends. It gives the call to the queue, unless a first try finds room for it, and makes a
  * reservation of the answer. queue/queue.ts tells the steps in between.
  */
 export class Waiting {
   /** How many calls are in the queue, by the limit's name. */
   readonly countsByName = new Map<string, number>();
-  /** For each id that a call is trying on the fast path: the calls that have come for it since. */
-  private readonly tries = new IdMap<Resume[]>();
+  private readonly firstTries: FirstTries;
 
   constructor(
     private readonly engine: Engine,
     private readonly queue: Queue,
     private readonly reporter: Reporter,
-  ) {}
+  ) {
+    this.firstTries = new FirstTries(engine, queue);
+  }
 
   /** Rejects only if the wait is cancelled. */
   reserve<D extends Demand>(demands: readonly D[], wait: Wait): Promise<Reservation<D>> {
@@ -69,36 +56,31 @@ export class Waiting {
     return this.waitForRoom(toCall(demands, wait, engine.clock.now()));
   }
 
-  /** It is one function, so that all calls need as many microtasks to return, and so stay in order. */
-  private async waitForRoom<D extends Demand>(call: Call<D>): Promise<Reservation<D>> {
+  /** Keep this one async function. If one way out of it took more microtasks than another, calls would change order. */
+  private async waitForRoom<D extends Demand>(call: WaitingCall<D>): Promise<Reservation<D>> {
+    const { firstTries, queue } = this;
     const { clock } = this.engine;
     const { allDemands, wait, notBefore, startedAt } = call;
-    const { group, signal, onWait, order } = wait;
+    const { group, signal, onWait, order = queue.nextOrder() } = wait;
 
     let wasStalled = false;
     if (this.maySkipQueue(call)) {
-      const tried = await this.tryWithoutQueue(call);
-      this.endTry(call);
-      wasStalled = tried.wasStalled;
-      if (tried.hasRoom && !wasStalled && !signal?.aborted) return this.admit(call, tried.charges, 0);
-      for (const charge of tried.charges) void charge.refund();
+      const ownTry = firstTries.begin(allDemands, startedAt);
+      const tried = await ownTry;
+      firstTries.end(allDemands, ownTry);
+      if (tried.type === 'admitted') return this.admit(call, tried.charges, 0);
+      wasStalled = tried.type === 'stalled';
+    } else {
+      const earlierTries = firstTries.follow(allDemands);
+      if (earlierTries) {
+        await earlierTries;
+        firstTries.end(allDemands, earlierTries);
+      }
     }
-
-    // An earlier call on the fast path may yet come to the queue, and must get there first.
-    const laterCalls = allDemands.map(({ id }) => this.tries.get(id)).find(Boolean);
-    if (laterCalls) await new Promise<void>((resume) => laterCalls.push(resume));
 
     const maxWaitMs = Math.max(0, wait.maxWaitMs - (clock.now() - startedAt));
     this.count(call, 1);
-    const result = await this.queue.wait(allDemands, {
-      maxWaitMs,
-      group,
-      signal,
-      onWait,
-      order,
-      notBefore,
-      wasStalled,
-    });
+    const result = await queue.wait(allDemands, { maxWaitMs, group, signal, onWait, order, notBefore, wasStalled });
     this.count(call, -1);
 
     if (result.type === 'aborted') throw signal?.aborted ? signal.reason : new Error('The wait was cancelled.');
@@ -106,39 +88,15 @@ export class Waiting {
     return this.admit(call, result.charges, clock.now() - startedAt);
   }
 
-  /** Whether the call will probably find room, and would pass nobody. A held request has had its turn already. */
-  private maySkipQueue({ demands, allDemands, notBefore, startedAt }: Call): boolean {
-    if (notBefore > startedAt || demands.some(goesOneByOne)) return false;
-    return allDemands.every(({ id }) => this.queue.countWaiters(id) === 0 && !this.tries.has(id));
+  private maySkipQueue({ demands, allDemands, wait, notBefore, startedAt }: WaitingCall): boolean {
+    // Only the queue can end a wait while the store has yet to answer.
+    if (wait.signal) return false;
+    const hasTurnToCome = notBefore > startedAt;
+    const isUnlikelyToFit = demands.some(goesOneByOne);
+    return !hasTurnToCome && !isUnlikelyToFit && this.firstTries.isAlone(allDemands);
   }
 
-  /** The fast path: it asks the store once, for a turn that is now. Call `endTry` afterwards. */
-  private tryWithoutQueue({ allDemands, startedAt }: Call): Promise<Tried> {
-    const { engine } = this;
-    const { roundTrip } = this.queue;
-    const takes = allDemands.map((demand) => waitingTake(engine, demand, 0));
-    const laterCalls: Resume[] = [];
-    for (const { id } of allDemands) this.tries.set(id, laterCalls);
-
-    const answerDueAt = roundTrip.answerDueAt(startedAt);
-    return engine.apply(takes).then((outcomes) => {
-      const now = engine.clock.now();
-      roundTrip.noteAnswer(startedAt, now);
-      const charges = allDemands.map((demand, i) => new Charge(engine, demand, takes[i], outcomes[i]));
-      const hasRoom = !outcomes.some(refuses);
-      const wasStalled = hasRoom && takes.some((take) => hasMissedTurn(take, answerDueAt, now));
-      return { charges, hasRoom, wasStalled };
-    });
-  }
-
-  /** The later calls go on in a later microtask, so this call still reaches the queue before them. */
-  private endTry({ allDemands }: Call): void {
-    const laterCalls = this.tries.get(allDemands[0].id)!;
-    for (const { id } of allDemands) this.tries.delete(id);
-    for (const resume of laterCalls) resume();
-  }
-
-  private count({ demands, departures }: Call, change: 1 | -1): void {
+  private count({ demands, departures }: WaitingCall, change: 1 | -1): void {
     for (const { rule } of [...demands, ...departures.map(({ held }) => held.demand)]) {
       const count = (this.countsByName.get(rule.name) ?? 0) + change;
       if (count > 0) this.countsByName.set(rule.name, count);
@@ -146,7 +104,11 @@ export class Waiting {
     }
   }
 
-  private admit<D extends Demand>(call: Call<D>, allCharges: readonly Charge[], waitedMs: number): Reservation<D> {
+  private admit<D extends Demand>(
+    call: WaitingCall<D>,
+    allCharges: readonly Charge[],
+    waitedMs: number,
+  ): Reservation<D> {
     // If a held request is refunded later, the bucket that has spaced it is refunded too.
     for (const { held, spacing } of call.departures) held.departure = chargeFor(spacing, allCharges);
 
@@ -167,7 +129,7 @@ export class Waiting {
   }
 }
 
-function toCall<D extends Demand>(demands: readonly D[], wait: Wait, startedAt: number): Call<D> {
+function toCall<D extends Demand>(demands: readonly D[], wait: Wait, startedAt: number): WaitingCall<D> {
   const departures: Departure[] = [];
   const allDemands: Demand[] = [...demands];
   let notBefore = -Infinity;
@@ -178,11 +140,6 @@ function toCall<D extends Demand>(demands: readonly D[], wait: Wait, startedAt: 
     notBefore = Math.max(notBefore, charge.turnAt);
   }
   return { demands, departures, allDemands, wait, startedAt, notBefore };
-}
-
-/** Whether a bucket lets no two such calls go together. While it is in use, a try would only cost a round trip. */
-function goesOneByOne({ rule, cost, priority }: Demand): boolean {
-  return rule.hasRate && ceilingOf(rule, cost, priority, 0) < rule.unitsToCharge(cost);
 }
 
 function chargeFor<D extends Demand>(demand: D, charges: readonly Charge[]): Charge<D> {

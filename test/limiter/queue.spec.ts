@@ -115,6 +115,43 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     expect(left.map(([job]) => job)).toEqual(['alone', ...'abc']);
   });
 
+  test('a call that waits behind a first try is not passed in its other limit', async () => {
+    const { limiter, left, note, book, pass } = await start(store());
+    const [roomy, scarce] = ['roomy', 'scarce'].map((name) => tokenBucket({ name, capacity: 2, rate: 10 }));
+    await limiter.consume(scarce, 'k');
+    const both = [roomy, scarce].map((limit) => ({ limit, key: 'k' }));
+    book('first', {}, roomy);
+    note(
+      'urgent',
+      limiter.run(both, () => {}, { priority: 5 }),
+    );
+    book('last', {}, scarce);
+    await pass(200);
+    expect(left).toEqual([
+      ['first', 0],
+      ['urgent', 0],
+      ['last', 100],
+    ]);
+  });
+
+  test.each([tokenBucket({ name: 'bucket', capacity: 5, rate: 5 }), quota({ name: 'quota', capacity: 5, per: 'day' })])(
+    'a signal ends a wait for a $name before the store has answered',
+    async (limit) => {
+      const { app, limiter } = await start(store());
+      const { engine } = app.get(Limiter);
+      const apply = engine.apply.bind(engine);
+      const slowStore = gate();
+      engine.apply = (operations) => slowStore.pass().then(() => apply(operations));
+
+      const controller = new AbortController();
+      const waiting = limiter.acquire(limit, 'k', { signal: controller.signal });
+      await settled();
+      controller.abort(new Error('no longer wanted'));
+      await expect(waiting).rejects.toThrow('no longer wanted');
+      slowStore.open();
+    },
+  );
+
   test('a call that would be first in two lines stays in one of them', async () => {
     const { limiter, left, note, book, pass } = await start(store());
     const [x, y] = ['x', 'y'].map((name) => tokenBucket({ name, capacity: 10, rate: 10 }));

@@ -30,7 +30,7 @@ export function toGrant({ line, take, outcome }: Answer, answeredAt: number): Gr
 }
 
 /** Whether the limit has already forgotten what was taken, so that there is nothing to refund. */
-export function hasDrained({ outcome, turnAt }: Grant, now: number): boolean {
+export function hasDrained({ outcome, turnAt }: Pick<Grant, 'outcome' | 'turnAt'>, now: number): boolean {
   const { rule } = outcome.operation;
   const msSinceTaken = earlyMs(outcome) + (now - turnAt);
   return !rule.holdsSlots && rule.lifetimeMs(outcome.state) <= msSinceTaken;

@@ -28,7 +28,7 @@ interface Tier<F extends QueuedFlow> {
   readonly priority: number;
   readonly groups: Heap<Group<F>>;
   readonly groupsByName: Map<string, Group<F>>;
-  /** The most that any group has been served. A new group starts here, so it gets no credit for the past. */
+  /** The most that any group has been served, within one turn. A new group starts here, so it gets no credit for the past. */
   progress: number;
   totalCost: number;
   heapIndex: number;

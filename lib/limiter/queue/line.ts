@@ -88,7 +88,7 @@ export class Waiter {
   deadline: number;
   readonly onWait: (() => void) | undefined;
   stage: Stage = 'new';
-  /** If very many calls are cancelled at once, the queue takes a moment to remove them all. */
+  /** It is set at once. If very many calls are cancelled together, the queue takes a moment to remove them all. */
   isCancelled = false;
   /** One in each of its lines, once it is known that the call has to wait. */
   seats: Seat[] | undefined;

@@ -9,7 +9,7 @@
 //    admits a call. If the store refuses it, the waiter is back at step 3.
 // 5. The waiter is kept until the exact time of its turn (in-flight.ts), and then leaves with its charges (hand-over.ts).
 //
-// A wait also ends when its signal aborts, its deadline passes or the app closes (this file), and when a block or an
+// A wait also ends when it is cancelled, its deadline passes or the app closes (this file), and when a block or an
 // override makes its turn too late (sweeper.ts).
 import { LONGEST_TIMER_MS } from '../../core/clock.js';
 import { type Id, idText } from '../../core/id.js';
@@ -100,13 +100,14 @@ export class Queue {
     const sortedDemands = demands.toSorted(byId);
 
     return new Promise((resolve) => {
+      const cancel = (): void => this.cancel(waiter);
       const waiter: Waiter = new Waiter({
         flow: this.table.acquireFlow(sortedDemands, group),
         demands: sortedDemands,
         order: options.order ?? this.nextOrder(),
         arrivedAt: now,
         deadline: now + maxWaitMs,
-        onWait: onWait && (() => onWait(() => this.cancel(waiter))),
+        onWait: onWait && (() => onWait(cancel)),
         onEnd: (result) => {
           this.remove(waiter);
           resolve(hasRoom && !this.closed ? result : this.blameQueue(result));

@@ -1,7 +1,6 @@
 import { lifetimeMs } from '../../core/apply.js';
 import { groupBy } from '../../core/group-by.js';
 import { type Id, relatedId } from '../../core/id.js';
-import { inSteps } from '../../core/in-steps.js';
 import type { Outcome } from '../../core/operation.js';
 import type { LastSeen } from '../outage/last-seen.js';
 import { callWithJson } from './json-call.js';
@@ -31,6 +30,7 @@ interface Write extends Entry {
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
 export class ShownKeys {
+  private hasKeptAny = false;
   private pending: Write[] = [];
   private timer: NodeJS.Timeout | undefined;
   private writing: Promise<unknown> = Promise.resolve();
@@ -51,9 +51,8 @@ export class ShownKeys {
 
   /** Redis has lost data. Each text is written again with its caller's next request. */
   forgetAll(): void {
-    void inSteps(this.lastSeen.entries(), (entry) => {
-      entry.keyShownUntil = -Infinity;
-    });
+    if (!this.hasKeptAny) return;
+    for (const entry of this.lastSeen.entries()) entry.keyShownUntil = -Infinity;
   }
 
   async read(ids: readonly Id[]): Promise<(string | undefined)[]> {
@@ -89,6 +88,7 @@ export class ShownKeys {
     if (neededMs <= Math.max(0, storedMs)) return;
 
     const keepMs = neededMs + spareMsOf(outcome, neededMs);
+    this.hasKeptAny = true;
     this.noteShownUntil(id, now + keepMs);
     // Redis's JSON parser rejects a lone surrogate.
     this.pending.push({ id, textId: relatedId(id, 'key'), text: text.toWellFormed(), keepMs });
