@@ -116,8 +116,10 @@ export function httpApp(limited, platform: string) {
 
     @Get('timed-out')
     @UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout({ first: 1, with: () => of('late') })) })
-    timedOut() {
-      return sleep(20);
+    async timedOut() {
+      // After a stall, one long timer could fire before the timeout. The second of two timers cannot.
+      await sleep(10);
+      await sleep(10);
     }
 
     @Get('file') file() {
