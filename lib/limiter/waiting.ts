@@ -68,7 +68,10 @@ export class Waiting {
       const ownTry = firstTries.begin(allDemands, startedAt);
       const tried = await ownTry;
       firstTries.end(allDemands, ownTry);
-      if (tried.type === 'admitted') return this.admit(call, tried.charges, 0);
+      if (tried.type === 'admitted') {
+        if (!signal?.aborted) return this.admit(call, tried.charges, 0);
+        for (const charge of tried.charges) void charge.refund();
+      }
       wasStalled = tried.type === 'stalled';
     } else {
       const earlierTries = firstTries.follow(allDemands);
@@ -89,8 +92,8 @@ export class Waiting {
   }
 
   private maySkipQueue({ demands, allDemands, wait, notBefore, startedAt }: WaitingCall): boolean {
-    // Only the queue can end a wait while the store has yet to answer.
-    if (wait.signal) return false;
+    // Only the queue can end a wait before the store has answered. Slots and windows need the try more than that.
+    if (wait.signal && demands.some(({ rule }) => rule.hasRate)) return false;
     const hasTurnToCome = notBefore > startedAt;
     const isUnlikelyToFit = demands.some(goesOneByOne);
     return !hasTurnToCome && !isUnlikelyToFit && this.firstTries.isAlone(allDemands);

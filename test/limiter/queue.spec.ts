@@ -134,23 +134,33 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
     ]);
   });
 
-  test.each([tokenBucket({ name: 'bucket', capacity: 5, rate: 5 }), quota({ name: 'quota', capacity: 5, per: 'day' })])(
-    'a signal ends a wait for a $name before the store has answered',
-    async (limit) => {
-      const { app, limiter } = await start(store());
-      const { engine } = app.get(Limiter);
-      const apply = engine.apply.bind(engine);
-      const slowStore = gate();
-      engine.apply = (operations) => slowStore.pass().then(() => apply(operations));
+  async function abortBeforeAnswer(limit) {
+    const { app, limiter } = await start(store());
+    const { engine } = app.get(Limiter);
+    const apply = engine.apply.bind(engine);
+    const slowStore = gate();
+    engine.apply = (operations) => slowStore.pass().then(() => apply(operations));
 
-      const controller = new AbortController();
-      const waiting = limiter.acquire(limit, 'k', { signal: controller.signal });
-      await settled();
-      controller.abort(new Error('no longer wanted'));
-      await expect(waiting).rejects.toThrow('no longer wanted');
-      slowStore.open();
-    },
-  );
+    const controller = new AbortController();
+    const waiting = limiter.acquire(limit, 'k', { signal: controller.signal });
+    await settled();
+    controller.abort(new Error('no longer wanted'));
+    return { limiter, waiting, slowStore };
+  }
+
+  test('a signal ends a wait for a bucket before the store has answered', async () => {
+    const { waiting, slowStore } = await abortBeforeAnswer(tokenBucket({ name: 'bucket', capacity: 5, rate: 5 }));
+    await expect(waiting).rejects.toThrow('no longer wanted');
+    slowStore.open();
+  });
+
+  test('a call that is aborted during its first try is rejected, and refunded', async () => {
+    const limit = quota({ name: 'quota', capacity: 5, per: 'day' });
+    const { limiter, waiting, slowStore } = await abortBeforeAnswer(limit);
+    slowStore.open();
+    await expect(waiting).rejects.toThrow('no longer wanted');
+    expect((await limiter.peek(limit, 'k')).used).toBe(0);
+  });
 
   test('a call that would be first in two lines stays in one of them', async () => {
     const { limiter, left, note, book, pass } = await start(store());
