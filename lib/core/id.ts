@@ -7,7 +7,7 @@ export interface Id {
   readonly limit: string;
   /** Stands for the key: see `Callers`. */
   readonly caller: string;
-  /** For a limit with `showKeys`: the key as text, which the store keeps beside the state. */
+  /** For a limit with `showKeys`: the key as text, which the store keeps as long as the state. */
   readonly shownKey?: string;
 }
 
@@ -18,7 +18,6 @@ const SUFFIXES = {
   claims: ':q',
   counted: ':c',
   departures: ':d',
-  key: ':k',
   refunds: ':r',
 };
 

@@ -135,7 +135,7 @@ export class CallReader {
     if (!this.lacksShownKey(limit, key)) return key;
 
     const { engine } = this.limiter;
-    const ids = await this.findCountsOf(limit, key);
+    const ids = this.callersOf(limit, key);
     await engine.open();
     // In an outage, we go on without the key.
     const texts = await engine.backend.directory.keysOf(ids).catch(() => []);

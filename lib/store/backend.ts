@@ -114,7 +114,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
   );
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
   const tolerant = new TolerantStore(refusals, redis, clock);
-  const shownKeys = new ShownKeys(redis, fallback.lastSeen);
+  const shownKeys = new ShownKeys(redis, fallback.lastSeen, clock, listener.onProblem);
   const notices = new Notices(new OverrideStorage(redis, 'notices'), fallback.lastSeen, fallback, redis);
 
   return {

@@ -9,6 +9,6 @@ export interface Directory {
    */
   scan(tag: string, caller?: string): AsyncIterable<Id[]>;
 
-  /** For a limit with `showKeys`: each id's key as text, if the store has it. */
+  /** For the ids of one limit with `showKeys`: each id's key as text, if the store has it. */
   keysOf(ids: readonly Id[]): Promise<(string | undefined)[]>;
 }

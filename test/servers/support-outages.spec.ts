@@ -1,5 +1,5 @@
 import { expect, jest, test } from '@jest/globals';
-import { quota } from 'nestjs-buckets';
+import { callerId, quota } from 'nestjs-buckets';
 import { Notices } from '../../lib/store/outage/notices.js';
 import { RELEASED_ACL } from '../support/deployments.js';
 import { atOnce, cleanUp, ourLogs, ownRedis, startService } from '../support/harness.js';
@@ -11,7 +11,7 @@ const calls = quota({ name: 'calls', capacity: 1000, per: 'year', anchor: new Da
 const logins = quota({ name: 'logins', capacity: 1000, per: 'year', anchor: new Date() });
 const mails = quota({ name: 'mails', capacity: 1, per: 'year', anchor: new Date() });
 const boot = (redis) => startService({ redis, definitions: [calls, logins], instances: 1, stats: true });
-const firstCaller = async (limiter) => (await limiter.callers('calls').next()).value;
+const firstCaller = async (limiter, limit = calls) => (await limiter.callers(limit).next()).value;
 
 test('in an outage inspect is marked as degraded, the rest rejects, and stats lose nothing', async () => {
   const server = await ownRedis();
@@ -105,22 +105,47 @@ test('a process that reconnects late restores its use, but not a block that was 
   expect(await late.peek(calls, 'ann')).toMatchObject({ allowed: true, used: 900 });
 });
 
-test('only callers and resetAll need more than the smallest ACL, and their error names the command', async () => {
+async function bootWithAcl(...more) {
   const server = await ownRedis();
-  await server.admin.acl('SETUSER', 'limiter', 'on', '>secret', ...RELEASED_ACL);
-  const { limiter } = await boot(server.url.replace('//', '//limiter:secret@'));
-  await limiter.consume(calls, 'ann');
-  await limiter.block(calls, 'ann', '1h');
+  await server.admin.acl('SETUSER', 'limiter', 'on', '>secret', ...RELEASED_ACL, ...more);
+  return { admin: server.admin, ...(await boot(server.url.replace('//', '//limiter:secret@'))) };
+}
 
-  expect(await limiter.unblock(calls, 'ann')).toBe(true);
+test('callers and resetAll need more than the smallest ACL, and their error names the command', async () => {
+  const { limiter, admin } = await bootWithAcl();
+  await limiter.consume(logins, 'ann');
+  await limiter.block(logins, 'ann', '1h');
+
+  expect(await limiter.unblock(logins, 'ann')).toBe(true);
   expect(ourLogs()).toMatchObject([{ level: 'warn', text: expect.stringContaining('HSET') }]);
   expect(await limiter.stats()).toMatchObject([{ admitted: 1 }]);
-  await expect(firstCaller(limiter)).rejects.toThrow(/ACL must allow SCAN/);
-  await expect(limiter.resetAll(calls)).rejects.toThrow(/ACL must allow SCAN/);
+  await expect(firstCaller(limiter, logins)).rejects.toThrow(/ACL must allow SCAN/);
+  await expect(limiter.resetAll(logins)).rejects.toThrow(/ACL must allow SCAN/);
   expect(limiter.status).toBe('up');
 
-  await server.admin.acl('SETUSER', 'limiter', '+scan');
-  expect(await firstCaller(limiter)).toMatchObject({ key: 'ann', used: 1 });
+  await admin.acl('SETUSER', 'limiter', '+scan');
+  expect(await firstCaller(limiter, logins)).toMatchObject({ used: 1 });
+});
+
+const FOR_SHOW_KEYS = ['+hset', '+pexpire', '+exists', '+hmget'];
+
+test.each(FOR_SHOW_KEYS)('without %s, showKeys says what it needs, and stores no key for ever', async (missing) => {
+  const { limiter, admin } = await bootWithAcl('+scan', ...FOR_SHOW_KEYS.filter((command) => command !== missing));
+  const problems: string[] = [];
+  for (const used of [1, 2]) {
+    expect(await limiter.consume(calls, 'ann')).toMatchObject({ used, degraded: false });
+    await firstCaller(limiter).catch(({ message }) => problems.push(message));
+  }
+
+  // A write that fails is logged once, and each read that fails rejects.
+  problems.push(...ourLogs().map(({ text }) => text));
+  const advice = expect.stringContaining('"showKeys", the ACL must allow HSET, PEXPIRE, EXISTS and HMGET');
+  expect(problems).toEqual(['+hset', '+pexpire'].includes(missing) ? [advice] : [advice, advice]);
+  for (const hash of await admin.keys('rl:{?}*:keys:*')) expect(await admin.pttl(hash)).toBeGreaterThan(0);
+
+  await admin.acl('SETUSER', 'limiter', missing);
+  await limiter.consume(calls, 'ann');
+  expect(await firstCaller(limiter)).toMatchObject({ key: 'ann', used: 3 });
 });
 
 test('behind a proxy that shards, callers rejects instead of listing one shard', async () => {
@@ -130,6 +155,7 @@ test('behind a proxy that shards, callers rejects instead of listing one shard',
   await limiter.consume(calls, 'ann');
 
   await expect(firstCaller(limiter)).rejects.toThrow(/several shards/);
-  expect(await limiter.inspect('ann', [calls])).toMatchObject([{ used: 1 }]);
+  const [{ id }] = await limiter.inspect('ann', [calls]);
+  expect(await limiter.inspect(callerId(String(id)), [calls])).toMatchObject([{ key: 'ann', used: 1 }]);
   expect(await limiter.stats()).toMatchObject([{ admitted: 1 }]);
 });

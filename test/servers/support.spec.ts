@@ -143,6 +143,18 @@ describe.each([...bothStores(redis), ['a Cluster', cluster] as const])('in %s', 
     expect(await limiter.inspect(callerId(String(callers[0].id)))).toMatchObject([{ key: keys[0], used: 1 }]);
   });
 
+  test('a key is shown until the last moment of its state, however long that is', async () => {
+    const { limiter, clock } = await start([KINDS[0]]);
+    const blocksMs = [1, 15_999, 16_001, HOUR, 40 * 24 * HOUR, 250 * 365 * 24 * HOUR];
+    for (const ms of blocksMs) await limiter.block('token', `for ${ms}`, `${ms}ms`);
+
+    for (const [i, ms] of blocksMs.entries()) {
+      clock.advance(NOON + ms - 1 - clock.now());
+      const keys = (await list(limiter, 'token')).map(({ key }) => key);
+      expect(new Set(keys)).toEqual(new Set(blocksMs.slice(i).map((left) => `for ${left}`)));
+    }
+  });
+
   test('resetAll forgets every caller of one limit, and their histories of blocks', async () => {
     const login = daily('login', { capacity: 1, per: '1m', blockFor: ['1m', '1h'] });
     const { limiter, clock } = await start([login, daily('other')]);
@@ -365,13 +377,15 @@ test('only showKeys puts a key into Redis, once for many decisions, and for as l
   await limiter.consume(limit, 'ann');
   await list(limiter, limit);
 
-  const [textKey, ...others] = await admin.keys(`${options.prefix}:*:k`);
-  const stored = await admin.get(textKey);
-  expect([stored, others]).toEqual([expect.stringMatching(/^\d{13} ann$/), []]);
-  expect(await admin.pttl(textKey)).toBeGreaterThan(await admin.pttl(textKey.slice(0, -2)));
+  const [hash, ...others] = await admin.keys(`${options.prefix}:{?}*:keys:*`);
+  expect([await admin.hvals(hash), others]).toEqual([['ann'], []]);
+  const [caller] = await admin.hkeys(hash);
+  const [state] = await admin.keys(`${options.prefix}:{${caller}}*`);
+  expect(await admin.pttl(hash)).toBeGreaterThan(await admin.pttl(state));
+  expect(await admin.pttl(hash)).toBeLessThan(3 * 366 * 24 * HOUR + MINUTE);
   expect(JSON.stringify(await admin.hgetall(`${options.prefix}:{0}overrides`))).not.toContain('secret');
 
-  await admin.del(textKey);
+  await admin.del(hash);
   await inTurn(100, () => limiter.consume(limit, 'ann'));
   expect(await list(limiter, limit)).not.toMatchObject([{ key: 'ann' }]);
   await limiter.block(limit, 'ann', '2000d');

@@ -1,36 +1,37 @@
 import { lifetimeMs } from '../../core/apply.js';
+import type { Clock } from '../../core/clock.js';
 import { groupBy } from '../../core/group-by.js';
-import { type Id, relatedId } from '../../core/id.js';
+import type { Id } from '../../core/id.js';
 import type { Outcome } from '../../core/operation.js';
 import type { LastSeen } from '../outage/last-seen.js';
+import { Unreachable } from '../store.js';
 import { callWithJson } from './json-call.js';
+import { expiryFor, hashLifetimeMs, hashOf, possibleExpiries, shardOf } from './key-hashes.js';
 import { READ_SHOWN_KEYS_SCRIPT, WRITE_SHOWN_KEYS_SCRIPT } from './lua/shown-keys.js';
 import type { RedisStore } from './redis.store.js';
 
 /** Texts are collected for this long, so that many go in one call. */
 const WRITE_AFTER_MS = 50;
-const KEYS_PER_CALL = 250;
+const TEXTS_PER_CALL = 250;
 
-// A text is kept for longer than its state needs, so that most decisions need not write it again: see `spareMsOf`.
-const MOST_SPARE_FACTOR = 15;
+// A text is kept for longer than its state needs, so that most decisions need not write it again: see `withSpare`.
+const MOST_GROWTH = 16;
 const LEAST_SPARE_MS = 10_000;
 /** As for a state: about 300 years. */
-const LONGEST_KEEP_MS = 1e13;
+const LONGEST_NEED_MS = 1e13;
 
-interface Entry {
-  /** The related id that holds the text. */
-  readonly textId: Id;
-}
+const ACL_ADVICE = 'For "showKeys", the ACL must allow HSET, PEXPIRE, EXISTS and HMGET';
 
-interface Write extends Entry {
+interface Write {
   readonly id: Id;
-  readonly text: string;
-  readonly keepMs: number;
+  readonly hash: Id;
+  readonly entry: { caller: string; text: string; lifetimeMs: string };
 }
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
 export class ShownKeys {
   private hasKeptAny = false;
+  private hasReportedProblem = false;
   private pending: Write[] = [];
   private timer: NodeJS.Timeout | undefined;
   private writing: Promise<unknown> = Promise.resolve();
@@ -39,13 +40,15 @@ export class ShownKeys {
   constructor(
     private readonly store: RedisStore,
     private readonly lastSeen: LastSeen,
+    private readonly clock: Clock,
+    private readonly onProblem: (message: string) => void,
   ) {}
 
   /** Call it with each of Redis's answers, after `lastSeen` has recorded it. */
   record(outcomes: Outcome[], now: number): void {
     for (const outcome of outcomes) {
       const text = outcome.operation.id.shownKey;
-      if (text !== undefined) this.keep(outcome, text, now);
+      if (text !== undefined) this.keep(outcome, text, now + this.store.clockOffset);
     }
   }
 
@@ -55,18 +58,13 @@ export class ShownKeys {
     for (const entry of this.lastSeen.entries()) entry.keyShownUntil = -Infinity;
   }
 
+  /** @param ids They belong to one limit. */
   async read(ids: readonly Id[]): Promise<(string | undefined)[]> {
     await this.flush();
-    const entries = ids.map((id, index) => ({ textId: relatedId(id, 'key'), index }));
-    const texts = new Array<string | undefined>(ids.length);
-
-    const readPart = async (part: typeof entries): Promise<void> => {
-      const call = { script: READ_SHOWN_KEYS_SCRIPT, keys: part.map(({ textId }) => textId), request: {} };
-      const found = await callWithJson<(string | false)[]>(this.store, call);
-      for (const [i, { index }] of part.entries()) texts[index] = found[i] || undefined;
-    };
-    await Promise.all(this.splitIntoCalls(entries).map(readPart));
-    return texts;
+    const expiries = possibleExpiries(this.clock.now() + this.store.clockOffset);
+    const shards = await Promise.all(groupBy(ids, shardOf).map((shard) => this.readShard(shard, expiries)));
+    const texts = new Map(shards.flat());
+    return ids.map(({ caller }) => texts.get(caller));
   }
 
   /** Writes what is pending. It never rejects. */
@@ -81,29 +79,48 @@ export class ShownKeys {
     await this.writing;
   }
 
+  /** @param now On Redis's clock. */
   private keep(outcome: Outcome, text: string, now: number): void {
     const { id } = outcome.operation;
-    const neededMs = Math.min(lifetimeMs(outcome), LONGEST_KEEP_MS);
+    const neededMs = Math.min(lifetimeMs(outcome), LONGEST_NEED_MS);
     const storedMs = (this.lastSeen.entryOf(id)?.keyShownUntil ?? now) - now;
     if (neededMs <= Math.max(0, storedMs)) return;
 
-    const keepMs = neededMs + spareMsOf(outcome, neededMs);
-    this.hasKeptAny = true;
-    this.noteShownUntil(id, now + keepMs);
-    // Redis's JSON parser rejects a lone surrogate.
-    this.pending.push({ id, textId: relatedId(id, 'key'), text: text.toWellFormed(), keepMs });
+    const expiry = expiryFor(now, withSpare(outcome, neededMs));
+    // Redis's JSON parser rejects a lone surrogate, and its Lua would write a large number with an exponent.
+    const entry = { caller: id.caller, text: text.toWellFormed(), lifetimeMs: String(hashLifetimeMs(id, expiry, now)) };
+    this.pending.push({ id, hash: hashOf(id, expiry), entry });
     this.timer ??= setTimeout(() => void this.flush(), WRITE_AFTER_MS).unref();
+    this.hasKeptAny = true;
+    this.noteShownUntil(id, expiry);
   }
 
   private async write(part: Write[]): Promise<void> {
-    const keys = part.map(({ textId }) => textId);
-    const request = part.map(({ text, keepMs }) => ({ text, keepMs }));
+    const keys = part.map(({ hash }) => hash);
+    const request = part.map(({ entry }) => entry);
     try {
-      await callWithJson(this.store, { script: WRITE_SHOWN_KEYS_SCRIPT, keys, request });
-    } catch {
+      await callWithJson(this.store, { script: WRITE_SHOWN_KEYS_SCRIPT, keys, request, aclAdvice: ACL_ADVICE });
+    } catch (error) {
       // The next request of each caller tries again.
       for (const { id } of part) this.noteShownUntil(id, -Infinity);
+      if (!(error instanceof Unreachable)) this.reportOnce(error as Error);
     }
+  }
+
+  /** Gives each caller that has a text, with that text. */
+  private async readShard(ids: Id[], expiries: number[]): Promise<[string, string][]> {
+    const callers = ids.map(({ caller }) => caller);
+    const hashes = expiries.map((expiry) => hashOf(ids[0], expiry));
+
+    const found: [string, string][] = [];
+    for (const keys of groupBy(hashes, (hash) => this.store.groupOf(hash))) {
+      const call = { script: READ_SHOWN_KEYS_SCRIPT, keys, request: callers, aclAdvice: ACL_ADVICE };
+      const texts = await callWithJson<(string | false)[]>(this.store, call);
+      for (const [i, text] of texts.entries()) {
+        if (text) found.push([callers[i], text]);
+      }
+    }
+    return found;
   }
 
   private noteShownUntil(id: Id, time: number): void {
@@ -111,20 +128,27 @@ export class ShownKeys {
     if (entry) entry.keyShownUntil = time;
   }
 
+  private reportOnce({ message }: Error): void {
+    if (this.hasReportedProblem) return;
+    this.hasReportedProblem = true;
+    this.onProblem(message);
+  }
+
   /** A call may have only keys that live together, and only so many that it does not hold up Redis. */
-  private splitIntoCalls<E extends Entry>(entries: E[]): E[][] {
-    const calls: E[][] = [];
-    for (const group of groupBy(entries, ({ textId }) => this.store.groupOf(textId))) {
-      for (let start = 0; start < group.length; start += KEYS_PER_CALL) {
-        calls.push(group.slice(start, start + KEYS_PER_CALL));
+  private splitIntoCalls(writes: Write[]): Write[][] {
+    const calls: Write[][] = [];
+    for (const group of groupBy(writes, ({ hash }) => this.store.groupOf(hash))) {
+      for (let start = 0; start < group.length; start += TEXTS_PER_CALL) {
+        calls.push(group.slice(start, start + TEXTS_PER_CALL));
       }
     }
     return calls;
   }
 }
 
-/** A bucket's state lasts longer with each charge, until it is full. So we add up to one window, or one full refill. */
-function spareMsOf({ operation, state }: Outcome, neededMs: number): number {
+/** A bucket's state lasts longer with each charge, up to one full refill. So we allow for some of that growth. */
+function withSpare({ operation, state }: Outcome, neededMs: number): number {
   const windowMs = operation.rule.windowMs(state) ?? neededMs;
-  return LEAST_SPARE_MS + Math.min(windowMs, MOST_SPARE_FACTOR * neededMs, LONGEST_KEEP_MS);
+  const grownMs = Math.min(MOST_GROWTH * neededMs, windowMs);
+  return Math.max(neededMs, grownMs) + LEAST_SPARE_MS;
 }

@@ -1,37 +1,39 @@
-// For a limit with `showKeys`, a related key holds the caller's key. Its value is its expiry, a space, and the text.
+// For a limit with `showKeys`, hashes hold the callers' keys. A field is a caller. See ../key-hashes.ts.
 import { Script } from './script.js';
 
 /**
- * Stores texts. It never shortens the life of one, because another process relies on the expiry that it has set.
- *
- * KEYS     the related keys
- * ARGV[1]  JSON: for each of them, `text` and `keepMs`
+ * KEYS     the hash of each text
+ * ARGV[1]  JSON: for each of them, `caller`, `text`, and the hash's `lifetimeMs` as text
  */
 export const WRITE_SHOWN_KEYS_SCRIPT = new Script(`
 local entries = cjson.decode(ARGV[1])
-local seconds, microseconds = unpack(redis.call('TIME'))
-local now = seconds * 1000 + microseconds / 1000
-local stored = redis.call('MGET', unpack(KEYS))
+
+-- If the ACL denies this command, we must fail before we make a hash that never expires.
+redis.call('PEXPIRE', KEYS[1], entries[1].lifetimeMs)
 
 for i, entry in ipairs(entries) do
-  local expiresAt = now + entry.keepMs
-  local storedExpiresAt = stored[i] and tonumber(stored[i]:match('^%d+')) or 0
-  if expiresAt > storedExpiresAt then
-    local value = string.format('%.0f ', expiresAt) .. entry.text
-    redis.call('PSETEX', KEYS[i], string.format('%.0f', entry.keepMs), value)
-  end
+  redis.call('HSET', KEYS[i], entry.caller, entry.text)
+  redis.call('PEXPIRE', KEYS[i], entry.lifetimeMs)
 end
 return 'true'
 `);
 
 /**
- * KEYS   the related keys
- * Reply  JSON: for each of them, its text or false
+ * KEYS     the hashes to look in. Most of them do not exist.
+ * ARGV[1]  JSON: the callers
+ * Reply    JSON: for each caller, the text or false
  */
 export const READ_SHOWN_KEYS_SCRIPT = new Script(`
+local callers = cjson.decode(ARGV[1])
 local texts = {}
-for i, value in ipairs(redis.call('MGET', unpack(KEYS))) do
-  texts[i] = value and value:match('^%d+ (.*)$') or false
+for i = 1, #callers do texts[i] = false end
+
+for _, hash in ipairs(KEYS) do
+  if redis.call('EXISTS', hash) == 1 then
+    for i, text in ipairs(redis.call('HMGET', hash, unpack(callers))) do
+      texts[i] = texts[i] or text
+    end
+  end
 end
 return cjson.encode(texts)
 `);
