@@ -12,7 +12,8 @@ import type { RedisStore } from './redis.store.js';
 
 /** Texts are collected for this long, so that many go in one call. */
 const WRITE_AFTER_MS = 50;
-const TEXTS_PER_CALL = 250;
+/** Redis writes this many in about a millisecond. */
+const TEXTS_PER_CALL = 1000;
 
 // A text is kept for longer than its state needs, so that most decisions need not write it again: see `withSpare`.
 const MOST_GROWTH = 16;
@@ -24,8 +25,16 @@ const ACL_ADVICE = 'For "showKeys", the ACL must allow HSET, PEXPIRE, EXISTS and
 
 interface Write {
   readonly id: Id;
+  readonly text: string;
+  /** On Redis's clock. */
+  readonly expiry: number;
+}
+
+/** The writes that go to one hash. */
+interface HashWrite {
   readonly hash: Id;
-  readonly entry: { caller: string; text: string; lifetimeMs: string };
+  readonly lifetimeMs: number;
+  readonly writes: Write[];
 }
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
@@ -61,7 +70,7 @@ export class ShownKeys {
   /** @param ids They belong to one limit. */
   async read(ids: readonly Id[]): Promise<(string | undefined)[]> {
     await this.flush();
-    const expiries = possibleExpiries(this.clock.now() + this.store.clockOffset);
+    const expiries = possibleExpiries(this.redisTime());
     const shards = await Promise.all(groupBy(ids, shardOf).map((shard) => this.readShard(shard, expiries)));
     const texts = new Map(shards.flat());
     return ids.map(({ caller }) => texts.get(caller));
@@ -87,22 +96,20 @@ export class ShownKeys {
     if (neededMs <= Math.max(0, storedMs)) return;
 
     const expiry = expiryFor(now, withSpare(outcome, neededMs));
-    // Redis's JSON parser rejects a lone surrogate, and its Lua would write a large number with an exponent.
-    const entry = { caller: id.caller, text: text.toWellFormed(), lifetimeMs: String(hashLifetimeMs(id, expiry, now)) };
-    this.pending.push({ id, hash: hashOf(id, expiry), entry });
+    this.pending.push({ id, text, expiry });
     this.timer ??= setTimeout(() => void this.flush(), WRITE_AFTER_MS).unref();
     this.hasKeptAny = true;
     this.noteShownUntil(id, expiry);
   }
 
-  private async write(part: Write[]): Promise<void> {
+  private async write(part: HashWrite[]): Promise<void> {
     const keys = part.map(({ hash }) => hash);
-    const request = part.map(({ entry }) => entry);
+    const request = part.map(toEntry);
     try {
       await callWithJson(this.store, { script: WRITE_SHOWN_KEYS_SCRIPT, keys, request, aclAdvice: ACL_ADVICE });
     } catch (error) {
       // The next request of each caller tries again.
-      for (const { id } of part) this.noteShownUntil(id, -Infinity);
+      for (const { id } of part.flatMap(({ writes }) => writes)) this.noteShownUntil(id, -Infinity);
       if (!(error instanceof Unreachable)) this.reportOnce(error as Error);
     }
   }
@@ -135,15 +142,35 @@ export class ShownKeys {
   }
 
   /** A call may have only keys that live together, and only so many that it does not hold up Redis. */
-  private splitIntoCalls(writes: Write[]): Write[][] {
-    const calls: Write[][] = [];
-    for (const group of groupBy(writes, ({ hash }) => this.store.groupOf(hash))) {
-      for (let start = 0; start < group.length; start += TEXTS_PER_CALL) {
-        calls.push(group.slice(start, start + TEXTS_PER_CALL));
-      }
+  private splitIntoCalls(writes: Write[]): HashWrite[][] {
+    const calls: HashWrite[][] = [];
+    for (let start = 0; start < writes.length; start += TEXTS_PER_CALL) {
+      const hashWrites = byHash(writes.slice(start, start + TEXTS_PER_CALL), this.redisTime());
+      calls.push(...groupBy(hashWrites, ({ hash }) => this.store.groupOf(hash)));
     }
     return calls;
   }
+
+  private redisTime(): number {
+    return this.clock.now() + this.store.clockOffset;
+  }
+}
+
+function byHash(writes: Write[], now: number): HashWrite[] {
+  const groups = groupBy(writes, ({ id }) => id.limit)
+    .flatMap((ofLimit) => groupBy(ofLimit, ({ expiry }) => expiry))
+    .flatMap((ofExpiry) => groupBy(ofExpiry, ({ id }) => shardOf(id)));
+  return groups.map((group) => {
+    const [{ id, expiry }] = group;
+    return { hash: hashOf(id, expiry), lifetimeMs: hashLifetimeMs(id, expiry, now), writes: group };
+  });
+}
+
+/** Redis's JSON parser rejects a lone surrogate, and its Lua would write a large number with an exponent. */
+function toEntry({ lifetimeMs, writes }: HashWrite): object {
+  const fields: string[] = [];
+  for (const { id, text } of writes) fields.push(id.caller, text.toWellFormed());
+  return { fields, lifetimeMs: String(lifetimeMs) };
 }
 
 /** A bucket's state lasts longer with each charge, up to one full refill. So we allow for some of that growth. */

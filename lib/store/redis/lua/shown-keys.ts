@@ -2,8 +2,8 @@
 import { Script } from './script.js';
 
 /**
- * KEYS     the hash of each text
- * ARGV[1]  JSON: for each of them, `caller`, `text`, and the hash's `lifetimeMs` as text
+ * KEYS     the hashes
+ * ARGV[1]  JSON: for each of them, its `lifetimeMs` as text, and `fields`: a caller, their text, the next caller and so on
  */
 export const WRITE_SHOWN_KEYS_SCRIPT = new Script(`
 local entries = cjson.decode(ARGV[1])
@@ -12,7 +12,7 @@ local entries = cjson.decode(ARGV[1])
 redis.call('PEXPIRE', KEYS[1], entries[1].lifetimeMs)
 
 for i, entry in ipairs(entries) do
-  redis.call('HSET', KEYS[i], entry.caller, entry.text)
+  redis.call('HSET', KEYS[i], unpack(entry.fields))
   redis.call('PEXPIRE', KEYS[i], entry.lifetimeMs)
 end
 return 'true'
