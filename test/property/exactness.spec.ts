@@ -1,7 +1,8 @@
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { leakyBucket, ManualClock, tokenBucket } from 'nestjs-buckets';
-import { bothStores, sharedRedis, startService } from '../support/harness.js';
+import { Notices } from '../../lib/store/outage/notices.js';
+import { bothStores, cleanUp, sharedRedis, startService } from '../support/harness.js';
 import { seeded } from '../support/seed.js';
 import { ExactBucket } from './exact-model.js';
 
@@ -104,6 +105,11 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
 });
 
 test('the stores decide identically, with fractions, changing numbers, batches and a clock that steps back', async () => {
+  // After a reset of a block, a process reads its blocks again when Redis next reports, which is on real time. Any read
+  // after a step back makes a block count from then, so one that only Redis gets would set the stores apart.
+  const follow = jest.spyOn(Notices.prototype, 'follow').mockResolvedValue();
+  cleanUp(() => follow.mockRestore());
+
   const clock = new ManualClock();
   const stores = [await startService({ clock }), await startService({ ...redis.options(), clock })];
   const call = fc.record({
