@@ -12,7 +12,7 @@ export function readPriority(place: string, given: unknown): ParsedPriority {
 
 /** True is 1. False, null and undefined are 0. */
 function toPriority(place: string, given: unknown): number {
-  if (typeof given === 'boolean' || Number.isFinite(given)) return Number(given);
+  if (typeof given === 'boolean') return Number(given);
 
   const settings = new Settings(place, { priority: given ?? 0 });
   return settings.number('priority', 'a number', Number.isFinite);
