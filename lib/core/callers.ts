@@ -58,6 +58,11 @@ export class Callers {
     return new CallerId(this.hashed ? caller : this.cipher.encrypt(caller), shownKey);
   }
 
+  /** The address or subnet that stands for a client. The app may have passed anything to `ipKey`. */
+  clientOf(address: unknown): string {
+    return this.clients.of(typeof address === 'string' ? address : '');
+  }
+
   private ofText(text: string | undefined): string | undefined {
     if (!text) return undefined;
     if (this.hashed) return this.keys.of(text);
@@ -68,13 +73,8 @@ export class Callers {
   }
 
   private ofAddress(key: IpKey): string {
-    const client = this.clientOf(key);
+    const client = this.clientOf(key.address);
     return this.hashed ? this.addresses.of(client) : ADDRESS_MARK + client;
-  }
-
-  /** The app may have passed anything to `ipKey`. */
-  private clientOf({ address }: IpKey): string {
-    return this.clients.of(typeof address === 'string' ? address : '');
   }
 
   private ofId(id: CallerId): string | undefined {
@@ -84,7 +84,7 @@ export class Callers {
   }
 
   private shownTextOf(key: unknown): string | undefined {
-    if (key instanceof IpKey) return this.clientOf(key);
+    if (key instanceof IpKey) return this.clientOf(key.address);
     return key instanceof CallerId ? key.key : textOf(key);
   }
 

@@ -68,7 +68,7 @@ export class FirstTries {
     const now = this.engine.clock.now();
     // A refusal would not do for this, because it may come from the process's own cache.
     this.queue.roundTrip.noteAnswer(sentAt, now);
-    const isLate = charges.some(({ take }) => hasMissedTurn(take, answerDueAt, now));
+    const isLate = charges.some(({ take }) => hasMissedTurn({ take, turnAt: answerDueAt }, now));
     if (!isLate) return { type: 'admitted', charges };
 
     for (const charge of charges) {

@@ -2,7 +2,6 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Inject, Injectable } from '@nestjs/common';
 import { map, type Observable } from 'rxjs';
 import type { ParsedLimit } from '../config/parse-limit.js';
-import { clientOf } from '../core/address.js';
 import { combine, type CombinedDecision, type Decision, tightest, toDecision } from '../core/decision.js';
 import { relatedId } from '../core/id.js';
 import { IpKey, type RateLimitKey } from '../core/key.js';
@@ -276,7 +275,7 @@ export class RateLimitService {
    * It also takes a limited gateway's client, or a gRPC call.
    */
   addressOf(req: AnyRequest): RateLimitKey {
-    return new IpKey(clientOf(this.tools.addressOf(req), this.limiter.settings.ipv6Subnet));
+    return new IpKey(this.limiter.callers.clientOf(this.tools.addressOf(req)));
   }
 
   /** Every limit that the app declares, unnamed ones included. */

@@ -9,7 +9,9 @@ import { notAvailable } from './queue/refusals.js';
 import type { Reporter } from './reporter.js';
 import { type Refusal, Reservation } from './reservation.js';
 
-export interface Wait extends Omit<WaitOptions, 'notBefore' | 'wasStalled'> {
+export interface Wait extends Omit<WaitOptions, 'order' | 'notBefore' | 'wasStalled'> {
+  /** From `Queue.nextOrder`, if the call was made earlier than now. */
+  readonly order?: number;
   /** The turns that leaky buckets have given a request already. See held-requests.ts. */
   readonly held?: readonly Charge[];
 }

@@ -43,8 +43,8 @@ export interface WaitOptions {
   readonly onWait?: (cancel: () => void) => void;
   /** The call does not join its flow before this time. */
   readonly notBefore?: number;
-  /** From `nextOrder`, for a call that was made some time before it could come here. */
-  readonly order?: number;
+  /** From `nextOrder`. A call may get it some time before it comes here. */
+  readonly order: number;
   /** Whether a stall has cost the call a turn before it came here. */
   readonly wasStalled?: boolean;
 }
@@ -104,7 +104,7 @@ export class Queue {
       const waiter: Waiter = new Waiter({
         flow: this.table.acquireFlow(sortedDemands, group),
         demands: sortedDemands,
-        order: options.order ?? this.nextOrder(),
+        order: options.order,
         arrivedAt: now,
         deadline: now + maxWaitMs,
         onWait: onWait && (() => onWait(cancel)),
@@ -114,7 +114,8 @@ export class Queue {
         },
       });
       waiter.wasStalled = options.wasStalled ?? false;
-      this.add(waiter, maxWaitMs, signal);
+      if (signal) waiter.stopListening = onAbort(signal, cancel);
+      this.add(waiter, maxWaitMs);
       if (notBefore > now) this.delay(waiter, notBefore - now);
       else this.join(waiter);
     });
@@ -136,11 +137,10 @@ export class Queue {
     this.closed = false;
   }
 
-  private add(waiter: Waiter, maxWaitMs: number, signal: AbortSignal | undefined): void {
+  private add(waiter: Waiter, maxWaitMs: number): void {
     this.waiters.add(waiter);
     for (const line of waiter.flow.lines) line.waiterCount++;
 
-    if (signal) waiter.stopListening = onAbort(signal, () => this.cancel(waiter));
     // A longer wait gets no timer. It is still refused if the forecast says that its turn is too late.
     if (maxWaitMs < LONGEST_TIMER_MS) waiter.cancelDeadline = this.expireIn(maxWaitMs, waiter);
   }
@@ -171,7 +171,7 @@ export class Queue {
     flow.parkedIn!.wake();
   }
 
-  /** Undoes all that `add`, `delay` and `join` have done, and frees the waiter's seats. */
+  /** Undoes all that `wait`, `add`, `delay` and `join` have done, and frees the waiter's seats. */
   private remove(waiter: Waiter): void {
     const { flow } = waiter;
     waiter.stopListening?.();

@@ -12,7 +12,7 @@ const MAX_LATENESS_MS = 20;
  * ever, or a process that is always slow would serve nobody.
  */
 export function tryToUseTurns(waiter: Waiter, admission: Admission, now: number): boolean {
-  const missed = admission.grants.filter((grant) => isMissed(grant, now));
+  const missed = admission.grants.filter((grant) => hasMissedTurn(grant, now));
   if (missed.length === 0) return true;
 
   if (!waiter.wasStalled) {
@@ -33,12 +33,11 @@ export function tryToUseTurns(waiter: Waiter, admission: Admission, now: number)
   return !admission.hadToWait;
 }
 
-/** For a take that was sent without the queue, and so has no line. */
-export function hasMissedTurn({ rule }: Take, turnAt: number, now: number): boolean {
-  return rule.hasRate && turnAt < now - MAX_LATENESS_MS;
-}
-
-function isMissed({ line, take, turnAt }: Grant, now: number): boolean {
+/** @param line The take's line, unless it was sent without the queue. */
+export function hasMissedTurn(
+  { take, turnAt, line }: { take: Take; turnAt: number; line?: Line },
+  now: number,
+): boolean {
   return take.rule.hasRate && turnAt < oldestUsableTurnAt(line, now);
 }
 
@@ -47,6 +46,6 @@ function endOfRecentTurn({ line, take }: Grant, now: number): number {
   return oldestUsableTurnAt(line, now) + take.rule.drainMs(take.units);
 }
 
-function oldestUsableTurnAt(line: Line, now: number): number {
-  return Math.max(line.caughtUpTo, now - MAX_LATENESS_MS);
+function oldestUsableTurnAt(line: Line | undefined, now: number): number {
+  return Math.max(line?.caughtUpTo ?? -Infinity, now - MAX_LATENESS_MS);
 }

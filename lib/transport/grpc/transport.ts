@@ -1,7 +1,8 @@
 import { throwError } from 'rxjs';
 import { hasBasicAuthorization, hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Transport } from '../../guard/request/transport.js';
-import { onClose, whenLeft } from '../leaving.js';
+import { whenLeft } from '../../guard/request/when-left.js';
+import { onClose } from '../leaving.js';
 import { injectedContextOf } from '../rpc/injected-context.js';
 import { callOf, isGrpcCall, originOfCall } from './call.js';
 import { resumeInputStream } from './input-stream.js';

@@ -1,7 +1,7 @@
 import type { Args } from '../../guard/nest.js';
 import { hasPasswordField } from '../../guard/request/callbacks/password.js';
 import type { Transport } from '../../guard/request/transport.js';
-import { whenLeft } from '../leaving.js';
+import { whenLeft } from '../../guard/request/when-left.js';
 import {
   handshakeHasPassword,
   hasDisconnected,

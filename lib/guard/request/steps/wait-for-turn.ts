@@ -3,6 +3,7 @@ import type { Charge } from '../../../limiter/charge.js';
 import type { LimitDemand } from '../callbacks/answers.js';
 import type { RequestState } from '../request-state.js';
 import { pauseTicket } from '../shedding/ticket.js';
+import { whenLeft } from '../when-left.js';
 import { addCharges, type Verdict } from './verdict.js';
 
 /** A request whose turn was in time is not refused because those before it have left this much too late. */
@@ -34,12 +35,10 @@ export async function waitForTurn(
     // While the input is paused, we would not hear that the client leaves.
     request.resumeInput();
 
-    const leave = (): void => {
+    stopListening = whenLeft(transport, args, () => {
       hasLeft = true;
       cancel();
-    };
-    if (transport.hasLeft(args)) leave();
-    else stopListening = transport.onLeave(args, leave);
+    });
   };
 
   const maxWaitMs = maxWaitOf(request, demands, held);
