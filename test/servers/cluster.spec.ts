@@ -132,6 +132,29 @@ describe('a Cluster', () => {
     expect([left.length, lately >= 6 && lately <= 10]).toEqual([60, true]);
   });
 
+  test('finds shown keys whose slot has moved, though no decision has met that', async () => {
+    const limit = { ...ten, showKeys: true };
+    const { limiter } = await startService({ redis: client(nodes[0].port), definitions: [limit] });
+    const listKeys = async () => {
+      const keys: unknown[] = [];
+      for await (const { key } of limiter.callers(limit)) keys.push(key);
+      return keys;
+    };
+    await limiter.consume(limit, 'ann');
+    expect(await listKeys()).toEqual(['ann']);
+
+    const hashesOnMasters = await Promise.all(masters.map(({ admin }) => admin.keys('*:keys:*')));
+    const index = hashesOnMasters.findIndex((hashes) => hashes.length > 0);
+    const [source, target, [hash]] = [masters[index], masters[(index + 1) % 3], hashesOnMasters[index]];
+    const slot = calculateSlot(hash);
+    await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
+    await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
+    await source.admin.migrate('127.0.0.1', target.port, hash, 0, 5000);
+    for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+
+    expect(await listKeys()).toEqual(['ann']);
+  });
+
   test('stays exact, with no error, while slots move under load, also to a new master', async () => {
     const { limiter } = await start();
     const [a, b, c] = ['a', 'b', 'c'].map((name) => daily(name, 1e6));

@@ -62,9 +62,18 @@ export class ClusterStore extends RedisStore {
     return this.send(operations, address, slot, NOT_REDIRECTED, onFailure);
   }
 
-  request(call: ScriptCall): Promise<Buffer> {
+  async request(call: ScriptCall, followsMove: boolean): Promise<Buffer> {
     const owner = this.ownerOf(call.keys[0]);
-    return owner === undefined ? Promise.reject(NO_NODE) : this.ensureNode(owner).request(call);
+    if (owner === undefined) throw NO_NODE;
+    try {
+      return await this.ensureNode(owner).request(call);
+    } catch (error) {
+      const redirect = parseRedirect((error as Error).message, owner);
+      if (redirect?.type !== 'MOVED') throw error;
+      this.topology.noteMove(redirect.slot, this.topology.addressToDial(redirect.address));
+      if (!followsMove) throw error;
+      return this.request(call, false);
+    }
   }
 
   hashTagsToScan(): string[] {

@@ -41,6 +41,7 @@ export class RedisDirectory implements Directory {
         script: SCAN_SCRIPT,
         keys: [registryKey],
         request: { cursor, pattern, prefixBytes },
+        isAboutServer: true,
         aclAdvice: 'To find the callers of a limit, the ACL must allow SCAN',
       });
       cursor = step.cursor;

@@ -31,8 +31,11 @@ export abstract class RedisStore implements RemoteStore {
   abstract reaches(id: Id): boolean;
   abstract groupOf(id: Id): unknown;
   abstract apply(operations: readonly Operation[], onFailure: OnFailure): Promise<Outcome[]>;
-  /** Sends a call that is no decision to the server of its first key. */
-  abstract request(call: ScriptCall): Promise<Buffer>;
+  /**
+   * Sends a call that is no decision to the server of its first key.
+   * @param followsMove Whether to send it again, if that key has moved to another server.
+   */
+  abstract request(call: ScriptCall, followsMove: boolean): Promise<Buffer>;
   /** One hash tag for each server, so that a scan reaches all keys. It throws if that is not possible. */
   abstract hashTagsToScan(): string[];
   abstract open(): Promise<void>;
