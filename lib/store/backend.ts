@@ -11,6 +11,7 @@ import { ClusterStore } from './redis/cluster.store.js';
 import { RedisContext } from './redis/context.js';
 import { OverrideStorage } from './redis/override-storage.js';
 import { RedisDirectory } from './redis/redis-directory.js';
+import { ShownKeyStorage } from './redis/shown-key-storage.js';
 import { ShownKeys } from './redis/shown-keys.js';
 import { SingleStore } from './redis/single.store.js';
 import { StatsStorage } from './redis/stats-storage.js';
@@ -114,7 +115,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
   );
   const refusals: RefusalCacheStore = new RefusalCacheStore(split, clock);
   const tolerant = new TolerantStore(refusals, redis, clock);
-  const shownKeys = new ShownKeys(redis, fallback.lastSeen, clock, listener.onProblem);
+  const shownKeys = new ShownKeys(new ShownKeyStorage(redis, clock), fallback.lastSeen, listener.onProblem);
   const notices = new Notices(new OverrideStorage(redis, 'notices'), fallback.lastSeen, fallback, redis);
 
   return {

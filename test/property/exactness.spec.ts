@@ -105,8 +105,8 @@ describe.each(bothStores(redis))('on %s', (_, store) => {
 });
 
 test('the stores decide identically, with fractions, changing numbers, batches and a clock that steps back', async () => {
-  // After a reset of a block, a process reads its blocks again when Redis next reports, which is on real time. Any read
-  // after a step back makes a block count from then, so one that only Redis gets would set the stores apart.
+  // Both stores must get the same reads, because the first read after a step back restarts a block's countdown. But
+  // after a reset of a block, a process on Redis reads its other blocks again, at a moment that depends on real time.
   const follow = jest.spyOn(Notices.prototype, 'follow').mockResolvedValue();
   cleanUp(() => follow.mockRestore());
 

@@ -367,6 +367,17 @@ describe.each([['Redis', redis.options] as const, ['a Cluster', cluster] as cons
   });
 });
 
+test('under a manual clock, a shown key does not expire in real time before its state', async () => {
+  const options = redis.options();
+  const limit = tokenBucket({ name: 'quick', capacity: 10, rate: 10, showKeys: true });
+  const { limiter } = await startService({ ...options, clock: new ManualClock(NOON), definitions: [limit] });
+  await limiter.consume(limit, 'ann');
+  await list(limiter, limit);
+
+  const [hash] = await redis.server.admin.keys(`${options.prefix}:{?}*:keys:*`);
+  expect(await redis.server.admin.pttl(hash)).toBeGreaterThan(24 * HOUR);
+});
+
 test('only showKeys puts a key into Redis, once for many decisions, and for as long as the state needs', async () => {
   const options = redis.options();
   const limit = quota({ name: 'shown', capacity: 1000, per: 'year', showKeys: true });

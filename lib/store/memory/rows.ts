@@ -58,7 +58,7 @@ export class Entry {
     return this.rows.cells[this.row * WIDTH + MARK];
   }
 
-  /** Until when Redis keeps the caller's shown key, on Redis's clock. `set` leaves it alone. */
+  /** Until when Redis keeps the caller's shown key, on the process's clock. `set` leaves it alone. */
   get keyShownUntil(): number {
     return this.rows.cells[this.row * WIDTH + KEY_SHOWN_UNTIL];
   }

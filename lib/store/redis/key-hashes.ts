@@ -11,7 +11,10 @@ const LONGEST_STEP_MS = STEPS_MS[STEP_COUNT - 1];
 /** Redis deletes a hash in one go. So the shards expire this far apart, and it never deletes all of them at once. */
 const SHARD_DELAY_MS = 100;
 
-/** The expiry of a text that is needed for so long. The text lasts less than three times as long. */
+/**
+ * The expiry of a text that is needed for so long, on Redis's clock. For a need of 8 s or more, the text lasts less
+ * than three times as long.
+ */
 export function expiryFor(now: number, neededMs: number): number {
   const keepMs = Math.min(neededMs, LONGEST_STEP_MS);
   const stepMs = STEPS_MS.find((ms) => ms >= keepMs)!;
@@ -40,6 +43,7 @@ export function hashOf(id: Id, expiry: number): Id {
 
 /** How long Redis must keep that hash from now. */
 export function hashLifetimeMs(id: Id, expiry: number, now: number): number {
+  // This is between 4.5 and 12.2 s.
   const delayMs = shardOf(id).charCodeAt(0) * SHARD_DELAY_MS;
   return Math.ceil(expiry - now) + delayMs;
 }

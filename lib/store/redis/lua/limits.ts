@@ -8,7 +8,7 @@ const EXPIRY_GRID_MS = 100;
 /** This is added after the rounding, so that no key expires early. */
 const SPARE_MS = EXPIRY_GRID_MS + 2;
 /** Keys expire by Redis's clock, so under a manual clock they get a day to spare. */
-const MANUAL_SPARE_MS = 86_400_000;
+export const MANUAL_SPARE_MS = 86_400_000;
 /** Redis rejects an expiry that is too far off. This one is about 300 years. */
 const LONGEST_LIFETIME_MS = 1e13;
 
