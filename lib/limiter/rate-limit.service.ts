@@ -245,8 +245,7 @@ export class RateLimitService {
     }
     const chosen = limits?.map((limit) => this.reader.resolve(limit)) ?? this.limiter.registry.all();
     await this.engine.openUpToDate();
-    const entries = await Promise.all(chosen.map((limit) => this.inspector.inspect(limit, key)));
-    return entries.flat();
+    return this.inspector.inspect(chosen, key);
   }
 
   /** Every caller that has use or a block, in no order. One may come twice. It scans Redis in small steps. */

@@ -202,7 +202,9 @@ describe.each([...bothStores(redis), ['a Cluster', cluster] as const])('in %s', 
     expect(await limiter.inspect('ann')).toMatchObject([{ remaining: 50 }, { remaining: 50 }]);
     expect((await limiter.inspect('bob'))[0].unknownPlan).toContain('no plan for bob');
     const id = callerId(String((await list(limiter, 'hidden'))[0].id));
-    expect(await limiter.inspect(id)).toMatchObject([{ capacity: 100 }, { unknownPlan: expect.any(String) }]);
+    expect(await limiter.inspect(id, ['hidden'])).toMatchObject([{ unknownPlan: expect.any(String) }]);
+    const [hidden, shown] = await limiter.inspect(id, ['hidden', 'shown']);
+    expect([hidden.capacity, hidden.key, hidden.id.key, shown.key]).toEqual([100, undefined, undefined, 'ann']);
     await expect(limiter.consume('hidden', id)).rejects.toThrow(/"planByKey" needs the key/);
   });
 

@@ -31,17 +31,13 @@ export class Inspector {
     private readonly ctx: Pick<RateLimitContext, 'get'>,
   ) {}
 
-  /** Gives an entry for each of the caller's counts that is in use, or one if none is. */
-  async inspect(limit: ParsedLimit, givenKey: RateLimitKey): Promise<Inspection[]> {
-    const key = await this.reader.withShownKey(limit, givenKey);
-    const ids = await needingRedis(this.reader.findCountsOf(limit, key), limit.rule);
-    const planned = await this.planOf(limit, key);
-    const entries = await Promise.all(ids.map((id) => this.inspectCount(limit, planned, id)));
+  async inspect(limits: readonly ParsedLimit[], givenKey: RateLimitKey): Promise<Inspection[]> {
+    // If one limit knows the key of an id, the others need it too, for their plans.
+    let key = givenKey;
+    for (const limit of limits) key = await this.reader.withShownKey(limit, key);
 
-    // An override can refuse a caller who has no state.
-    const inUse = entries.filter(hasState);
-    const refusing = entries.find(({ allowed }) => allowed === false);
-    return inUse.length > 0 ? inUse : [refusing ?? entries[0]];
+    const entries = await Promise.all(limits.map((limit) => this.inspectLimit(limit, key)));
+    return entries.flat();
   }
 
   async *callers(limit: ParsedLimit): AsyncGenerator<CallerState> {
@@ -55,6 +51,18 @@ export class Inspector {
     } catch (error) {
       throw toPublicError(error, limit.rule);
     }
+  }
+
+  /** Gives an entry for each of the caller's counts that is in use, or one if none is. */
+  private async inspectLimit(limit: ParsedLimit, key: RateLimitKey): Promise<Inspection[]> {
+    const ids = await needingRedis(this.reader.findCountsOf(limit, key), limit.rule);
+    const planned = await this.planOf(limit, key);
+    const entries = await Promise.all(ids.map((id) => this.inspectCount(limit, planned, id)));
+
+    // An override can refuse a caller who has no state.
+    const inUse = entries.filter(hasState);
+    const refusing = entries.find(({ allowed }) => allowed === false);
+    return inUse.length > 0 ? inUse : [refusing ?? entries[0]];
   }
 
   private async readPage(limit: ParsedLimit, ids: Id[]): Promise<CallerState[]> {
