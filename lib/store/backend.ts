@@ -132,7 +132,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
       await tolerant.close();
       await leases.close();
       await fallback.catchUp.sendAll();
-      await shownKeys.flush();
+      await shownKeys.close();
       await redis.close();
       fallback.clear();
     },

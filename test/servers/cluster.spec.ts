@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import calculateSlot from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
-import { slidingWindow, tokenBucket } from 'nestjs-buckets';
+import { callerId, slidingWindow, tokenBucket } from 'nestjs-buckets';
 import {
   admitted,
   atOnce,
@@ -21,6 +21,13 @@ import { startWaiters } from '../support/waiting.js';
 const daily = (name, capacity) => tokenBucket({ name, capacity, rate: 1, per: '1d' });
 const [ten, hundred] = [daily('ten', 10), daily('hundred', 100)];
 const client = (port, options = {}) => new Cluster([{ host: '127.0.0.1', port }], { lazyConnect: true, ...options });
+
+const shown = { ...daily('shown', 10), showKeys: true };
+async function listKeys(limiter) {
+  const keys: unknown[] = [];
+  for await (const { key } of limiter.callers(shown)) keys.push(key);
+  return keys;
+}
 
 describe('a Cluster', () => {
   let nodes, masters;
@@ -132,16 +139,25 @@ describe('a Cluster', () => {
     expect([left.length, lately >= 6 && lately <= 10]).toEqual([60, true]);
   });
 
+  test('shows the keys of all callers who came while one master was frozen', async () => {
+    const { limiter } = await start();
+    masters[1].freeze();
+    cleanUp(() => masters[1].thaw());
+    await until(() => limiter.status === 'degraded');
+    await atOnce(90, (key) => limiter.consume(shown, key));
+    // Looking for a key writes the pending ones first, so that try meets the outage.
+    await limiter.inspect(callerId('x'.repeat(16)), [shown]);
+
+    masters[1].thaw();
+    await until(() => limiter.status === 'up');
+    await until(async () => !(await listKeys(limiter)).includes(undefined));
+    expect(new Set(await listKeys(limiter)).size).toBe(90);
+  });
+
   test('finds shown keys whose slot has moved, though no decision has met that', async () => {
-    const limit = { ...ten, showKeys: true };
-    const { limiter } = await startService({ redis: client(nodes[0].port), definitions: [limit] });
-    const listKeys = async () => {
-      const keys: unknown[] = [];
-      for await (const { key } of limiter.callers(limit)) keys.push(key);
-      return keys;
-    };
-    await limiter.consume(limit, 'ann');
-    expect(await listKeys()).toEqual(['ann']);
+    const { limiter } = await start();
+    await limiter.consume(shown, 'ann');
+    expect(await listKeys(limiter)).toEqual(['ann']);
 
     const hashesOnMasters = await Promise.all(masters.map(({ admin }) => admin.keys('*:keys:*')));
     const index = hashesOnMasters.findIndex((hashes) => hashes.length > 0);
@@ -152,7 +168,7 @@ describe('a Cluster', () => {
     await source.admin.migrate('127.0.0.1', target.port, hash, 0, 5000);
     for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
 
-    expect(await listKeys()).toEqual(['ann']);
+    expect(await listKeys(limiter)).toEqual(['ann']);
   });
 
   test('stays exact, with no error, while slots move under load, also to a new master', async () => {

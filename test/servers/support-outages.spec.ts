@@ -33,6 +33,18 @@ test('in an outage inspect is marked as degraded, the rest rejects, and stats lo
   expect(await limiter.stats()).toMatchObject([{ admitted: 3 }]);
 });
 
+test('a caller who came only in an outage is shown afterwards', async () => {
+  const server = await ownRedis();
+  const { limiter } = await boot(server.url);
+  await server.kill();
+  await until(() => limiter.status === 'degraded');
+  await limiter.consume(calls, 'ann', 7);
+
+  await server.launch();
+  await until(() => limiter.status === 'up');
+  expect(await firstCaller(limiter)).toMatchObject({ key: 'ann', used: 7 });
+});
+
 test.each([
   ['local', { calls: [1, 0], mails: [1, 2] }],
   ['allow', { calls: [3, 0], mails: [3, 0] }],

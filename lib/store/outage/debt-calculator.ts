@@ -1,5 +1,6 @@
 import { apply } from '../../core/apply.js';
 import { type Id, IdMap } from '../../core/id.js';
+import { detached } from '../../core/key.js';
 import { adjust, type Operation, type Outcome, type Target } from '../../core/operation.js';
 import type { Debt } from './debts.js';
 import type { LastSeen } from './last-seen.js';
@@ -41,8 +42,9 @@ export class DebtCalculator {
 
     const blockedMs = startedBlockMs(operation, outcome);
     const history = blockedMs > 0 ? outcome.history : undefined;
+    const shownKey = id.shownKey && detached(id.shownKey);
     this.decisions++;
-    return { rule, share, at, owed, doubtful: 0, expectedLevel, order: this.decisions, blockedMs, history };
+    return { rule, share, at, owed, doubtful: 0, expectedLevel, order: this.decisions, blockedMs, history, shownKey };
   }
 
   forget(id: Id): void {

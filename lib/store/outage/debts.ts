@@ -25,6 +25,8 @@ export interface Debt {
   readonly blockedMs: number;
   /** The caller's history after that block, if blocks grow. */
   readonly history: BlockHistory | undefined;
+  /** Under `showKeys`. Redis may never have seen this caller. */
+  readonly shownKey: string | undefined;
 }
 
 /** What this process owes Redis, as one debt for each id. */
@@ -72,14 +74,14 @@ export class Debts {
  * and we may have missed earlier answers. Slots need none but for a block: their holders renew or release them.
  */
 export function repaymentOf(id: Id, debt: Debt): Operation<RepayAction> | undefined {
-  const { rule, owed, doubtful, expectedLevel, blockedMs, history } = debt;
+  const { rule, owed, doubtful, expectedLevel, blockedMs, history, shownKey } = debt;
   if (rule.holdsSlots && blockedMs === 0) return undefined;
 
   const isAlmostWholeRefund = owed < 0 && owed - Math.floor(owed) < NEGLIGIBLE_TOKENS;
   return {
     type: 'repay',
     rule,
-    id,
+    id: { ...id, shownKey },
     units: rule.round(isAlmostWholeRefund ? Math.floor(owed) : owed),
     doubtfulUnits: rule.round(doubtful),
     expectedUnits: rule.round(expectedLevel),
@@ -132,6 +134,7 @@ function sumOf(existing: Debt, added: Debt): Debt {
     order: later.order,
     blockedMs: Math.max(added.blockedMs, existing.blockedMs),
     history: mergeIfBoth(added.history, existing.history),
+    shownKey: existing.shownKey ?? added.shownKey,
   };
 }
 

@@ -1,5 +1,6 @@
 import { lifetimeMs } from '../../core/apply.js';
-import type { Id } from '../../core/id.js';
+import { type Id, keptId } from '../../core/id.js';
+import { detached } from '../../core/key.js';
 import type { Outcome } from '../../core/operation.js';
 import type { LastSeen } from '../outage/last-seen.js';
 import { Unreachable } from '../store.js';
@@ -8,6 +9,9 @@ import type { ShownKey, ShownKeyStorage } from './shown-key-storage.js';
 
 /** Texts are collected for this long, so that many go in one call. */
 const WRITE_AFTER_MS = 50;
+/** In a Cluster, a text's master can be down while its state's master works. */
+const RETRY_AFTER_MS = 1000;
+const MAX_UNWRITTEN = 10_000;
 
 // A text is kept for longer than its state needs, so that most decisions need not write it again: see `withSpare`.
 const MOST_GROWTH = 16;
@@ -17,10 +21,13 @@ const LONGEST_NEED_MS = 1e13;
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
 export class ShownKeys {
+  private isClosed = false;
   private hasKeptAny = false;
   private hasReportedProblem = false;
   private pending: ShownKey[] = [];
   private timer: NodeJS.Timeout | undefined;
+  private unwritten: ShownKey[] = [];
+  private retryTimer: NodeJS.Timeout | undefined;
   private writing: Promise<unknown> = Promise.resolve();
 
   /** @param lastSeen Its entries say how long Redis keeps each text. A table of our own would slow each decision. */
@@ -50,8 +57,13 @@ export class ShownKeys {
     return this.storage.read(ids);
   }
 
+  close(): Promise<void> {
+    this.isClosed = true;
+    return this.retry();
+  }
+
   /** Writes what is pending. It never rejects. */
-  async flush(): Promise<void> {
+  private async flush(): Promise<void> {
     clearTimeout(this.timer);
     this.timer = undefined;
     const written = this.storage.write(this.pending, (failed, error) => this.onFailure(failed, error));
@@ -76,14 +88,36 @@ export class ShownKeys {
     this.noteShownUntil(id, expiry - clockOffset);
   }
 
-  /** The next request of each caller tries again. */
   private onFailure(failed: ShownKey[], error: Error): void {
-    for (const { id } of failed) this.noteShownUntil(id, -Infinity);
+    const willPass = error instanceof Unreachable;
+    if (!willPass) this.reportOnce(error);
 
-    // An outage has a message of its own.
-    if (error instanceof Unreachable || this.hasReportedProblem) return;
+    for (const shownKey of failed) {
+      const mayRetry = willPass && !this.isClosed && this.unwritten.length < MAX_UNWRITTEN;
+      // If we do not try again, the caller's next request does.
+      if (mayRetry) this.retryLater(shownKey);
+      else this.noteShownUntil(shownKey.id, -Infinity);
+    }
+  }
+
+  private retryLater({ id, text, expiry }: ShownKey): void {
+    this.unwritten.push({ id: keptId(id), text: detached(text), expiry });
+    this.retryTimer ??= setTimeout(() => void this.retry(), RETRY_AFTER_MS).unref();
+  }
+
+  /** Writes what has failed, and what is pending. It never rejects. */
+  private retry(): Promise<void> {
+    clearTimeout(this.retryTimer);
+    this.retryTimer = undefined;
+    this.pending = [...this.unwritten, ...this.pending];
+    this.unwritten = [];
+    return this.flush();
+  }
+
+  private reportOnce({ message }: Error): void {
+    if (this.hasReportedProblem) return;
     this.hasReportedProblem = true;
-    this.onProblem(error.message);
+    this.onProblem(message);
   }
 
   private noteShownUntil(id: Id, time: number): void {
