@@ -21,18 +21,25 @@ function heapMegabytes() {
   return process.memoryUsage().heapUsed / 1e6;
 }
 
-/** Prints how long the work took, and the longest that Redis spent on one command meanwhile. */
+/**
+ * Prints how long the work took, and how long Redis spent on one script meanwhile. Redis measures that by the clock, so
+ * its longest time includes any moment in which the machine ran something else.
+ */
 async function measure({ admin }, title, work) {
   await admin.config('SET', 'slowlog-log-slower-than', 1000, 'slowlog-max-len', 100_000);
   await admin.slowlog('RESET');
+  await admin.config('RESETSTAT');
   const start = performance.now();
   const details = await work();
   const seconds = (performance.now() - start) / 1000;
 
   const slowCommands = await admin.slowlog('GET', 100_000);
   const longestMicros = slowCommands.reduce((longest, [, , micros]) => Math.max(longest, micros), 1000);
+  const percentiles = (await admin.info('latencystats')).matchAll(/usec_eval(?:sha)?:.*p99\.9=(?<micros>[\d.]+)/g);
+  const usualMicros = Math.max(...[...percentiles].map(({ groups }) => Number(groups.micros)));
   console.log(
-    `${title}: ${details}, in ${seconds.toFixed(1)} s. Redis was held for at most ${longestMicros / 1000} ms`,
+    `${title}: ${details}, in ${seconds.toFixed(1)} s. Redis was held for ${(usualMicros / 1000).toFixed(1)} ms ` +
+      `at the 99.9th percentile, and ${(longestMicros / 1000).toFixed(1)} ms at most`,
   );
 }
 
