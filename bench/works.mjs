@@ -110,6 +110,8 @@ export const WORKS = {
   },
   local: {
     ...base,
+    // Two processes of one contender differ by more than the options cost.
+    processes: 21,
     title: 'In memory, 10,000 keys',
     inReadme: 'Decisions in memory',
     inMemory: true,
