@@ -125,7 +125,7 @@ function inRedis(client: Redis | Cluster, settings: ModuleSettings, listener: Ba
     overrides: new OverrideStorage(redis, 'overrides'),
     notices,
     stats: new StatsStorage(redis),
-    now: () => clock.now() + redis.clockOffset,
+    now: () => redis.now(),
     open: () => redis.open(),
     wake: () => redis.wake(),
     async close() {

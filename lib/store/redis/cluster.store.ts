@@ -128,7 +128,7 @@ export class ClusterStore extends RedisStore {
   /** While a slot migrates, its keys are on two nodes. Only a call with one key is sure to be served. */
   private sendKeyByKey(operations: readonly Operation[], redirects: number): Promise<Outcome[]> {
     const owner = this.ownerOf(operations[0].id);
-    const redisTime = this.context.settings.clock.now() + this.clockOffset;
+    const redisTime = this.now();
     const sendPart = (part: readonly Operation[]): Promise<Outcome[]> => {
       const withOneKey = part.map((operation) => withoutRelatedKey(operation, redisTime));
       const ownGroup = part;

@@ -13,16 +13,16 @@ export interface JsonCall {
   readonly request: object;
   /** For a script that needs more than decisions do: a sentence that says which commands the ACL must allow. */
   readonly aclAdvice?: string;
-  /** Whether the call is about its server, and so must fail if its key has moved to another. */
-  readonly isAboutServer?: boolean;
+  /** See `RedisStore.request`. It is true by default. */
+  readonly followsMove?: boolean;
 }
 
 /** Rejects with `Unreachable` if a later try may work, and with an `Error` if it will not. */
 export async function callWithJson<Reply>(store: RedisStore, call: JsonCall): Promise<Reply> {
-  const { script, keys, request, isAboutServer = false, aclAdvice = 'Redis has rejected our script' } = call;
+  const { script, keys, request, followsMove = true, aclAdvice = 'Redis has rejected our script' } = call;
   try {
     const encoded = scriptCall(script, keys, () => Buffer.from(JSON.stringify(request)));
-    const reply = await store.request(encoded, !isAboutServer);
+    const reply = await store.request(encoded, followsMove);
     return JSON.parse(reply.toString()) as Reply;
   } catch (failure) {
     if (failure instanceof Unreachable) throw failure;

@@ -41,7 +41,8 @@ export class RedisDirectory implements Directory {
         script: SCAN_SCRIPT,
         keys: [registryKey],
         request: { cursor, pattern, prefixBytes },
-        isAboutServer: true,
+        // The cursor means nothing to another server.
+        followsMove: false,
         aclAdvice: 'To find the callers of a limit, the ACL must allow SCAN',
       });
       cursor = step.cursor;

@@ -21,6 +21,11 @@ export abstract class RedisStore implements RemoteStore {
     return this.context.clockOffset;
   }
 
+  /** Our estimate of Redis's time, in milliseconds since 1970. */
+  now(): number {
+    return this.context.settings.clock.now() + this.clockOffset;
+  }
+
   /** See `Backend.wake`. */
   async wake(): Promise<void> {
     const reported = this.context.activity.wake();

@@ -48,13 +48,13 @@ export class ShownKeyStorage {
 
   /** @param ids They belong to one limit. */
   async read(ids: readonly Id[]): Promise<(string | undefined)[]> {
-    const expiries = possibleExpiries(this.redisTime());
+    const expiries = possibleExpiries(this.store.now());
     const reads: Promise<[string, string][]>[] = [];
     for (const shard of groupBy(ids, shardOf)) {
       const callers = shard.map(({ caller }) => caller);
       const hashes = expiries.map((expiry) => hashOf(shard[0], expiry));
-      for (const part of groupBy(hashes, (hash) => this.store.groupOf(hash)))
-        reads.push(this.readHashes(part, callers));
+      const parts = groupBy(hashes, (hash) => this.store.groupOf(hash));
+      for (const part of parts) reads.push(this.readHashes(part, callers));
     }
 
     const found = await Promise.all(reads);
@@ -91,11 +91,7 @@ export class ShownKeyStorage {
 
   private lifetimeMsOf({ id, expiry }: ShownKey): number {
     const spareMs = this.clock === systemClock ? 0 : MANUAL_SPARE_MS;
-    return hashLifetimeMs(id, expiry, this.redisTime()) + spareMs;
-  }
-
-  private redisTime(): number {
-    return this.clock.now() + this.clockOffset;
+    return hashLifetimeMs(id, expiry, this.store.now()) + spareMs;
   }
 }
 

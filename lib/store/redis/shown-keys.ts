@@ -5,6 +5,7 @@ import type { Outcome } from '../../core/operation.js';
 import type { LastSeen } from '../outage/last-seen.js';
 import { Unreachable } from '../store.js';
 import { expiryFor } from './key-hashes.js';
+import { LONGEST_LIFETIME_MS } from './lua/limits.js';
 import type { ShownKey, ShownKeyStorage } from './shown-key-storage.js';
 
 /** Texts are collected for this long, so that many go in one call. */
@@ -16,8 +17,6 @@ const MAX_UNWRITTEN = 10_000;
 // A text is kept for longer than its state needs, so that most decisions need not write it again: see `withSpare`.
 const MOST_GROWTH = 16;
 const LEAST_SPARE_MS = 10_000;
-/** As for a state: about 300 years. */
-const LONGEST_NEED_MS = 1e13;
 
 /** For limits with `showKeys`: keeps each caller's key in Redis while the state lasts. No decision waits for that. */
 export class ShownKeys {
@@ -76,7 +75,7 @@ export class ShownKeys {
 
   private keep(outcome: Outcome, text: string, now: number): void {
     const { id } = outcome.operation;
-    const neededMs = Math.min(lifetimeMs(outcome), LONGEST_NEED_MS);
+    const neededMs = Math.min(lifetimeMs(outcome), LONGEST_LIFETIME_MS);
     const storedMs = (this.lastSeen.entryOf(id)?.keyShownUntil ?? now) - now;
     if (neededMs <= Math.max(0, storedMs)) return;
 

@@ -10,7 +10,7 @@ const SPARE_MS = EXPIRY_GRID_MS + 2;
 /** Keys expire by Redis's clock, so under a manual clock they get a day to spare. */
 export const MANUAL_SPARE_MS = 86_400_000;
 /** Redis rejects an expiry that is too far off. This one is about 300 years. */
-const LONGEST_LIFETIME_MS = 1e13;
+export const LONGEST_LIFETIME_MS = 1e13;
 
 /**
  * The script that makes every decision. It is the twin of core/apply.ts, and applies lists of operations in order.
