@@ -167,7 +167,9 @@ test('behind a proxy that shards, callers rejects instead of listing one shard',
   await limiter.consume(calls, 'ann');
 
   await expect(firstCaller(limiter)).rejects.toThrow(/several shards/);
-  const [{ id }] = await limiter.inspect('ann', [calls]);
+  const entries = await limiter.inspect('ann', [calls]);
+  expect(entries).toMatchObject([{ used: 1 }]);
+  const [{ id }] = entries;
   expect(await limiter.inspect(callerId(String(id)), [calls])).toMatchObject([{ key: 'ann', used: 1 }]);
   expect(await limiter.stats()).toMatchObject([{ admitted: 1 }]);
 });
