@@ -29,6 +29,14 @@ async function listKeys(limiter) {
   return keys;
 }
 
+/** Gives a slot to another master. `moveKeys` runs while the slot migrates. */
+async function moveSlot(slot, source, target, moveKeys) {
+  await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
+  await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
+  await moveKeys((key) => source.admin.migrate('127.0.0.1', target.port, key, 0, 5000));
+  for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+}
+
 describe('a Cluster', () => {
   let nodes, masters;
   beforeAll(async () => {
@@ -121,16 +129,14 @@ describe('a Cluster', () => {
     const index = keysOnMasters.findIndex((keys) => keys.length > 0);
     const [source, target, keys] = [masters[index], masters[(index + 1) % 3], keysOnMasters[index].sort()];
     expect(keys).toEqual([keys[0], `${keys[0]}:q`]);
-    const slot = calculateSlot(keys[0]);
-    await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
-    await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
-    // The state and the claims are together, then apart, and then together on the other node.
-    for (const key of keys) {
+    await moveSlot(calculateSlot(keys[0]), source, target, async (moveKey) => {
+      // The state and the claims are together, then apart, and then together on the other node.
+      for (const key of keys) {
+        await pass(200);
+        await moveKey(key);
+      }
       await pass(200);
-      await source.admin.migrate('127.0.0.1', target.port, key, 0, 5000);
-    }
-    await pass(200);
-    for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+    });
     await pass(600);
 
     expect([failed, events.flat(), ourLogs()]).toEqual([[], [], []]);
@@ -162,11 +168,7 @@ describe('a Cluster', () => {
     const hashesOnMasters = await Promise.all(masters.map(({ admin }) => admin.keys('*:keys:*')));
     const index = hashesOnMasters.findIndex((hashes) => hashes.length > 0);
     const [source, target, [hash]] = [masters[index], masters[(index + 1) % 3], hashesOnMasters[index]];
-    const slot = calculateSlot(hash);
-    await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
-    await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
-    await source.admin.migrate('127.0.0.1', target.port, hash, 0, 5000);
-    for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+    await moveSlot(calculateSlot(hash), source, target, (moveKey) => moveKey(hash));
 
     expect(await listKeys(limiter)).toEqual(['ann']);
   });
@@ -191,15 +193,13 @@ describe('a Cluster', () => {
     const [source] = masters;
     const slots = new Set<number>((await source.admin.keys('*')).map(calculateSlot));
     for (const [i, slot] of [...slots].entries()) {
-      const target = nodes[i % 2 ? 1 : 3];
-      await target.admin.cluster('SETSLOT', slot, 'IMPORTING', source.id);
-      await source.admin.cluster('SETSLOT', slot, 'MIGRATING', target.id);
-      // Each key moves alone, with calls in between that find the slot's keys on both nodes, and a new one.
-      for (const key of await source.admin.cluster('GETKEYSINSLOT', slot, 100)) {
-        await round([a, b, c]);
-        await source.admin.migrate('127.0.0.1', target.port, key, 0, 5000);
-      }
-      for (const node of [target, source]) await node.admin.cluster('SETSLOT', slot, 'NODE', target.id);
+      await moveSlot(slot, source, nodes[i % 2 ? 1 : 3], async (moveKey) => {
+        // Each key moves alone, with calls in between that find the slot's keys on both nodes, and a new one.
+        for (const key of await source.admin.cluster('GETKEYSINSLOT', slot, 100)) {
+          await round([a, b, c]);
+          await moveKey(key);
+        }
+      });
     }
     moving = false;
     await load;
